@@ -1,0 +1,110 @@
+"""Op arguments: trees of literals whose leaves may also be tensors and symbolic sizes."""
+
+import collections.abc
+import types
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.size_env import simplify
+from paddlefx.paddle_dialect.sizes import Expr
+from paddlefx.paddle_dialect.tensor import Tensor
+
+Arguments: TypeAlias = dict[str, Any]
+"""By parameter name. Each value conforms to that parameter's annotation."""
+
+Converter: TypeAlias = Callable[[Any], Any]
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, tuple | list):
+        for branch in tree:
+            yield from leaves(branch)
+    else:
+        yield tree
+
+
+def map_leaves(function: Converter, tree: Any) -> Any:
+    if isinstance(tree, tuple | list):
+        return tuple([map_leaves(function, branch) for branch in tree])
+    return function(tree)
+
+
+def same_literal(a: object, b: object) -> bool:
+    """Equality that tells 1 from 1.0 and 0.0 from -0.0, and holds for NaN."""
+    return a is b or repr(a) == repr(b)
+
+
+def mentions_tensor(annotation: object) -> bool:
+    return annotation is Tensor or any(map(mentions_tensor, typing.get_args(annotation)))
+
+
+class Mismatch(Exception):
+    """A value that does not conform to an annotation."""
+
+
+def converter(annotation: Any) -> Converter:
+    """A function that brings a value to the annotation's canonical form, or raises Mismatch."""
+    origin, members = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        # A float parameter also takes an integer, so it gets the last turn.
+        return _first_of([converter(m) for m in sorted(members, key=lambda m: m is float)], members)
+    if origin is typing.Literal:
+        return lambda value: _checked(value, isinstance(value, str | int) and value in members)
+    if origin is tuple and members[-1] is not Ellipsis:
+        return _record([converter(member) for member in members])
+    if origin in (tuple, list, collections.abc.Sequence):
+        item = converter(members[0])
+        return lambda value: tuple(map(item, _checked(value, isinstance(value, tuple | list))))
+    if annotation in (Any, object):
+        return lambda value: map_leaves(_any_leaf, value)
+    return _LEAVES[annotation]
+
+
+def _checked(value: Any, conforms: bool) -> Any:
+    if not conforms:
+        raise Mismatch
+    return value
+
+
+def _first_of(options: list[Converter], members: tuple[object, ...]) -> Converter:
+    exact = {member for member in members if member in (type(None), bool, int, float, str)}
+
+    def convert(value: Any) -> Any:
+        if type(value) in exact:
+            return value
+        for option in options:
+            try:
+                return option(value)
+            except Mismatch:
+                continue
+        raise Mismatch
+
+    return convert
+
+
+def _record(fields: list[Converter]) -> Converter:
+    def convert(value: Any) -> Any:
+        _checked(value, isinstance(value, tuple | list) and len(value) == len(fields))
+        return tuple(field(item) for field, item in zip(fields, value, strict=True))
+
+    return convert
+
+
+def _leaf(accepted: tuple[type, ...], canonical: Converter = lambda value: value) -> Converter:
+    return lambda value: canonical(_checked(value, isinstance(value, accepted)))
+
+
+_LEAVES: dict[object, Converter] = {
+    Tensor: _leaf((Tensor,)),
+    type(None): _leaf((type(None),)),
+    bool: _leaf((bool, np.bool_), bool),
+    int: _leaf((int, np.integer), int),
+    Expr: _leaf((Expr,), simplify),
+    str: _leaf((str,), str),
+    DType: _leaf((DType,)),
+    float: _leaf((float, int, np.floating, np.integer), float),
+}
+_any_leaf = _first_of(list(_LEAVES.values()), tuple(_LEAVES))

@@ -1,0 +1,57 @@
+"""The errors that paddlefx raises, and the places that they point to."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an op came from: a line of the user's file, and the layer that was running."""
+
+    file: str = ""
+    line: int = 0
+    column: int = 0
+    layer: str = ""
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+        return place or self.layer or "<unknown>"
+
+
+UNKNOWN_ORIGIN = Origin()
+
+
+class PaddlefxError(Exception):
+    """A fault in what the user gave us. Its text needs no traceback to be understood."""
+
+    def __init__(self, message: str, origin: Origin = UNKNOWN_ORIGIN) -> None:
+        super().__init__(message)
+        self.message = message
+        self.origin = origin
+
+    def __str__(self) -> str:
+        return self.message if self.origin == UNKNOWN_ORIGIN else f"{self.origin}: {self.message}"
+
+
+class InvalidOp(PaddlefxError, ValueError):
+    """Operands or attributes that an op does not accept. Eager Paddle raises ValueError too."""
+
+
+class Undecidable(PaddlefxError):
+    """A question about a size that is not known before the graph runs."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InvalidOp(message)
+
+
+_FAULTS = (ValueError, IndexError, ZeroDivisionError, OverflowError, MemoryError, OSError)
+
+
+def run_time_fault(message: str) -> Exception:
+    """The exception for a failed check in lowered code, whose message reads "Type: text"."""
+    kind, _, text = message.partition(": ")
+    for fault in _FAULTS:
+        if fault.__name__ == kind:
+            return fault(text)
+    return RuntimeError(message)

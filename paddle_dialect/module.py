@@ -1,0 +1,36 @@
+"""What one .mlir file and its weights hold."""
+
+from dataclasses import dataclass
+
+from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.graph import Graph
+from paddlefx.paddle_dialect.printing import print_graphs
+from paddlefx.paddle_dialect.weights import Weight
+
+
+@dataclass
+class Module:
+    graphs: list[Graph]
+
+    @property
+    def main(self) -> Graph:
+        """The function that runs: the only one, or the one called `main`."""
+        for graph in self.graphs:
+            if graph.name == "main" or len(self.graphs) == 1:
+                return graph
+        raise PaddlefxError(f"there are {len(self.graphs)} functions, and none is called @main")
+
+    @property
+    def weights(self) -> dict[str, Weight]:
+        """The weights that the graphs read or update."""
+        return {
+            name: graph.weights[name]
+            for graph in self.graphs
+            for name in (*graph.parameters, *graph.updates)
+            if isinstance(name, str) and name in graph.weights
+        }
+
+    def text(self, locations: bool = True) -> str:
+        return print_graphs(self.graphs, locations)
+
+    __str__ = text

@@ -1,0 +1,97 @@
+"""One use of an op in a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from paddlefx.paddle_dialect.arguments import Arguments, leaves, same_literal
+from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, Origin
+from paddlefx.paddle_dialect.syntax import PaddleOperation
+from paddlefx.paddle_dialect.tensor import Tensor
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute
+
+if TYPE_CHECKING:
+    from paddlefx.paddle_dialect.graph import Graph
+
+
+class Node:
+    """An xDSL operation, read as the call that made it: `node.op(**node.arguments)`."""
+
+    __slots__ = ("graph", "op", "operation", "origin", "results")
+
+    def __init__(self, graph: Graph, operation: PaddleOperation, origin: Origin) -> None:
+        self.graph = graph
+        self.operation = operation
+        self.op = operation.definition
+        self.origin = origin
+        self.results: list[Tensor] = []
+
+    def __repr__(self) -> str:
+        return f"{self.op} at {self.origin}"
+
+    @property
+    def arguments(self) -> Arguments:
+        """Every argument by name, in the op's order, defaults included."""
+        known = self.op.defaults | self.operation.stored_arguments(self.graph.read)
+        return {name: known[name] for name in self.op.parameters}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def holds_default(self, name: str) -> bool:
+        return name in self.op.defaults and same_literal(self[name], self.op.defaults[name])
+
+    @property
+    def operands(self) -> list[Tensor]:
+        values = map(self.graph.read, self.operation.operands)
+        return [value for value in values if isinstance(value, Tensor)]
+
+    @property
+    def result(self) -> Tensor:
+        return self.results[0]
+
+    @property
+    def has_effects(self) -> bool:
+        return self.op.has_effects(self.arguments)
+
+    @property
+    def is_erased(self) -> bool:
+        return self.operation.parent is None
+
+    @property
+    def label(self) -> str:
+        """The op's name or, for the generic op, its kernel's."""
+        return str(self["kernel"]) if self.op.name == "generic" else self.op.name
+
+    def apply(self, arguments: Arguments) -> list[Tensor]:
+        """Call this node's op again, on other arguments."""
+        call: Callable[..., Any] = self.op
+        return list(leaves(call(**arguments)))
+
+    def decompose(self, arguments: Arguments) -> list[Tensor]:
+        """Emit what this node's composite op stands for."""
+        return list(leaves(self.op.decompose(self.op.bind(**arguments))))
+
+
+@functools.lru_cache(maxsize=4096)
+def location_of(origin: Origin) -> builtin.LocationAttr:
+    place: builtin.LocationAttr = builtin.UnknownLoc()
+    if origin.file:
+        line, column = builtin.IntAttr(origin.line), builtin.IntAttr(origin.column)
+        place = builtin.FileLineColLoc(builtin.StringAttr(origin.file), line, column)
+    return builtin.NameLoc(builtin.StringAttr(origin.layer), place) if origin.layer else place
+
+
+def origin_of(location: Attribute, layer: str = "") -> Origin:
+    match location:
+        case builtin.FileLineColLoc():
+            return Origin(location.filename.data, location.line.data, location.column.data, layer)
+        case builtin.NameLoc():
+            return origin_of(location.location, location.desc.data)
+        case builtin.CallSiteLoc():
+            return origin_of(location.callee, layer)
+        case _:
+            return Origin(layer=layer) if layer else UNKNOWN_ORIGIN

@@ -1,0 +1,278 @@
+"""MLIR text to verified graphs. Every error names its line and column."""
+
+import bisect
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.definition import DECLARED, OPS
+from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.errors import InvalidOp, Origin, PaddlefxError, require
+from paddlefx.paddle_dialect.graph import Graph, State
+from paddlefx.paddle_dialect.module import Module
+from paddlefx.paddle_dialect.node import origin_of
+from paddlefx.paddle_dialect.printing import FORMAT_VERSION
+from paddlefx.paddle_dialect.size_env import require_equal
+from paddlefx.paddle_dialect.size_ops import ARITHMETIC, SIZE_OPS
+from paddlefx.paddle_dialect.sizes import Size
+from paddlefx.paddle_dialect.structural import parameter
+from paddlefx.paddle_dialect.syntax import LiteralAttr, PaddleOperation
+from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.weights import Stored, Weights
+from xdsl.context import Context
+from xdsl.dialects import arith, builtin, func, tensor
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+# xDSL and the ops' rules meet absurd input with these as well as with errors of their own.
+_SYMPTOMS = (
+    DiagnosticException,
+    ArithmeticError,
+    AssertionError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
+
+
+def parse(
+    text: str, file: str = "<text>", weights: Weights | None = None, first_line: int = 1
+) -> Module:
+    """Parse and verify a module. The parameters that `weights` holds are checked against it."""
+    parser = _Parser(text, file, first_line)
+    module = parser.parse_checked()
+    weights = Weights() if weights is None else weights
+    graphs: dict[str, Graph] = {}
+    for function in module.ops:
+        with parser.blaming(function):
+            if not isinstance(function, func.FuncOp):
+                raise InvalidOp(f"expected a func.func, not {function.name}")
+            name = function.sym_name.data
+            require(name not in graphs, f"@{name} is defined twice")
+            graphs[name] = _FunctionReader(parser, Graph(name, weights)).read(function)
+    return Module(list(graphs.values()))
+
+
+class _Parser(Parser):
+    def __init__(self, text: str, file: str, first_line: int) -> None:
+        self._text, self._file, self._first_line = text, file, first_line
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._places: dict[Operation, Origin] = {}
+
+    def parse_checked(self) -> builtin.ModuleOp:
+        self._check_version()
+        try:
+            super().__init__(_context(), self._text, self._file)
+            return self.parse_module()
+        except ParseError as error:
+            raise PaddlefxError(error.msg, self._place(error.span.start)) from None
+        except RecursionError:
+            raise PaddlefxError("the text is nested too deeply", self._place(self.pos)) from None
+        except _SYMPTOMS as error:
+            raise PaddlefxError(f"malformed text: {error}", self._place(self.pos)) from None
+
+    def _check_version(self) -> None:
+        """Done on the text, because a later format may not even parse."""
+        found = re.search(r"^[^/\n]*?\bpaddle\.version = (\d{1,9})", self._text, re.MULTILINE)
+        if found and int(found[1]) > FORMAT_VERSION:
+            message = f"this file has format {found[1]}, and this paddlefx reads up to"
+            raise PaddlefxError(
+                f"{message} {FORMAT_VERSION}: upgrade it", self._place(found.start(1))
+            )
+
+    def parse_operation(self) -> Operation:
+        place = self._place(self.pos)
+        operation = super().parse_operation()
+        self._places[operation] = place
+        return operation
+
+    def parse_optional_location(self) -> builtin.LocationAttr | None:
+        location = super().parse_optional_location()
+        # Tells a written `loc(unknown)` from no location, for which the op's own line stands in.
+        return _WRITTEN_UNKNOWN if isinstance(location, builtin.UnknownLoc) else location
+
+    def origin(self, operation: Operation) -> Origin:
+        location = operation.location
+        if isinstance(location, builtin.UnknownLoc) and location is not _WRITTEN_UNKNOWN:
+            return self._places[operation]
+        return origin_of(location)
+
+    @contextmanager
+    def blaming(self, operation: Operation) -> Iterator[None]:
+        place = self._places[operation]
+        try:
+            yield
+        except PaddlefxError as error:
+            raise error if error.origin.file else InvalidOp(error.message, place) from None
+        except _SYMPTOMS as error:
+            raise InvalidOp(f"{operation.name} is malformed: {error}", place) from None
+
+    def _place(self, position: int) -> Origin:
+        line = bisect.bisect_right(self._line_starts, position) - 1
+        return Origin(self._file, line + self._first_line, position - self._line_starts[line] + 1)
+
+
+_WRITTEN_UNKNOWN = builtin.UnknownLoc()
+
+
+def _context() -> Context:
+    context = Context()
+    for dialect in (builtin.Builtin, func.Func, arith.Arith, tensor.Tensor):
+        context.load_dialect(dialect)
+    context.load_attr_or_type(LiteralAttr)
+    for op in OPS.values():
+        context.load_op(op.operation_class)
+    return context
+
+
+class _FunctionReader:
+    """Builds a graph by calling each parsed op, which is what verifies it."""
+
+    def __init__(self, parser: _Parser, graph: Graph) -> None:
+        self._parser = parser
+        self._graph = graph
+        self._values: dict[SSAValue, Tensor | Size] = {}
+        self._parameters: dict[str, Tensor] = {}
+
+    def read(self, function: func.FuncOp) -> Graph:
+        require(len(function.body.blocks) == 1, "a function must have exactly one block")
+        block = function.body.block
+        require(block.arg_types == function.function_type.inputs.data, "the block's types differ")
+        self._graph.marks.function = _marks(function.attributes)
+        self._read_inputs(block.args, _mark_lists(function.arg_attrs, len(block.args)))
+        require(isinstance(block.last_op, func.ReturnOp), "the function does not end in a return")
+        for operation in block.ops:
+            with self._parser.blaming(operation):
+                if isinstance(operation, PaddleOperation):
+                    self._read_op(operation)
+                elif isinstance(operation, func.ReturnOp) and operation.next_op is None:
+                    self._read_return(operation, function)
+                else:
+                    self._values[operation.results[0]] = self._read_size(operation)
+        return self._graph
+
+    def _value(self, operand: SSAValue) -> Tensor | Size:
+        require(operand in self._values, "an operand is used before its definition")
+        return self._values[operand]
+
+    def _read_inputs(self, arguments: Sequence[SSAValue], every: list[dict[str, Any]]) -> None:
+        graph = self._graph
+        shared: dict[str, Size] = {}
+        for index, (argument, marks) in enumerate(zip(arguments, every, strict=True)):
+            name = str(marks.pop("name", argument.name_hint or ""))
+            if isinstance(argument.type, builtin.IndexType):
+                self._values[argument] = graph.add_size_input(graph.sizes.integer(), name)
+                continue
+            like = self._tensor_of(argument.type)
+            labels = marks.pop("sizes", (None,) * like.ndim)
+            require(len(labels) == like.ndim, f"paddle.sizes must have {like.ndim} entries")
+            pairs = zip(labels, like.shape, strict=True)
+            shape = [shared.setdefault(label, size) if label else size for label, size in pairs]
+            self._values[argument] = graph.add_input(shape, like.dtype, name)
+            if marks:
+                graph.marks.inputs[index] = marks
+
+    def _read_op(self, operation: PaddleOperation) -> None:
+        op = operation.definition
+        require(
+            operation.is_well_formed(), f"{op} has properties or operands that it does not take"
+        )
+        arguments = operation.stored_arguments(self._value)
+        declared = tuple(map(self._tensor_of, operation.result_types))
+        if op.declares_types:
+            single = op.annotations[DECLARED] is Tensor and len(declared) == 1
+            arguments[DECLARED] = declared[0] if single else declared
+        with self._graph.building(self._parser.origin(operation)):
+            results = list(leaves(op(**arguments)))
+        require(len(results) == len(declared), f"{op} has {len(results)} results")
+        for value, written, result in zip(operation.results, declared, results, strict=True):
+            _require_same_type(result, written, f"{op} gives {result.type}, not {value.type}")
+            result.value.name_hint = value.name_hint
+            self._values[value] = result
+        if op is parameter:
+            self._check_parameter(arguments["name"], results[0])
+
+    def _check_parameter(self, name: str, like: Tensor) -> None:
+        first = self._parameters.setdefault(name, like)
+        _require_same_type(like, first, f"the parameter {name!r} is {first.type} further up")
+        if name in self._graph.weights and isinstance(weight := self._graph.weights[name], Stored):
+            stored = Tensor(weight.value.shape, DType.of_numpy(weight.value.dtype))
+            _require_same_type(like, stored, f"the weights hold {name!r} as {stored.type}")
+
+    def _read_size(self, operation: Operation) -> Size:
+        is_index = operation.result_types == (builtin.IndexType(),)
+        require(type(operation) in SIZE_OPS and is_index, f"{operation.name} is not allowed here")
+        operands: list[Any] = [self._value(operand) for operand in operation.operands]
+        operation.verify()
+        if isinstance(operation, arith.ConstantOp):
+            assert isinstance(operation.value, builtin.IntegerAttr)
+            return int(operation.value.value.data)
+        if isinstance(operation, tensor.DimOp):
+            source, axis = operands
+            require(
+                isinstance(axis, int) and 0 <= axis < source.ndim, f"{source} has no axis {axis}"
+            )
+            size: Size = source.shape[axis]
+            return size
+        return ARITHMETIC[type(operation)](*operands)
+
+    def _read_return(self, operation: Operation, function: func.FuncOp) -> None:
+        written = function.function_type.outputs.data
+        require(operation.operand_types == written, "the function declares other result types")
+        outputs: list[Tensor] = []
+        updates: dict[State, Tensor] = {}
+        every = _mark_lists(function.res_attrs, len(written))
+        for operand, marks in zip(operation.operands, every, strict=True):
+            result = self._value(operand)
+            if not isinstance(result, Tensor):
+                raise InvalidOp("a function returns only tensors")
+            if (state := marks.get("updates")) is None:
+                outputs.append(result)
+                continue
+            require(state not in updates, f"{state!r} is updated twice")
+            updates[state] = result
+            self._check_update(state, result)
+        self._graph.set_outputs(outputs, updates)
+
+    def _check_update(self, state: State, result: Tensor) -> None:
+        if isinstance(state, str):
+            return self._check_parameter(state, result)
+        old = dict(enumerate(self._graph.inputs)).get(state)
+        if not isinstance(old, Tensor):
+            raise InvalidOp(f"there is no tensor input {state!r} to update")
+        _require_same_type(result, old, f"{result.type} cannot update {old.type}")
+
+    def _tensor_of(self, written: Attribute) -> Tensor:
+        if not isinstance(written, builtin.TensorType):
+            raise InvalidOp(f"expected a ranked tensor type, not {written}")
+        shape = written.get_shape()
+        sizes = [self._graph.sizes.dimension() if s == builtin.DYNAMIC_INDEX else s for s in shape]
+        return Tensor(sizes, DType.of_element_type(written.element_type))
+
+
+def _require_same_type(a: Tensor, b: Tensor, message: str) -> None:
+    require(a.dtype == b.dtype and a.ndim == b.ndim, message)
+    for left, right in zip(a.shape, b.shape, strict=True):
+        require_equal(left, right, message)
+
+
+def _mark_lists(
+    lists: builtin.ArrayAttr[builtin.DictionaryAttr] | None, count: int
+) -> list[dict[str, Any]]:
+    return [{} for _ in range(count)] if lists is None else [_marks(each.data) for each in lists]
+
+
+def _marks(attributes: Mapping[str, Attribute]) -> dict[str, Any]:
+    marks = {}
+    for name, attribute in attributes.items():
+        value = attribute.value if isinstance(attribute, builtin.IntegerAttr) else attribute
+        if not name.startswith("paddle.") or not isinstance(value, _MARK_TYPES):
+            raise InvalidOp(f"unknown attribute '{name}'")
+        marks[name.removeprefix("paddle.")] = value.data
+    return marks
+
+
+_MARK_TYPES = (builtin.IntAttr, builtin.StringAttr, LiteralAttr)

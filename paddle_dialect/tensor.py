@@ -1,0 +1,113 @@
+"""A tensor as op definitions and passes see it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.size_env import simplify
+from paddlefx.paddle_dialect.sizes import Size, product
+from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
+from xdsl.ir import Attribute, SSAValue
+
+if TYPE_CHECKING:
+    from paddlefx.paddle_dialect.graph import Graph
+    from paddlefx.paddle_dialect.node import Node
+
+
+class Tensor:
+    """A shape and a dtype and, once a graph holds it, an SSA value. Equal only to itself."""
+
+    __slots__ = ("_is_static", "_shape", "dtype", "graph", "producer", "value")
+
+    graph: Graph
+    value: SSAValue
+
+    def __init__(self, shape: Iterable[Size], dtype: DType) -> None:
+        self._shape = tuple(shape)
+        self._is_static = all(isinstance(size, int) for size in self._shape)
+        self.dtype = dtype
+        self.producer: Node | None = None
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return self._shape if self._is_static else tuple(map(simplify, self._shape))
+
+    @property
+    def is_static(self) -> bool:
+        return self._is_static or all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        """The shape as integers, pinning whatever is symbolic."""
+        return tuple(map(int, self.shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def numel(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def type(self) -> TensorType[Attribute]:
+        shape = [size if isinstance(size, int) else DYNAMIC_INDEX for size in self.shape]
+        return TensorType(self.dtype.element_type, shape)
+
+    @property
+    def users(self) -> list[Node]:
+        """The nodes that read this tensor, each once."""
+        return self.graph.users(self)
+
+    @property
+    def is_returned(self) -> bool:
+        """Whether it leaves the graph, as an output or as an update."""
+        return self.graph.returns(self)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    def __add__(self, other: Operand) -> Tensor:
+        return _apply("add", self, self._operand(other))
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return _apply("add", self._operand(other), self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return _apply("subtract", self, self._operand(other))
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return _apply("subtract", self._operand(other), self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return _apply("multiply", self, self._operand(other))
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return _apply("multiply", self._operand(other), self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return _apply("divide", self, self._operand(other))
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return _apply("divide", self._operand(other), self)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return _apply("matmul", self, other)
+
+    def __neg__(self) -> Tensor:
+        return self * -1
+
+    def _operand(self, other: Operand) -> Tensor:
+        return other if isinstance(other, Tensor) else _apply("full", (), other, self.dtype)
+
+
+Operand = Tensor | Size | float
+
+
+def _apply(name: str, *arguments: object) -> Tensor:
+    from paddlefx.paddle_dialect import ops  # which is written in terms of Tensor
+
+    result: Tensor = getattr(ops, name)(*arguments)
+    return result
