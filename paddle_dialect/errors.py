@@ -40,6 +40,14 @@ class Undecidable(PaddlefxError):
     """A question about a size that is not known before the graph runs."""
 
 
+class CompileError(PaddlefxError):
+    """The compiler itself failed on a graph that is valid."""
+
+
+class ParameterRetyped(PaddlefxError):
+    """A parameter changed its shape, dtype or device, so the graph must be traced again."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InvalidOp(message)

@@ -26,6 +26,7 @@ from xdsl.dialects import arith, builtin, func, tensor
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
 
 # xDSL and the ops' rules meet absurd input with these as well as with errors of their own.
 _SYMPTOMS = (
@@ -82,6 +83,13 @@ class _Parser(Parser):
             raise PaddlefxError(
                 f"{message} {FORMAT_VERSION}: upgrade it", self._place(found.start(1))
             )
+
+    def _consume_token(self, expected_kind: MLIRTokenKind | None = None) -> MLIRToken:
+        consumed = super()._consume_token(expected_kind)
+        # xDSL prints text outside ASCII as escapes, and then takes those for raw bytes.
+        if self._current_token.kind is MLIRTokenKind.BYTES_LIT:
+            self._current_token.kind = MLIRTokenKind.STRING_LIT
+        return consumed
 
     def parse_operation(self) -> Operation:
         place = self._place(self.pos)

@@ -1,6 +1,7 @@
 """What is known about symbolic sizes, and the guards under which it stays true."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -44,6 +45,21 @@ class SizeEnv:
         self._guards: dict[Guard, None] = {}
         self._replacements: dict[Atom, Size] = {}
         self._simplified: dict[Expr, Size] = {}
+        self._is_frozen = False
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Learn nothing new for a while: a question that needs a new guard is Undecidable."""
+        was_frozen, self._is_frozen = self._is_frozen, True
+        try:
+            yield
+        finally:
+            self._is_frozen = was_frozen
+
+    def _guard(self, guard: Guard) -> None:
+        if self._is_frozen and guard not in self._guards:
+            raise Undecidable(f"{guard.source()} need not hold for other inputs")
+        self._guards[guard] = None
 
     @property
     def guards(self) -> list[Guard]:
@@ -83,7 +99,7 @@ class SizeEnv:
         if isinstance(size, int) or low > 0 or high < 0:
             return size == 0
         if _known_hint(size) != 0:
-            self._guards[Guard(size, "!=")] = None
+            self._guard(Guard(size, "!="))
             return False
         self.assume_zero(size)
         return True
@@ -94,7 +110,7 @@ class SizeEnv:
         if low >= 0 or high < 0:
             return low >= 0
         holds = _known_hint(size) >= 0
-        self._guards[Guard(size if holds else -size - 1, ">=")] = None
+        self._guard(Guard(size if holds else -size - 1, ">="))
         return holds
 
     def pin(self, size: Size) -> int:
@@ -107,7 +123,9 @@ class SizeEnv:
         """Record that a simplified size is zero, and solve for its newest atom if possible."""
         hinted = hint_of(size) is not None
         if hinted:
-            self._guards[Guard(size, "==")] = None
+            self._guard(Guard(size, "=="))
+        if self._is_frozen:
+            return
         for atom in sorted(set(atoms_of(size)), key=lambda atom: atom.key, reverse=True):
             coefficient = size.terms.get((atom,), 0)
             rest = coefficient * atom - size

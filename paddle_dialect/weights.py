@@ -29,11 +29,11 @@ class Live:
     """A Paddle tensor of the user's. It may change at any time, and is not kept alive."""
 
     def __init__(self, tensor: Any) -> None:
-        self._reference = weakref.ref(tensor)
+        self.reference = weakref.ref(tensor)
 
     @property
     def tensor(self) -> Any:
-        tensor = self._reference()
+        tensor = self.reference()
         if tensor is None:
             raise PaddlefxError("the model that this graph was traced from no longer exists")
         return tensor

@@ -1,1 +1,35 @@
-"""A compiler for PaddlePaddle."""
+"""A compiler for PaddlePaddle: the same results as eager code, several times faster."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from paddlefx._paddle import require_paddle
+from paddlefx._stats import stats
+from paddlefx.paddle_dialect.errors import PaddlefxError
+
+if TYPE_CHECKING:
+    from paddlefx._program import Program, load
+    from paddlefx._runtime.watch import refresh
+
+__version__ = "0.1.0"
+__all__ = ["PaddlefxError", "Program", "load", "refresh", "stats"]
+
+# These import Paddle, which takes a second and which pfx-opt does without.
+_LAZY = {
+    "Program": "_program",
+    "load": "_program",
+    "refresh": "_runtime.watch",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'paddlefx' has no attribute {name!r}")
+        require_paddle()
+        value = globals()[name] = getattr(importlib.import_module(f"paddlefx.{_LAZY[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

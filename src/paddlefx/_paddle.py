@@ -1,0 +1,26 @@
+"""Imports Paddle, or says how to get one that works."""
+
+import importlib
+import re
+
+OLDEST = (3, 3)
+_ADVICE = (
+    'For a CPU, run: pip install "paddlepaddle>=3.3". For a GPU, install paddlepaddle-gpu 3.3 or '
+    "later as https://www.paddlepaddle.org.cn/en/install/quick describes."
+)
+
+
+def require_paddle() -> None:
+    """The module's own version counts, so the CPU and the GPU distribution both pass."""
+    try:
+        version = importlib.import_module("paddle").__version__
+    except ModuleNotFoundError as error:
+        if error.name != "paddle":
+            raise
+        raise ImportError(
+            f"paddlefx needs PaddlePaddle, which is not installed. {_ADVICE}"
+        ) from None
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    # A build from source calls itself 0.0.0.
+    if (0, 0) < numbers < OLDEST:
+        raise ImportError(f"paddlefx needs PaddlePaddle 3.3 or later, not {version}. {_ADVICE}")

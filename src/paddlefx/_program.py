@@ -1,0 +1,123 @@
+"""A whole graph with its weights: what `export` and `load` return."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+
+from paddlefx._runtime import Executable, check_backend
+from paddlefx._structure import assemble, flatten
+from paddlefx.paddle_dialect import DType, Graph, Module, Size, Tensor, storage
+from paddlefx.paddle_dialect.errors import InvalidOp, Origin, PaddlefxError
+from paddlefx.paddle_dialect.weights import Array, Live
+
+
+class Program:
+    """Call it with tensors to get tensors, or with NumPy arrays to get arrays. `str` gives MLIR."""
+
+    def __init__(self, module: Module, backend: str = "auto") -> None:
+        check_backend(backend)
+        self._module = module
+        self._graph = module.main
+        self._backend = backend
+        self._state = list(_own_state(self._graph))
+        self._inputs = list(zip(self._graph.input_names, self._graph.inputs, strict=True))
+        self._updated_inputs = [state for state in self._graph.updates if isinstance(state, int)]
+        count = len(self._graph.outputs)
+        default = 0 if count == 1 else ("tuple", *range(count))
+        self._structure = self._graph.marks.function.get("returns", default)
+        self._executables: dict[bool, Executable] = {}
+
+    def __str__(self) -> str:
+        return self._module.text()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the MLIR to `path`, and the weights beside it with the ending .safetensors."""
+        storage.save(self._module, Path(path))
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        given = self._in_order(flatten(inputs), named)
+        values = [self._checked(index, value) for index, value in enumerate(given)]
+        outputs = self._executable(values)(*values)
+        for index in self._updated_inputs:
+            if isinstance(given[index], np.ndarray):
+                given[index][...] = _array_of(values[index])
+        has_arrays = any(isinstance(value, np.ndarray | np.generic) for value in given)
+        if has_arrays and not any(isinstance(value, paddle.Tensor) for value in given):
+            outputs = [_array_of(output) for output in outputs]
+        return assemble(self._structure, outputs)
+
+    def _executable(self, values: Sequence[Any]) -> Executable:
+        on_cpu = all(v.place.is_cpu_place() for v in values if isinstance(v, paddle.Tensor))
+        if on_cpu not in self._executables:
+            self._executables.setdefault(on_cpu, Executable(self._graph, self._backend))
+        return self._executables[on_cpu]
+
+    def _in_order(self, positional: list[Any], named: dict[str, Any]) -> list[Any]:
+        rest = [name for name, _ in self._inputs[len(positional) :]]
+        if len(positional) > len(self._inputs) or sorted(named) != sorted(rest):
+            takes = ", ".join(
+                f"{name or index}: {t}" for index, (name, t) in enumerate(self._inputs)
+            )
+            got = ", ".join([f"{len(positional)} by position", *map(repr, named)])
+            raise TypeError(
+                f"the program takes {len(self._inputs)} inputs ({takes}), and got {got}"
+            )
+        return positional + [named[name] for name in rest]
+
+    def _checked(self, index: int, value: Any) -> Any:
+        name, expected = self._inputs[index]
+        if isinstance(value, np.ndarray | np.generic) and isinstance(expected, Tensor):
+            value = _tensor_of(np.asarray(value))
+        if (found := _mismatch(value, expected)) is not None:
+            wanted = expected.type if isinstance(expected, Tensor) else "an integer"
+            raise InvalidOp(f"input {name or index} must be {wanted}, not {found}")
+        return value
+
+
+def _mismatch(value: Any, expected: Tensor | Size) -> str | None:
+    """What the value is, if it is not what is expected."""
+    if not isinstance(expected, Tensor) or not isinstance(value, paddle.Tensor):
+        fits = isinstance(value, int) and not isinstance(expected, Tensor)
+        return None if fits else f"a {type(value).__name__}"
+    shape = value.shape
+    if value.dtype == getattr(paddle, expected.dtype.value) and len(shape) == expected.ndim:
+        pairs = zip(expected.shape, shape, strict=True)
+        if all(size == actual for size, actual in pairs if isinstance(size, int)):
+            return None
+    return f"{str(value.dtype).removeprefix('paddle.')} of shape {list(shape)}"
+
+
+def _own_state(graph: Graph) -> Iterator[Any]:
+    """Move the parameters that the graph updates into tensors, which the caller keeps alive."""
+    for state in graph.updates:
+        if isinstance(state, str) and state in graph.weights:
+            tensor = _tensor_of(graph.weights.array(state))
+            graph.weights[state] = Live(tensor)
+            yield tensor
+
+
+def _tensor_of(array: Array) -> Any:
+    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    # Paddle spells bfloat16 as NumPy's uint16.
+    is_bfloat16 = DType.of_numpy(array.dtype) is DType.BFLOAT16
+    return paddle.to_tensor(array.view(np.uint16) if is_bfloat16 else array)
+
+
+def _array_of(tensor: Any) -> Array:
+    array: Array = tensor.numpy()
+    return array.view(DType.BFLOAT16.numpy) if tensor.dtype == paddle.bfloat16 else array
+
+
+def load(path: str | os.PathLike[str], backend: str = "auto") -> Program:
+    """Open a saved program."""
+    module = storage.load(Path(path))
+    graph = module.main
+    if missing := [name for name in graph.parameters if name not in graph.weights]:
+        file = storage.weights_path(Path(path))
+        cause = "lacks" if file.exists() else "does not exist, and should hold"
+        raise PaddlefxError(f"{file.name} {cause} the parameter {missing[0]!r}", Origin(str(path)))
+    return Program(module, backend)

@@ -1,0 +1,79 @@
+"""From a pure graph to a runner: passes, then pieces, then a back end for each piece."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from paddlefx import _pipeline
+from paddlefx._runtime.partition import Piece, chain, partition
+from paddlefx._runtime.routines import routine_runner
+from paddlefx._runtime.runner import Runner
+from paddlefx._runtime.variants import Variants
+from paddlefx._stats import COUNTERS
+from paddlefx.lowering import kernels, linalg, native, reference
+from paddlefx.paddle_dialect import Graph, Node, Tensor
+from paddlefx.paddle_dialect.errors import CompileError, PaddlefxError
+from paddlefx.paddle_dialect.interpret import rebuild
+
+_ROUTINE_COMPILERS = {"native": native.compile_routine, "reference": reference.compile_routine}
+
+
+@dataclass
+class Compiler:
+    backend: str
+    device: str
+    passes: Sequence[str] | None
+    full_graph: bool
+    statistics: _pipeline.Statistics | None = None
+    """What the passes did to the latest graph."""
+
+    fallbacks: list[Node] = field(default_factory=list)
+    """Its nodes that the back end left to Paddle."""
+
+    def compile(self, graph: Graph) -> Runner:
+        """Takes the graph over. Inputs are not checked against the sizes that it fixes."""
+        build = functools.partial(self._or_eager, self._whole)
+        if all(isinstance(given, Tensor) and given.is_static for given in graph.inputs):
+            return build(graph)
+        variants = Variants(graph, build)
+        return Runner(variants.run, variants.reload_weights)
+
+    def _whole(self, graph: Graph) -> Runner:
+        self.statistics = _pipeline.optimize(graph, self.backend, self.device, self.passes)
+        if self.backend == "paddle":
+            return _kernel_runner(graph)
+        self.fallbacks = [node for node in graph.nodes() if not linalg.supports(node)]
+        COUNTERS.fallback_ops.update(node.label for node in self.fallbacks)
+        if not self.fallbacks:
+            return self._routine(graph)
+        pieces = partition(graph, linalg.supports)
+        return chain(graph, pieces, [self._piece(piece) for piece in pieces])
+
+    def _piece(self, piece: Piece) -> Runner:
+        if not piece.is_ours:
+            return _kernel_runner(piece.graph)
+        # Paddle's kernels have the last word on their results' shapes, so those are checked.
+        variants = Variants(piece.graph, functools.partial(self._or_eager, self._routine))
+        return Runner(variants.run, variants.reload_weights)
+
+    def _routine(self, graph: Graph) -> Runner:
+        return routine_runner(graph, _ROUTINE_COMPILERS[self.backend])
+
+    def _or_eager(self, build: Callable[[Graph], Runner], graph: Graph) -> Runner:
+        """A fault of the compiler's must not stop a program that runs without it."""
+        try:
+            return build(rebuild(graph))
+        except Exception as error:
+            cause = str(error) if isinstance(error, PaddlefxError) else repr(error)
+            message = f"the {self.backend} back end failed to compile a graph: {cause}"
+            if self.full_graph:
+                raise CompileError(message) from error
+            warnings.warn(f"paddlefx: {message}. It runs eagerly.", RuntimeWarning, stacklevel=2)
+            COUNTERS.fallback_ops.update(node.label for node in graph.nodes())
+            return Runner(lambda *inputs: kernels.replay(graph, inputs), lambda: None)
+
+
+def _kernel_runner(graph: Graph) -> Runner:
+    compiled = kernels.compile_graph(graph)
+    return Runner(compiled, compiled.reload_weights)

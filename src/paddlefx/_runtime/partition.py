@@ -1,0 +1,134 @@
+"""Splits a graph into pieces for our own back end, and pieces that are left to Paddle."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from paddlefx._runtime.runner import Runner
+from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
+from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.interpret import Values, add_input_like, transcribe
+from paddlefx.paddle_dialect.sizes import Expr, Symbol, evaluate
+
+
+@dataclass
+class Piece:
+    graph: Graph
+    is_ours: bool
+    inputs: list[Tensor | Size]
+    outputs: list[Tensor]
+    """`inputs` and `outputs` are values of the whole graph."""
+
+
+def partition(graph: Graph, is_ours: Callable[[Node], bool]) -> list[Piece]:
+    """Pieces in the order in which they run; as few as the dependencies allow."""
+    _give_each_result_its_own_node(graph)
+    stages = _assign_stages(graph, is_ours)
+    members: dict[int, list[Node]] = defaultdict(list)
+    for node, stage in stages.items():
+        members[stage].append(node)
+    return [_extract(graph, members[stage], stage % 2 == 0) for stage in sorted(members)]
+
+
+def _is_leaf(node: Node | None) -> bool:
+    """Each piece that needs a parameter or a constant gets an op of its own for it."""
+    return node is not None and node.op in (ops.parameter, ops.constant)
+
+
+def _give_each_result_its_own_node(graph: Graph) -> None:
+    results: dict[Tensor, None] = {}
+    with graph.building():
+        for result in graph.results:
+            is_shared = result in results or result.producer is None or _is_leaf(result.producer)
+            results[ops.assign(result) if is_shared else result] = None
+    count = len(graph.outputs)
+    updates = dict(zip(graph.updates, list(results)[count:], strict=True))
+    graph.set_outputs(list(results)[:count], updates)
+
+
+def _assign_stages(graph: Graph, is_ours: Callable[[Node], bool]) -> dict[Node, int]:
+    """The earliest stage for each node. Even stages are ours, and odd ones Paddle's."""
+    stages: dict[Node, int] = {}
+    known_from: dict[Symbol, int] = {}
+    last_effect = 0
+    for node in graph.nodes():
+        if _is_leaf(node):
+            continue
+        after = [stages.get(operand.producer, 0) for operand in node.operands if operand.producer]
+        after += [known_from.get(symbol, 0) for symbol in _symbols(node)]
+        stage = max([last_effect if node.has_effects else 0, *after])
+        stages[node] = stage = stage + (stage % 2 != (0 if is_ours(node) else 1))
+        last_effect = stage if node.has_effects else last_effect
+        for result in node.results:
+            for size in result.shape:
+                if isinstance(size, Symbol) and graph.binder(size)[0] is result.value:
+                    known_from[size] = stage
+    return stages
+
+
+def _symbols(node: Node) -> Iterator[Symbol]:
+    shapes = [tensor.shape for tensor in (*node.operands, *node.results)]
+    for leaf in leaves([shapes, list(node.arguments.values())]):
+        yield from leaf.symbols if isinstance(leaf, Expr) else ()
+
+
+def _extract(graph: Graph, nodes: list[Node], is_ours: bool) -> Piece:
+    inside = set(nodes)
+    operands = dict.fromkeys(t for node in nodes for t in node.operands if t.producer not in inside)
+    tensors = [tensor for tensor in operands if not _is_leaf(tensor.producer)]
+    made_here = {result.value for node in nodes for result in node.results}
+    readable = {size for tensor in tensors for size in tensor.shape}
+    symbols = {symbol for node in nodes for symbol in _symbols(node)} - readable
+    sizes = sorted((s for s in symbols if graph.binder(s)[0] not in made_here), key=lambda s: s.key)
+    inputs: list[Tensor | Size] = [*tensors, *sizes]
+
+    piece = Graph(graph.name, graph.weights, graph.sizes)
+    values: Values[Tensor] = Values()
+    values.assign(inputs, [add_input_like(piece, given) for given in inputs])
+    leaf_nodes = [t.producer for t in operands if t.producer and _is_leaf(t.producer)]
+    transcribe(piece, [*leaf_nodes, *nodes], values)
+    outputs = [result for node in nodes for result in node.results if _escapes(result, inside)]
+    piece.set_outputs([values[output] for output in outputs])
+    return Piece(piece, is_ours, inputs, outputs)
+
+
+def _escapes(result: Tensor, inside: set[Node]) -> bool:
+    binds_a_size = any(
+        isinstance(size, Symbol) and result.graph.binder(size)[0] is result.value
+        for size in result.shape
+    )
+    return result.is_returned or binds_a_size or not inside.issuperset(result.users)
+
+
+def chain(graph: Graph, pieces: Sequence[Piece], runners: Sequence[Runner]) -> Runner:
+    """Runs the pieces in turn, and lets go of each tensor after its last use."""
+    inputs, results = graph.inputs, graph.results
+    last_use = {value: piece for piece in pieces for value in (*piece.outputs, *piece.inputs)}
+    spent = [
+        [
+            t
+            for t, last in last_use.items()
+            if last is piece and isinstance(t, Tensor) and not t.is_returned
+        ]
+        for piece in pieces
+    ]
+
+    def run(*given: Any) -> list[Any]:
+        values: Values[Any] = Values()
+        values.assign(inputs, given)
+        for piece, runner, tensors in zip(pieces, runners, spent, strict=True):
+            operands = [
+                values[value] if isinstance(value, Tensor) else evaluate(value, values.symbols)
+                for value in piece.inputs
+            ]
+            values.assign(piece.outputs, runner.run(*operands))
+            for tensor in tensors:
+                del values.tensors[tensor]
+        return [values[result] for result in results]
+
+    def reload_weights() -> None:
+        for runner in runners:
+            runner.reload_weights()
+
+    return Runner(run, reload_weights)

@@ -1,0 +1,45 @@
+"""Parameters that a graph must read afresh on each call, and the writing back of updates."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import paddle
+
+from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
+from paddlefx.paddle_dialect.arguments import Arguments
+from paddlefx.paddle_dialect.interpret import add_input_like, blank_like, rebuild
+
+
+def lift_parameters(graph: Graph, names: Collection[str]) -> Graph:
+    """A pure graph that takes these parameters as further inputs, and returns its updates."""
+    target = blank_like(graph, graph.sizes)
+    for name, given in zip(graph.input_names, graph.inputs, strict=True):
+        add_input_like(target, given, name)
+    types = graph.updates | graph.parameters
+    lifted = {name: target.add_input(types[name].shape, types[name].dtype, name) for name in names}
+
+    def visit(node: Node, arguments: Arguments) -> Sequence[Tensor]:
+        if node.op is ops.parameter and arguments["name"] in lifted:
+            return [lifted[arguments["name"]]]
+        return node.apply(arguments)
+
+    rebuild(graph, visit, target)
+    target.set_outputs(target.results)
+    return target
+
+
+def write_input(tensor: Any, value: Any) -> None:
+    """As an in-place op does: through the tensor's strides, and seen by autograd."""
+    # Eager code can have written to a leaf that wants a gradient only under no_grad.
+    is_tracked = paddle.is_grad_enabled() and (tensor.stop_gradient or not tensor.is_leaf)
+    with paddle.set_grad_enabled(is_tracked):
+        if not tensor.ndim:
+            paddle.assign(value, tensor)
+        elif tensor.size:
+            tensor[...] = value
+
+
+def write_parameter(tensor: Any, value: Any) -> None:
+    """As batch norm does to its statistics: unseen by autograd."""
+    with paddle.no_grad():
+        tensor.copy_(value.detach(), True)

@@ -1,0 +1,96 @@
+"""A graph with unknown sizes is compiled once for each way in which real sizes relate.
+
+Whether a dimension broadcasts, for one, is settled by the first inputs, and guarded. Any later
+sizes that pass the guards share that variant.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from paddlefx._runtime.runner import Runner
+from paddlefx.paddle_dialect import Graph, Size, Tensor
+from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.interpret import Values, blank_like, rebuild
+from paddlefx.paddle_dialect.size_env import hint_of
+from paddlefx.paddle_dialect.sizes import Symbol, evaluate, source
+
+_MOST_VARIANTS = 16
+
+
+class Variants:
+    def __init__(self, graph: Graph, build: Callable[[Graph], Runner]) -> None:
+        self._graph = graph
+        self._build = build
+        self._variants: list[tuple[Callable[..., bool], Runner]] = []
+        self._lock = threading.Lock()
+
+    def run(self, *inputs: Any) -> list[Any]:
+        for accepts, runner in self._variants:
+            if accepts(*inputs):
+                return runner.run(*inputs)
+        return self._add_variant(inputs).run(*inputs)
+
+    def reload_weights(self) -> None:
+        for _, runner in self._variants:
+            runner.reload_weights()
+
+    def _add_variant(self, inputs: Sequence[Any]) -> Runner:
+        with self._lock:
+            for accepts, runner in self._variants:
+                if accepts(*inputs):
+                    return runner
+            graph, signature = _specialize(self._graph, inputs)
+            runner = self._build(graph)
+            # Made last, since building may ask further questions about the sizes.
+            variant = _check(graph, signature), runner
+            self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
+            return runner
+
+
+Signature = list[tuple[Size, ...] | Size]
+"""The shape of each tensor input and the value of each integer, before any was simplified."""
+
+
+def _specialize(graph: Graph, inputs: Sequence[Any]) -> tuple[Graph, Signature]:
+    """A copy of the graph in which every symbol of the inputs has a hint."""
+    target = blank_like(graph)
+    symbols: dict[Symbol, Size] = {}
+    for symbol, value in Values(graph, inputs).symbols.items():
+        fresh = target.sizes.dimension if symbol.least >= 0 else target.sizes.integer
+        symbols[symbol] = fresh(int(value))
+    signature: Signature = []
+    for name, old, given in zip(graph.input_names, graph.inputs, inputs, strict=True):
+        if isinstance(old, Tensor):
+            shape = tuple(evaluate(size, symbols) for size in old.shape)
+            if (expected := [hint_of(size) for size in shape]) != list(given.shape):
+                raise InvalidOp(f"expected a tensor of shape {expected}, not {list(given.shape)}")
+            target.add_input(shape, old.dtype, name)
+            signature.append(shape)
+        else:
+            signature.append(target.add_size_input(evaluate(old, symbols), name))
+    return rebuild(graph, target=target), signature
+
+
+def _check(graph: Graph, signature: Signature) -> Callable[..., bool]:
+    lines = [f"def accepts({', '.join(f'x{index}' for index in range(len(signature)))}):"]
+    conditions, bound = ["True"], set()
+    for index, sizes in enumerate(signature):
+        is_tensor = isinstance(sizes, tuple)
+        names = []
+        for axis, size in enumerate(sizes if isinstance(sizes, tuple) else [sizes]):
+            if isinstance(size, Symbol) and size not in bound:
+                bound.add(size)
+                names.append(size.name)
+            else:
+                names.append(f"d{index}_{axis}")
+                conditions.append(f"{names[-1]} == {source(size)}")
+        lines.append(
+            f"    [{', '.join(names)}] = {f'x{index}.shape' if is_tensor else f'[x{index}]'}"
+        )
+    conditions = [guard.source() for guard in graph.sizes.guards] + conditions
+    lines.append(f"    return {' and '.join(conditions)}")
+    namespace: dict[str, Any] = {}
+    exec("\n".join(lines), namespace)
+    accepts: Callable[..., bool] = namespace["accepts"]
+    return accepts
