@@ -1,5 +1,22 @@
-"""Every op of the dialect."""
+"""Every op of the dialect, by its Paddle name. Declaring one in its family exports it."""
 
-from paddlefx.paddle_dialect.structural import constant, generic, parameter
-
-__all__ = ["constant", "generic", "parameter"]
+# ruff: noqa: F403
+from paddlefx.paddle_dialect.ops.activations import *
+from paddlefx.paddle_dialect.ops.arithmetic import *
+from paddlefx.paddle_dialect.ops.convolution import *
+from paddlefx.paddle_dialect.ops.creation import *
+from paddlefx.paddle_dialect.ops.indexing import *
+from paddlefx.paddle_dialect.ops.logic import *
+from paddlefx.paddle_dialect.ops.losses import *
+from paddlefx.paddle_dialect.ops.norms import *
+from paddlefx.paddle_dialect.ops.pooling import *
+from paddlefx.paddle_dialect.ops.products import *
+from paddlefx.paddle_dialect.ops.recurrent import *
+from paddlefx.paddle_dialect.ops.reductions import *
+from paddlefx.paddle_dialect.ops.resizing import *
+from paddlefx.paddle_dialect.ops.shapes import *
+from paddlefx.paddle_dialect.ops.slicing import *
+from paddlefx.paddle_dialect.ops.unary import *
+from paddlefx.paddle_dialect.structural import constant as constant
+from paddlefx.paddle_dialect.structural import generic as generic
+from paddlefx.paddle_dialect.structural import parameter as parameter

@@ -1,0 +1,206 @@
+"""Activations and dropout. Each formula gives what Paddle's does for NaN and infinities."""
+
+import math
+from typing import Literal
+
+from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.arguments import Arguments
+from paddlefx.paddle_dialect.definition import composite, effectful, primitive
+from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ops.checks import require_float, require_shape
+from paddlefx.paddle_dialect.ops.composing import along, choose, on_floats, reshaped, scalar
+from paddlefx.paddle_dialect.size_env import require_equal
+from paddlefx.paddle_dialect.tensor import Tensor
+
+
+def _above(x: Tensor, threshold: float) -> Tensor:
+    return ops.greater_than(x, scalar(threshold, x))
+
+
+def _below(x: Tensor, threshold: float) -> Tensor:
+    return ops.less_than(x, scalar(threshold, x))
+
+
+@composite
+@on_floats
+def relu6(x: Tensor) -> Tensor:
+    """`x`, kept between 0 and 6."""
+    return ops.clip(x, 0.0, 6.0)
+
+
+@composite
+@on_floats
+def hardtanh(x: Tensor, t_min: float = -1.0, t_max: float = 1.0) -> Tensor:
+    """`x`, kept between two bounds."""
+    return ops.clip(x, t_min, t_max)
+
+
+@composite
+@on_floats
+def hardsigmoid(x: Tensor, slope: float = 0.2, offset: float = 0.5) -> Tensor:
+    """`x * slope + offset`, kept between 0 and 1."""
+    return ops.clip(ops.scale(x, slope, offset), 0.0, 1.0)
+
+
+@composite
+@on_floats
+def hardswish(x: Tensor) -> Tensor:
+    """`x * relu6(x + 3) / 6`."""
+    return ops.clip(x + 3, 0.0, 6.0) * x / 6
+
+
+@composite
+@on_floats
+def silu(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return x * ops.sigmoid(x)
+
+
+@composite
+def swish(x: Tensor) -> Tensor:
+    """Another name for `silu`."""
+    return silu(x)
+
+
+@composite
+@on_floats
+def swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
+    """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
+    if y is None:
+        x, y = ops.split_with_num(x, 2, -1)
+    require_shape(y, x.shape, "y")
+    return silu(x) * y
+
+
+@composite
+@on_floats
+def gelu(x: Tensor, approximate: bool = False) -> Tensor:
+    """`x` times the normal distribution function of `x`, or its approximation by tanh."""
+    if approximate:
+        curve = ops.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        curve = ops.erf(x * math.sqrt(0.5))
+    return x * ops.scale(curve, 0.5, 0.5)
+
+
+@composite
+@on_floats
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`x`, with negative elements multiplied by a slope."""
+    sloped = x * negative_slope
+    passed = ops.less_than(x, sloped) if negative_slope < 1 else ops.less_than(sloped, x)
+    return ops.where(passed, sloped, x)
+
+
+@composite
+@on_floats
+def prelu(
+    x: Tensor,
+    alpha: Tensor,
+    data_format: Literal["NCHW", "NHWC"] = "NCHW",
+    mode: Literal["all", "channel", "element"] = "all",
+) -> Tensor:
+    """A leaky relu with a learnt slope: one in all, one for each channel, or each element."""
+    if mode == "channel":
+        require(x.ndim >= 2, f"{x} has no channels")
+        axis = 1 if data_format == "NCHW" else x.ndim - 1
+        require_equal(alpha.numel, x.shape[axis], f"{alpha} is not one slope a channel of {x}")
+        slope = along(alpha, axis, x.ndim)
+    else:
+        slope = reshaped(alpha, () if mode == "all" else x.shape[1:])
+    return ops.where(_above(x, 0), x, x * slope)
+
+
+@composite
+@on_floats
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """`alpha * (exp(x) - 1)` below 0, and otherwise `x`."""
+    return ops.where(_below(x, 0), (ops.exp(x) - 1) * alpha, x)
+
+
+@composite
+@on_floats
+def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """`alpha * (exp(x / alpha) - 1)` below 0, and otherwise `x`."""
+    return ops.where(_below(x, 0), (ops.exp(x / alpha) - 1) * alpha, x)
+
+
+@composite
+@on_floats
+def selu(x: Tensor, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Tensor:
+    """`scale * elu(x, alpha)`."""
+    return ops.where(_above(x, 0), x, ops.exp(x) * alpha - alpha) * scale
+
+
+@composite
+@on_floats
+def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above the threshold."""
+    scaled = x * beta
+    return ops.where(_above(scaled, threshold), x, ops.log(ops.exp(scaled) + 1) / beta)
+
+
+@composite
+@on_floats
+def mish(x: Tensor, threshold: float = 20.0) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return x * ops.tanh(softplus(x, threshold=threshold))
+
+
+@composite
+@on_floats
+def softsign(x: Tensor) -> Tensor:
+    """`x / (1 + abs(x))`."""
+    return x / (ops.abs(x) + 1)
+
+
+@composite
+@on_floats
+def logsigmoid(x: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, without overflow."""
+    shift = ops.clip(-x, 0.0, math.inf)
+    return -shift - ops.log(ops.exp(-shift) + ops.exp(-x - shift))
+
+
+@composite
+@on_floats
+def tanh_shrink(x: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    return x - ops.tanh(x)
+
+
+@composite
+@on_floats
+def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
+    """`x`, moved towards 0 by the threshold, and 0 where it is nearer than that."""
+    high, low = ops.cast(_above(x, threshold), x.dtype), ops.cast(_below(x, -threshold), x.dtype)
+    return high * (x - threshold) + low * (x + threshold)
+
+
+@composite
+@on_floats
+def hardshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
+    """`x`, or 0 where it is nearer to 0 than the threshold."""
+    return choose(ops.logical_not(_below(ops.abs(x), threshold)), x, 0.0)
+
+
+def draws_a_mask(arguments: Arguments) -> bool:
+    """Whether a dropout is random."""
+    return not arguments["is_test"] and arguments["p"] != 0
+
+
+@effectful(draws_a_mask)
+@primitive
+def dropout(
+    x: Tensor,
+    seed_tensor: Tensor | None = None,
+    p: float = 0.5,
+    is_test: bool = False,
+    mode: Literal["upscale_in_train", "downgrade_in_infer"] = "upscale_in_train",
+    seed: int = 0,
+    fix_seed: bool = False,
+) -> Tensor:
+    """Zeroes a share `p` of the elements at random, unless `is_test`. Paddle draws the mask."""
+    require_float(x)
+    require(0 <= p <= 1, f"p must be between 0 and 1, not {p}")
+    return Tensor(x.shape, x.dtype)

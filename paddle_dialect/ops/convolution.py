@@ -1,0 +1,215 @@
+"""Convolutions. A filter is [outputs, inputs / groups, *kernel], whatever the data's layout."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.definition import composite, primitive
+from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ops.checks import (
+    Ints,
+    Sizes,
+    common_dtype,
+    exact_division,
+    require_float,
+    require_rank,
+)
+from paddlefx.paddle_dialect.ops.composing import span
+from paddlefx.paddle_dialect.ops.windows import (
+    ImageLayout,
+    PaddingAlgorithm,
+    VolumeLayout,
+    Window,
+    slide,
+    with_sizes,
+)
+from paddlefx.paddle_dialect.size_env import require_at_least, require_equal
+from paddlefx.paddle_dialect.sizes import Size
+from paddlefx.paddle_dialect.tensor import Tensor
+
+
+def _convolved(
+    x: Tensor, filter: Tensor, groups: int, layout: str, windows: Sequence[Window]
+) -> Tensor:
+    require_float(x)
+    filters, depth = filter.shape[:2]
+    channels = x.shape[layout.index("C")]
+    exact_division(filters, groups, f"{filters} filters do not make {groups} groups")
+    message = f"the input has {channels} channels, but the filter takes {depth * groups}"
+    require_equal(channels, depth * groups, message)
+    for window in windows:
+        require_at_least(window.count, 1, f"the filter {filter} is larger than the input {x}")
+    changes = {layout.index("C"): filters} | {window.axis: window.count for window in windows}
+    return Tensor(with_sizes(x.shape, changes), common_dtype(x, filter))
+
+
+@primitive
+def conv2d(
+    input: Tensor,
+    filter: Tensor,
+    strides: Ints = (1, 1),
+    paddings: Ints = (0, 0),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    dilations: Ints = (1, 1),
+    groups: int = 1,
+    data_format: ImageLayout = "NCHW",
+) -> Tensor:
+    """Slides filters over images padded with zeros. SAME padding ignores the dilations."""
+    require_rank(filter, 4, "filter")
+    kernel = filter.shape[2:]
+    windows = slide(input, data_format, kernel, strides, paddings, padding_algorithm, dilations)
+    return _convolved(input, filter, groups, data_format, windows)
+
+
+@composite
+def depthwise_conv2d(
+    input: Tensor,
+    filter: Tensor,
+    strides: Ints = (1, 1),
+    paddings: Ints = (0, 0),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    groups: int = 1,
+    dilations: Ints = (1, 1),
+    data_format: ImageLayout = "NCHW",
+) -> Tensor:
+    """`conv2d`, under the name that Paddle uses when each channel is a group."""
+    return conv2d(
+        input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format
+    )
+
+
+@primitive
+def conv3d(
+    input: Tensor,
+    filter: Tensor,
+    strides: Ints = (1, 1, 1),
+    paddings: Ints = (0, 0, 0),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    groups: int = 1,
+    dilations: Ints = (1, 1, 1),
+    data_format: VolumeLayout = "NCDHW",
+) -> Tensor:
+    """`conv2d`, over volumes."""
+    require_rank(filter, 5, "filter")
+    kernel = filter.shape[2:]
+    windows = slide(input, data_format, kernel, strides, paddings, padding_algorithm, dilations)
+    return _convolved(input, filter, groups, data_format, windows)
+
+
+def _as_forward_filter(filter: Tensor, groups: int) -> Tensor:
+    """[inputs, outputs / groups, ...] becomes [outputs, inputs / groups, ...]."""
+    inputs, outputs, *kernel = filter.shape
+    depth = exact_division(inputs, groups, f"{inputs} channels do not make {groups} groups")
+    grouped = ops.reshape(filter, (groups, depth, outputs, *kernel))
+    return ops.reshape(ops.transpose(grouped, (0, 2, 1, 3, 4)), (groups * outputs, depth, *kernel))
+
+
+def _phase(
+    x: Tensor, filter: Tensor, groups: int, layout: ImageLayout, windows: list[Window], phase: Ints
+) -> Tensor:
+    """The outputs whose positions leave `phase` as their remainder by the stride.
+
+    Only some taps reach them, and those make an ordinary convolution: no zero is multiplied.
+    """
+    taps = [
+        [k for k in range(int(window.kernel)) if k * window.dilation % window.stride == remainder]
+        for window, remainder in zip(windows, phase, strict=True)
+    ]
+    delays = [(window.reach - 1) // window.stride for window in windows]
+    sizes = {w.axis: w.size + delay for w, delay in zip(windows, delays, strict=True)}
+    if not all(taps):
+        shape = with_sizes(x.shape, {layout.index("C"): filter.shape[0], **sizes})
+        return ops.full(shape, 0.0, x.dtype)
+    paddings, dilations, before = [], [], [0] * 8
+    for axis, (window, used, delay) in enumerate(zip(windows, taps, delays, strict=True), 2):
+        common = math.gcd(window.stride, window.dilation)
+        end = -int(window.kernel) - 1
+        filter = ops.strided_slice(
+            filter, (axis,), (used[-1],), (end,), (-window.stride // common,)
+        )
+        first, last = (tap * window.dilation // window.stride for tap in (used[0], used[-1]))
+        paddings += [last - first] * 2
+        dilations.append(window.dilation // common)
+        before[2 * window.axis : 2 * window.axis + 2] = first, int(delay) - last
+    part = conv2d(x, filter, (1, 1), tuple(paddings), "EXPLICIT", tuple(dilations), groups, layout)
+    return ops.pad(part, tuple(before)) if any(before) else part
+
+
+def _interleave(parts: Sequence[Tensor], axis: int) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    return ops.flatten(ops.stack(tuple(parts), axis + 1), axis, axis + 1)
+
+
+def _cropped(x: Tensor, axis: int, start: Size, size: Size) -> Tensor:
+    """`size` elements from `start` on, with zeros where `x` has too few."""
+    missing = int(start + size - x.shape[axis])
+    if missing > 0:
+        x = ops.pad(x, tuple(missing if i == 2 * axis + 1 else 0 for i in range(2 * x.ndim)))
+    return x if (start, size) == (0, x.shape[axis]) else span(x, axis, start, start + size)
+
+
+@composite
+def conv2d_transpose(
+    x: Tensor,
+    filter: Tensor,
+    strides: Ints = (1, 1),
+    paddings: Ints = (0, 0),
+    output_padding: Ints = (),
+    output_size: Sizes = (),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    groups: int = 1,
+    dilations: Ints = (1, 1),
+    data_format: ImageLayout = "NCHW",
+) -> Tensor:
+    """The adjoint of `conv2d`. Its filter is [inputs, outputs / groups, height, width]."""
+    require_rank(filter, 4, "filter")
+    require(len(output_padding) in (0, 2), "'output_padding' must hold two widths")
+    require(len(output_size) in (0, 2), "'output_size' must hold two sizes")
+    kernel = filter.shape[2:]
+    windows = slide(x, data_format, kernel, strides, paddings, padding_algorithm, dilations)
+    forward = _as_forward_filter(filter, groups)
+    phases = [
+        _phase(x, forward, groups, data_format, windows, phase)
+        for phase in itertools.product(*map(range, strides))
+    ]
+    rows = [phases[i : i + strides[1]] for i in range(0, len(phases), strides[1])]
+    result = _interleave([_interleave(row, windows[1].axis) for row in rows], windows[0].axis)
+    for i, window in enumerate(windows):
+        least = (window.size - 1) * window.stride + window.reach - window.low - window.high
+        size = output_size[i] if output_size else least + (output_padding or (0, 0))[i]
+        message = f"an output of {size} does not go with an input of {window.size}"
+        require_at_least(size, least, message)
+        require_at_least(least + max(window.stride, window.dilation) - 1, size, message)
+        require_at_least(size, 1, message)
+        result = _cropped(result, window.axis, window.low, size)
+    return result
+
+
+@composite
+def depthwise_conv2d_transpose(
+    x: Tensor,
+    filter: Tensor,
+    strides: Ints = (1, 1),
+    paddings: Ints = (0, 0),
+    output_padding: Ints = (),
+    output_size: Sizes = (),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    groups: int = 1,
+    dilations: Ints = (1, 1),
+    data_format: ImageLayout = "NCHW",
+) -> Tensor:
+    """`conv2d_transpose`, under the name that Paddle uses when each channel is a group."""
+    return conv2d_transpose(
+        x,
+        filter,
+        strides,
+        paddings,
+        output_padding,
+        output_size,
+        padding_algorithm,
+        groups,
+        dilations,
+        data_format,
+    )

@@ -1,0 +1,118 @@
+"""Comparisons, logic and selection."""
+
+from paddlefx.paddle_dialect.definition import composite, primitive
+from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ops.checks import common_dtype, require_shape
+from paddlefx.paddle_dialect.ops.composing import choose, converted
+from paddlefx.paddle_dialect.size_env import broadcast
+from paddlefx.paddle_dialect.tensor import Tensor
+
+
+def _predicate(x: Tensor, y: Tensor) -> Tensor:
+    common_dtype(x, y)
+    return Tensor(broadcast(x.shape, y.shape), DType.BOOL)
+
+
+def _bitwise(*operands: Tensor) -> Tensor:
+    dtype = common_dtype(*operands)
+    require(dtype.is_integer or dtype is DType.BOOL, f"needs integers or bool, not {dtype}")
+    return Tensor(broadcast(*(operand.shape for operand in operands)), dtype)
+
+
+@primitive
+def equal(x: Tensor, y: Tensor) -> Tensor:
+    """`x == y`. As in Paddle, floats within 1e-15 of each other are equal."""
+    return _predicate(x, y)
+
+
+@primitive
+def not_equal(x: Tensor, y: Tensor) -> Tensor:
+    """The opposite of `equal`."""
+    return _predicate(x, y)
+
+
+@primitive
+def less_than(x: Tensor, y: Tensor) -> Tensor:
+    """`x < y`."""
+    return _predicate(x, y)
+
+
+@primitive
+def less_equal(x: Tensor, y: Tensor) -> Tensor:
+    """`x <= y`."""
+    return _predicate(x, y)
+
+
+@primitive
+def greater_than(x: Tensor, y: Tensor) -> Tensor:
+    """`x > y`."""
+    return _predicate(x, y)
+
+
+@primitive
+def greater_equal(x: Tensor, y: Tensor) -> Tensor:
+    """`x >= y`."""
+    return _predicate(x, y)
+
+
+@primitive
+def logical_and(x: Tensor, y: Tensor) -> Tensor:
+    """Whether both operands are non-zero."""
+    return _predicate(x, y)
+
+
+@primitive
+def logical_or(x: Tensor, y: Tensor) -> Tensor:
+    """Whether either operand is non-zero."""
+    return _predicate(x, y)
+
+
+@primitive
+def logical_xor(x: Tensor, y: Tensor) -> Tensor:
+    """Whether exactly one operand is non-zero."""
+    return _predicate(x, y)
+
+
+@primitive
+def logical_not(x: Tensor) -> Tensor:
+    """Whether each element is zero."""
+    return Tensor(x.shape, DType.BOOL)
+
+
+@primitive
+def bitwise_and(x: Tensor, y: Tensor) -> Tensor:
+    """`x & y`."""
+    return _bitwise(x, y)
+
+
+@primitive
+def bitwise_or(x: Tensor, y: Tensor) -> Tensor:
+    """`x | y`."""
+    return _bitwise(x, y)
+
+
+@primitive
+def bitwise_xor(x: Tensor, y: Tensor) -> Tensor:
+    """`x ^ y`."""
+    return _bitwise(x, y)
+
+
+@primitive
+def bitwise_not(x: Tensor) -> Tensor:
+    """`~x`."""
+    return _bitwise(x)
+
+
+@primitive
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`x` where the condition holds, and `y` elsewhere. All three have one shape."""
+    require(condition.dtype is DType.BOOL, f"'condition' must be bool, not {condition.dtype}")
+    require_shape(x, condition.shape, "x")
+    return Tensor(require_shape(y, x.shape, "y"), common_dtype(x, y))
+
+
+@composite
+def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    """`value` where the mask holds, and `x` elsewhere. All three broadcast."""
+    return choose(converted(mask, DType.BOOL), value, x)

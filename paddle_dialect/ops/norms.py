@@ -1,0 +1,186 @@
+"""Softmax and the normalisations."""
+
+import math
+
+from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.definition import composite
+from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ops.checks import (
+    Ints,
+    Sizes,
+    checked_axis,
+    exact_division,
+    known_equal,
+    replaced,
+    require_float,
+    require_shape,
+)
+from paddlefx.paddle_dialect.ops.composing import along, converted, on_floats, reshaped, widened
+from paddlefx.paddle_dialect.ops.windows import ImageLayout
+from paddlefx.paddle_dialect.sizes import product
+from paddlefx.paddle_dialect.tensor import Tensor
+
+
+def _below_peak(x: Tensor, axis: int) -> Tensor:
+    """How far each logit lies below the largest. Paddle's CPU kernels stop at 64."""
+    return ops.clip(x - ops.max(x, (axis,), keepdim=True), -64.0, math.inf)
+
+
+@composite
+@on_floats
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """`exp(x)`, scaled to add up to 1 along an axis."""
+    checked_axis(axis, x.ndim)
+    if x.ndim == 0 or x.numel == 0:
+        return ops.full_like(x, 1.0)
+    powers = ops.exp(_below_peak(x, axis))
+    return powers * ops.reciprocal(ops.sum(powers, (axis,), keepdim=True))
+
+
+@composite
+@on_floats
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """`log(softmax(x))`."""
+    checked_axis(axis, x.ndim)
+    if x.ndim == 0 or x.numel == 0:
+        return ops.full_like(x, 0.0)
+    shifted = _below_peak(x, axis)
+    return shifted - ops.log(ops.sum(ops.exp(shifted), (axis,), keepdim=True))
+
+
+def _moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the deviations from it, and the variance. Two passes survive a large mean."""
+    mean = ops.mean(x, axes, keepdim=True)
+    centered = x - mean
+    return mean, centered, ops.mean(centered * centered, axes, keepdim=True)
+
+
+def _standardized(x: Tensor, axes: Ints, epsilon: float) -> Tensor:
+    _, centered, variance = _moments(x, axes)
+    return centered * ops.rsqrt(variance + epsilon)
+
+
+def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None, shape: Sizes) -> Tensor:
+    """`x * scale + bias`, each a vector that is read in `shape`."""
+    if scale is not None:
+        require_shape(scale, (product(shape),), "scale")
+        x = x * reshaped(widened(scale), shape)
+    if bias is not None:
+        require_shape(bias, (product(shape),), "bias")
+        x = x + reshaped(widened(bias), shape)
+    return x
+
+
+def _channels(x: Tensor, data_format: str) -> tuple[int, Sizes]:
+    """The channel axis, and the shape in which a vector broadcasts along it."""
+    require(x.ndim >= 2, f"{x} has no channels")
+    axis = 1 if data_format == "NCHW" else x.ndim - 1
+    return axis, (x.shape[axis], *[1] * (x.ndim - axis - 1))
+
+
+@composite
+@on_floats
+def layer_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+    begin_norm_axis: int = 1,
+) -> Tensor:
+    """Standardises over the axes from `begin_norm_axis` on. `scale` and `bias` are flat."""
+    require(x.ndim, "needs at least one axis")
+    first = checked_axis(begin_norm_axis, x.ndim)
+    standard = _standardized(x, tuple(range(first, x.ndim)), epsilon)
+    return _affine(standard, scale, bias, x.shape[first:])
+
+
+@composite
+@on_floats
+def rms_norm(
+    x: Tensor, scale: Tensor | None = None, normalized_shape: Sizes = (), epsilon: float = 1e-5
+) -> Tensor:
+    """Divides by the root mean square over the last axes, which have `normalized_shape`."""
+    count = len(normalized_shape)
+    require(0 < count <= x.ndim, f"{x} does not end in {list(normalized_shape)}")
+    require_shape(x, (*x.shape[:-count], *normalized_shape), "x")
+    result = x * ops.rsqrt(ops.mean(x * x, tuple(range(-count, 0)), keepdim=True) + epsilon)
+    if scale is not None:
+        require_shape(scale, normalized_shape, "scale")
+        result = result * scale
+    return result
+
+
+@composite
+@on_floats
+def group_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+    groups: int = 1,
+    data_format: ImageLayout = "NCHW",
+) -> Tensor:
+    """Standardises each group of channels of each sample."""
+    axis, shape = _channels(x, data_format)
+    each = exact_division(shape[0], groups, f"{shape[0]} channels do not make {groups} groups")
+    grouped = ops.reshape(x, replaced(x.shape, axis, groups, each))
+    axes = tuple(other for other in range(1, grouped.ndim) if other != axis)
+    return _affine(ops.reshape(_standardized(grouped, axes, epsilon), x.shape), scale, bias, shape)
+
+
+@composite
+@on_floats
+def instance_norm(
+    x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: float = 1e-5
+) -> Tensor:
+    """Standardises each channel of each sample."""
+    require(x.ndim >= 3, f"{x} has no spatial axis")
+    standard = _standardized(x, tuple(range(2, x.ndim)), epsilon)
+    return _affine(standard, scale, bias, _channels(x, "NCHW")[1])
+
+
+def _with_statistics(
+    x: Tensor, axis: int, mean: Tensor, spread: Tensor, scale: Tensor | None, bias: Tensor | None
+) -> Tensor:
+    """One multiplication and one addition an element, by factors that depend only on weights."""
+    factor = _affine(ops.rsqrt(spread), scale, None, mean.shape)
+    shift = _affine(-(mean * factor), None, bias, mean.shape)
+    result = widened(x) * along(factor, axis, x.ndim) + along(shift, axis, x.ndim)
+    return converted(result, x.dtype)
+
+
+@composite
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    is_test: bool = True,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: ImageLayout = "NCHW",
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+) -> Tensor | tuple[Tensor, Tensor, Tensor]:
+    """Standardises each channel by the running statistics, or in training by the batch's own.
+
+    In training there are two more results: the new running mean and variance.
+    """
+    require_float(x)
+    axis, shape = _channels(x, data_format)
+    require_shape(mean, shape[:1], "mean")
+    require_shape(variance, shape[:1], "variance")
+    if use_global_stats or (is_test and not trainable_statistics):
+        return _with_statistics(x, axis, widened(mean), widened(variance) + epsilon, scale, bias)
+    if x.numel == 0 or known_equal(product(replaced(x.shape, axis)), 1):
+        return ops.assign(x), ops.assign(mean), ops.assign(variance)
+    others = tuple(other for other in range(x.ndim) if other != axis)
+    batch_mean, centered, batch_variance = _moments(widened(x), others)
+    result = _affine(centered * ops.rsqrt(batch_variance + epsilon), scale, bias, shape)
+
+    def updated(running: Tensor, batch: Tensor) -> Tensor:
+        blend = widened(running) * momentum + reshaped(batch, running.shape) * (1 - momentum)
+        return converted(blend, running.dtype)
+
+    return converted(result, x.dtype), updated(mean, batch_mean), updated(variance, batch_variance)

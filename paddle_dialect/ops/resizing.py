@@ -1,0 +1,97 @@
+"""Interpolation. The result's size comes from `scale`, or else from `out_h` and `out_w`."""
+
+from fractions import Fraction
+from typing import Literal
+
+from paddlefx.paddle_dialect.definition import primitive
+from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ops.checks import known_equal, require_float
+from paddlefx.paddle_dialect.ops.windows import ImageLayout, spatial_axes, with_sizes
+from paddlefx.paddle_dialect.size_env import require_at_least
+from paddlefx.paddle_dialect.sizes import Size
+from paddlefx.paddle_dialect.tensor import Tensor
+
+
+def _scaled(size: Size, scale: float) -> Size:
+    """`int(size * scale)`. It stays symbolic only where the product is never rounded."""
+    require(0 < scale < 2**31, f"cannot scale by {scale}")
+    exact = Fraction(scale)
+    if exact.denominator <= 2**10:
+        return size * exact.numerator // exact.denominator
+    return int(int(size) * scale)
+
+
+def keeps_its_size(x: Tensor, result: Tensor) -> bool:
+    """Paddle then copies, whatever the scale."""
+    return all(known_equal(old, new) for old, new in zip(x.shape, result.shape, strict=True))
+
+
+def _resized(x: Tensor, layout: str, out_h: Size, out_w: Size, scale: tuple[float, ...]) -> Tensor:
+    axes = spatial_axes(x, layout)
+    require(len(scale) in (0, 2), f"'scale' must hold two factors, not {list(scale)}")
+    sizes = [_scaled(x.shape[a], f) for a, f in zip(axes, scale, strict=False)] or [out_h, out_w]
+    for axis, size in zip(axes, sizes, strict=True):
+        require(x.shape[axis] != 0, f"{x} has no pixels")
+        require_at_least(size, 1, f"cannot resize {x} to {sizes}")
+    result = Tensor(with_sizes(x.shape, dict(zip(axes, sizes, strict=True))), x.dtype)
+    keeps_its_size(x, result)  # the lowering asks again, and must find the guard in place
+    return result
+
+
+@primitive
+def nearest_interp(
+    x: Tensor,
+    out_size: None = None,
+    size_tensor: None = None,
+    scale_tensor: None = None,
+    data_format: ImageLayout = "NCHW",
+    out_d: Size = -1,
+    out_h: Size = -1,
+    out_w: Size = -1,
+    scale: tuple[float, ...] = (),
+    interp_method: Literal["nearest"] = "nearest",
+    align_corners: bool = False,
+    align_mode: Literal[0, 1] = 0,
+) -> Tensor:
+    """Resizes images by copying the nearest pixel."""
+    return _resized(x, data_format, out_h, out_w, scale)
+
+
+@primitive
+def bilinear_interp(
+    x: Tensor,
+    out_size: None = None,
+    size_tensor: None = None,
+    scale_tensor: None = None,
+    data_format: ImageLayout = "NCHW",
+    out_d: Size = -1,
+    out_h: Size = -1,
+    out_w: Size = -1,
+    scale: tuple[float, ...] = (),
+    interp_method: Literal["bilinear"] = "bilinear",
+    align_corners: bool = False,
+    align_mode: Literal[0, 1] = 0,
+) -> Tensor:
+    """Resizes images linearly. `align_mode` 0 aligns pixel centres, and 1 their corners."""
+    require_float(x)
+    return _resized(x, data_format, out_h, out_w, scale)
+
+
+@primitive
+def bicubic_interp(
+    x: Tensor,
+    out_size: None = None,
+    size_tensor: None = None,
+    scale_tensor: None = None,
+    data_format: ImageLayout = "NCHW",
+    out_d: Size = -1,
+    out_h: Size = -1,
+    out_w: Size = -1,
+    scale: tuple[float, ...] = (),
+    interp_method: Literal["bicubic"] = "bicubic",
+    align_corners: bool = False,
+    align_mode: Literal[0, 1] = 0,
+) -> Tensor:
+    """Resizes images with a cubic kernel."""
+    require_float(x)
+    return _resized(x, data_format, out_h, out_w, scale)

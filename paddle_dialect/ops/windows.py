@@ -1,0 +1,97 @@
+"""The geometry of the sliding windows that convolution and pooling share."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, known_less, require_rank
+from paddlefx.paddle_dialect.sizes import Size, maximum
+from paddlefx.paddle_dialect.tensor import Tensor
+
+PaddingAlgorithm: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
+ImageLayout: TypeAlias = Literal["NCHW", "NHWC"]
+VolumeLayout: TypeAlias = Literal["NCDHW", "NDHWC"]
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel slides along one axis of `size` elements, padded by `low` and `high`."""
+
+    axis: int
+    size: Size
+    kernel: Size
+    stride: int
+    dilation: int
+    low: Size
+    high: Size
+    ceil_mode: bool = False
+
+    @property
+    def reach(self) -> Size:
+        """The distance that one window covers."""
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def _slack(self) -> Size:
+        rounding = self.stride - 1 if self.ceil_mode else 0
+        return self.size + self.low + self.high + rounding - self.reach
+
+    @property
+    def count(self) -> Size:
+        """The number of windows. Paddle rounds towards zero, so a single one may overhang."""
+        slack = self._slack
+        return 1 - (-slack // self.stride) if known_less(slack, 0) else slack // self.stride + 1
+
+    @property
+    def overhang(self) -> Size:
+        """How much to pad the high end so that every window lies inside."""
+        needed = (self.count - 1) * self.stride + self.reach - self.low - self.size
+        if isinstance(needed, int) or known_less(self._slack, 0):
+            return maximum(needed, 0)
+        return self.high + (self.stride - 1 if self.ceil_mode else 0)
+
+
+def spatial_axes(x: Tensor, layout: str) -> Ints:
+    require_rank(x, len(layout), "input")
+    return tuple(axis for axis, letter in enumerate(layout) if letter not in "NC")
+
+
+def slide(
+    x: Tensor,
+    layout: str,
+    kernel: Sizes,
+    strides: Ints,
+    paddings: Ints,
+    padding_algorithm: str,
+    dilations: Ints = (),
+    ceil_mode: bool = False,
+) -> list[Window]:
+    """A window for each spatial axis. `paddings` holds one width for each, or a low and a high."""
+    axes = spatial_axes(x, layout)
+    dilations = dilations if dilations and padding_algorithm != "SAME" else (1,) * len(axes)
+    for name, values in {"kernel": kernel, "strides": strides, "dilations": dilations}.items():
+        valid = len(values) == len(axes) and not any(known_less(value, 1) for value in values)
+        require(valid, f"the {name} must be {len(axes)} positive sizes, not {list(values)}")
+    valid = len(paddings) in (len(axes), 2 * len(axes)) and min(paddings) >= 0
+    require(valid, f"the paddings must be {len(axes)} or {2 * len(axes)} widths: {list(paddings)}")
+    windows = []
+    for i, axis in enumerate(axes):
+        size, stride = x.shape[axis], strides[i]
+        given = paddings[2 * i : 2 * i + 2] if len(paddings) > len(axes) else [paddings[i]] * 2
+        low: Size = given[0] if padding_algorithm == "EXPLICIT" else 0
+        high: Size = given[1] if padding_algorithm == "EXPLICIT" else 0
+        if padding_algorithm == "SAME":
+            low, high = _same_padding(size, kernel[i], stride)
+        windows.append(Window(axis, size, kernel[i], stride, dilations[i], low, high, ceil_mode))
+    return windows
+
+
+def _same_padding(size: Size, kernel: Size, stride: int) -> tuple[Size, Size]:
+    total = (size - 1) // stride * stride + kernel - size
+    if known_less(kernel, stride):
+        total = maximum(total, 0)
+    return total // 2, total - total // 2
+
+
+def with_sizes(shape: Sizes, changes: dict[int, Size]) -> Sizes:
+    return tuple(changes.get(axis, size) for axis, size in enumerate(shape))
