@@ -1,0 +1,73 @@
+"""Declaring a fused op: what it means, and the Paddle kernel that can run it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from paddlefx.paddle_dialect.arguments import Arguments
+from paddlefx.paddle_dialect.definition import AnyOp, Op, P, R, composite
+from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.node import Node
+
+Device: TypeAlias = Literal["cpu", "gpu"]
+
+F16, BF16, F32, F64 = DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32, DType.FLOAT64
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One of Paddle's fused kernels. It is given the op's arguments under their own names."""
+
+    name: str
+    """The op's name in a Paddle program."""
+
+    cpu: tuple[DType, ...] = ()
+    gpu: tuple[DType, ...] = ()
+
+    needs: Mapping[str, Callable[[Node], bool]] = field(default_factory=dict)
+    """The preconditions, in words and as tests. Outside them a kernel may crash, or be wrong."""
+
+    needs_avx512: bool = False
+
+    reads_weights: bool = False
+    """Whether `needs` and `adapt` look at parameters' values, and so go stale with them."""
+
+    fixed: Mapping[str, object] = field(default_factory=dict)
+    """The values of the attributes that the op leaves out."""
+
+    adapt: Callable[[Node], Arguments] = lambda node: node.arguments
+    """The arguments as the kernel wants them. It may emit ops."""
+
+    returns: tuple[str, ...] = ("out",)
+    """Which of the kernel's results are the op's. The others are scratch space."""
+
+    scratch_lists: Callable[[Node], Mapping[str, int]] = lambda node: {}
+    """The length of each result that is a list."""
+
+    def dtypes(self, device: Device) -> tuple[DType, ...]:
+        return self.cpu if device == "cpu" else self.gpu
+
+    def unmet_need(self, node: Node) -> str | None:
+        return next((need for need, holds in self.needs.items() if not holds(node)), None)
+
+
+@dataclass(frozen=True)
+class Fusion:
+    flag: str
+    """The pass that makes the op."""
+
+    kernel: Kernel
+
+
+FUSIONS: dict[AnyOp, Fusion] = {}
+
+
+def fused(flag: str, kernel: Kernel) -> Callable[[Callable[P, R]], Op[P, R]]:
+    """Declare a fused op by its decomposition, which runs wherever the kernel cannot."""
+
+    def declare(decomposition: Callable[P, R]) -> Op[P, R]:
+        op = composite(decomposition)
+        FUSIONS[op] = Fusion(flag, kernel)
+        return op
+
+    return declare
