@@ -1,0 +1,114 @@
+"""Compiling a graph for a device, and replaying one as eager code."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any
+
+import paddle
+from paddle.base import core
+from paddlefx.lowering.kernels.checked import Checked, Run
+from paddlefx.lowering.kernels.executor import ProgramRunner
+from paddlefx.lowering.kernels.lod import has_empty_sequence
+from paddlefx.lowering.kernels.program import NoProgramForm, select_for_program
+from paddlefx.lowering.kernels.selection import Selection, Target, offsets_of, select
+from paddlefx.lowering.kernels.steps import Steps
+from paddlefx.lowering.kernels.tensors import (
+    DeviceWeights,
+    PaddleTensor,
+    Place,
+    cpu_place,
+    device_of,
+    place_of,
+)
+from paddlefx.paddle_dialect import Graph
+
+
+class Replay:
+    """A graph as plain eager ops, which Paddle's autograd can differentiate.
+
+    It changes no input or parameter: the new values of updates follow the outputs.
+    """
+
+    def __init__(self, graph: Graph, place: Place) -> None:
+        self._steps = Steps(select(graph, None), DeviceWeights(place))
+
+    def __call__(self, *inputs: Any) -> list[PaddleTensor]:
+        with _without_amp():
+            return self._steps(*inputs)
+
+
+def replay(graph: Graph, inputs: Sequence[Any]) -> list[PaddleTensor]:
+    """Run a graph once as a `Replay`, on the device of its inputs."""
+    return Replay(graph, place_of(graph, inputs))(*inputs)
+
+
+class CompiledGraph:
+    """Like `Replay`, but with fused kernels where they apply, and without gradients.
+
+    On a CPU the kernels are eager calls. A GPU's fused kernels exist only as ops of a program, so
+    there the whole graph becomes one.
+    """
+
+    def __init__(self, graph: Graph, place: Place, strict: bool) -> None:
+        self._graph = graph
+        self._strict = strict
+        self._weights = DeviceWeights(place)
+        self._compile()
+
+    @property
+    def kernels(self) -> list[str]:
+        """The fused kernels that were chosen."""
+        return [launch.kernel.name for launch in self._selection.launches.values()]
+
+    def __call__(self, *inputs: Any) -> list[PaddleTensor]:
+        # The fused kernels make garbage of an empty sequence.
+        is_unsafe = any(has_empty_sequence(inputs[index]) for index in self._offsets)
+        with paddle.no_grad(), _without_amp():
+            return self._unfused(*inputs) if is_unsafe else self._run(*inputs)
+
+    def reload_weights(self) -> None:
+        """Take up a change to the parameters from which weights were derived."""
+        self._weights.forget()
+        if any(launch.kernel.reads_weights for launch in self._selection.launches.values()):
+            self._compile()
+
+    def _compile(self) -> None:
+        device = device_of(self._weights.place)
+        if device == "cpu":
+            self._selection = select(self._graph, Target(device))
+            self._run: Run = Steps(self._selection, self._weights)
+        elif device == "gpu" and (runner := self._program()) is not None:
+            self._selection = runner.program.selection
+            self._run = Checked(runner, self._unfused, self._strict)
+        else:
+            self._selection, self._run = Selection(self._graph), self._unfused
+        self._offsets = self._selection.offsets_positions()
+
+    def _program(self) -> ProgramRunner | None:
+        """None if a program would gain nothing, or could not be checked by running twice."""
+        if any(node.has_effects or offsets_of(node) for node in self._graph.nodes()):
+            return None
+        selection = select_for_program(self._graph, Target("gpu"))
+        try:
+            return ProgramRunner(selection, self._weights) if selection.launches else None
+        except NoProgramForm:
+            return None
+
+    @cached_property
+    def _unfused(self) -> Steps:
+        return Steps(select(self._graph, None), self._weights)
+
+
+def compile_graph(graph: Graph, place: Place = None, *, strict: bool = False) -> CompiledGraph:
+    """Compile for a device, by default the CPU. The graph must not change afterwards.
+
+    Under `strict`, a fused GPU kernel that proves faulty is an error rather than a warning.
+    """
+    return CompiledGraph(graph, cpu_place() if place is None else place, strict)
+
+
+def _without_amp() -> Any:
+    """The graph already holds the casts that mixed precision calls for."""
+    is_off = core._get_amp_attrs()._amp_level == core.AmpLevel.O0
+    return nullcontext() if is_off else paddle.amp.auto_cast(False)

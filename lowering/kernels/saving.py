@@ -1,0 +1,64 @@
+"""Writing a graph as a model that Paddle Inference and `paddle.jit.load` can run."""
+
+from pathlib import Path
+
+from paddle import _C_ops
+from paddle.base import core
+from paddlefx.lowering.kernels.pir_ops import Value
+from paddlefx.lowering.kernels.program import Program, select_for_program
+from paddlefx.lowering.kernels.selection import Target
+from paddlefx.lowering.kernels.tensors import cpu_place, to_tensor
+from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.graph import State
+from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device
+from paddlefx.paddle_dialect.storage import replacing
+
+
+def save_inference_model(graph: Graph, path: Path, device: Device | None = None) -> None:
+    """Write `<path>.json` and `<path>.pdiparams`, or `inference.*` if `path` is a folder.
+
+    The model is for `device`, which need not be present. By default that is a GPU if the graph has
+    an op that only a GPU has a kernel for.
+    """
+    program = inference_program(graph, device or _device_for(graph))
+    prefix = str(path / "inference" if path.is_dir() else path).removesuffix(".json")
+    program_path = Path(f"{prefix}.json")
+    # Nothing takes its place before both files are whole, and the program comes last.
+    with replacing(program_path) as program_file, replacing(Path(f"{prefix}.pdiparams")) as weights:
+        program_file.touch()  # a bad path is reported here, and not by Paddle
+        core.serialize_pir_program(program.pir, str(program_file), True, False, True)
+        _write_weights(program, weights)
+
+
+def inference_program(graph: Graph, device: Device) -> Program:
+    program = Program(select_for_program(graph, Target(device, is_saved=True)))
+    count = len(graph.outputs)
+    with program.building():
+        results = program.own_results()
+        for state, value in zip(graph.updates, results[count:], strict=True):
+            if (old := _state(program, state)) is not None:
+                _C_ops.assign_out_(value, old)
+        for index, value in enumerate(results[:count]):
+            _C_ops.fetch(value, f"fetch_name_{index}", index).persistable = True
+    return program
+
+
+def _device_for(graph: Graph) -> Device:
+    kernels = [FUSIONS[node.op].kernel for node in graph.nodes() if node.op in FUSIONS]
+    return "gpu" if any(kernel.gpu and not kernel.cpu for kernel in kernels) else "cpu"
+
+
+def _state(program: Program, state: State) -> Value | None:
+    """None for a parameter that the graph writes but never reads."""
+    graph = program.selection.graph
+    old = graph.parameters.get(state) if isinstance(state, str) else graph.inputs[state]
+    return next((value for tensor, value in program.values.items() if tensor is old), None)
+
+
+def _write_weights(program: Program, path: Path) -> None:
+    """The file holds no names: a reader expects the tensors in the order of theirs."""
+    path.touch()
+    if names := sorted(program.weights):
+        tensors = [to_tensor(program.weights[name].array(), cpu_place()) for name in names]
+        dense = [tensor.get_tensor() for tensor in tensors]
+        core.save_combine_func(dense, names, str(path), True, False, False)

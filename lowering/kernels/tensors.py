@@ -1,0 +1,98 @@
+"""Paddle's tensors: making them from weights, and keeping results apart from what was lent."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import paddle
+from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
+from paddlefx.paddle_dialect.ops.fused.declaration import Device
+from paddlefx.paddle_dialect.weights import Array, Live, Weight
+
+PaddleTensor: TypeAlias = Any
+Place: TypeAlias = Any
+
+
+def paddle_dtype(dtype: DType) -> Any:
+    return getattr(paddle, dtype.value)
+
+
+def cpu_place() -> Place:
+    place = paddle.base.core.Place()
+    place.set_place(paddle.CPUPlace())
+    return place
+
+
+def device_of(place: Place) -> Device | None:
+    """None for an accelerator that has none of the fused kernels."""
+    return "cpu" if place.is_cpu_place() else "gpu" if place.is_gpu_place() else None
+
+
+def place_of(graph: Graph, inputs: Sequence[object]) -> Place:
+    """The device of the inputs and parameters; an accelerator, if any of them is on one."""
+    weights = [graph.weights[name] for name in graph.parameters]
+    tensors = [*inputs, *(weight.tensor for weight in weights if isinstance(weight, Live))]
+    places = [tensor.place for tensor in tensors if isinstance(tensor, paddle.Tensor)]
+    places = places or [paddle.empty([0]).place]
+    return next((place for place in places if not place.is_cpu_place()), places[0])
+
+
+def to_tensor(array: Array, place: Place) -> PaddleTensor:
+    # Paddle reads an array of uint16 as bfloat16.
+    bits = array.view(np.uint16) if array.dtype == DType.BFLOAT16.numpy else array
+    return paddle.base.core.eager.Tensor(value=np.asarray(bits, order="C"), place=place)
+
+
+def copy_of(tensor: PaddleTensor) -> PaddleTensor:
+    return paddle._C_ops.assign(tensor).contiguous()
+
+
+class DeviceWeights:
+    """A tensor for each weight: the user's own, or a copy that is made when it is first needed."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self._copies: dict[Weight, PaddleTensor] = {}
+
+    def tensor(self, weight: Weight) -> PaddleTensor:
+        if isinstance(weight, Live):
+            return weight.tensor
+        copies = self._copies
+        if weight not in copies:
+            copies[weight] = to_tensor(weight.array(), self.place)
+        return copies[weight]
+
+    def forget(self) -> None:
+        self._copies = {}
+
+
+def lenders(graph: Graph) -> list[Tensor]:
+    """The inputs and weights of which a result might be a view."""
+    seen: dict[Tensor, None] = {}
+    pending = graph.results
+    while pending:
+        tensor = pending.pop()
+        if tensor not in seen:
+            seen[tensor] = None
+            if (node := tensor.producer) is not None:
+                pending += node.operands if node.op is ops.generic else node.operands[:1]
+    held = ops.parameter, ops.constant
+    return [tensor for tensor in seen if tensor.producer is None or tensor.producer.op in held]
+
+
+def fresh(results: Iterable[PaddleTensor], lent: Iterable[PaddleTensor]) -> list[PaddleTensor]:
+    """The results, each contiguous and in memory that is neither lent nor another result's."""
+    taken = set(map(_memory, lent))
+    owned = []
+    for result in results:
+        if _memory(result) in taken or not result.is_contiguous():
+            result = copy_of(result)
+        taken.add(_memory(result))
+        owned.append(result)
+    return owned
+
+
+def _memory(tensor: PaddleTensor) -> int:
+    """The address of the allocation that a tensor views. An empty one is only ever itself."""
+    address: int = tensor.data_ptr()
+    return address - tensor.offset if address else id(tensor)
