@@ -58,7 +58,9 @@ def conv2d(
     """Slides filters over images padded with zeros. SAME padding ignores the dilations."""
     require_rank(filter, 4, "filter")
     kernel = filter.shape[2:]
-    windows = slide(input, data_format, kernel, strides, paddings, padding_algorithm, dilations)
+    windows = slide(
+        input.shape, data_format, kernel, strides, paddings, padding_algorithm, dilations
+    )
     return _convolved(input, filter, groups, data_format, windows)
 
 
@@ -93,7 +95,9 @@ def conv3d(
     """`conv2d`, over volumes."""
     require_rank(filter, 5, "filter")
     kernel = filter.shape[2:]
-    windows = slide(input, data_format, kernel, strides, paddings, padding_algorithm, dilations)
+    windows = slide(
+        input.shape, data_format, kernel, strides, paddings, padding_algorithm, dilations
+    )
     return _convolved(input, filter, groups, data_format, windows)
 
 
@@ -168,7 +172,7 @@ def conv2d_transpose(
     require(len(output_padding) in (0, 2), "'output_padding' must hold two widths")
     require(len(output_size) in (0, 2), "'output_size' must hold two sizes")
     kernel = filter.shape[2:]
-    windows = slide(x, data_format, kernel, strides, paddings, padding_algorithm, dilations)
+    windows = slide(x.shape, data_format, kernel, strides, paddings, padding_algorithm, dilations)
     forward = _as_forward_filter(filter, groups)
     phases = [
         _phase(x, forward, groups, data_format, windows, phase)

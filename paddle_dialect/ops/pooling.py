@@ -29,7 +29,7 @@ def _pooled(
     adaptive: bool,
 ) -> Tensor:
     require_float(x)
-    axes = spatial_axes(x, layout)
+    axes = spatial_axes(x.shape, layout)
     require(all(x.shape[axis] != 0 for axis in axes), f"{x} has nothing to pool")
     require(len(kernel_size) == len(axes), f"'kernel_size' must hold {len(axes)} sizes")
     if global_pooling:
@@ -37,7 +37,8 @@ def _pooled(
     elif adaptive:
         counts = kernel_size
     else:
-        windows = slide(x, layout, kernel_size, strides, paddings, padding_algorithm, (), ceil_mode)
+        geometry = strides, paddings, padding_algorithm, (), ceil_mode
+        windows = slide(x.shape, layout, kernel_size, *geometry)
         counts = tuple(window.count for window in windows)
     return Tensor(with_sizes(x.shape, dict(zip(axes, map(extent, counts), strict=True))), x.dtype)
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from paddlefx.paddle_dialect.definition import primitive
 from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.ops.checks import known_equal, require_float
+from paddlefx.paddle_dialect.ops.checks import Sizes, known_equal, require_float
 from paddlefx.paddle_dialect.ops.windows import ImageLayout, spatial_axes, with_sizes
 from paddlefx.paddle_dialect.size_env import require_at_least
 from paddlefx.paddle_dialect.sizes import Size
@@ -21,20 +21,22 @@ def _scaled(size: Size, scale: float) -> Size:
     return int(int(size) * scale)
 
 
-def keeps_its_size(x: Tensor, result: Tensor) -> bool:
+def keeps_its_size(before: Sizes, after: Sizes) -> bool:
     """Paddle then copies, whatever the scale."""
-    return all(known_equal(old, new) for old, new in zip(x.shape, result.shape, strict=True))
+    return all(known_equal(old, new) for old, new in zip(before, after, strict=True))
 
 
 def _resized(x: Tensor, layout: str, out_h: Size, out_w: Size, scale: tuple[float, ...]) -> Tensor:
-    axes = spatial_axes(x, layout)
+    axes = spatial_axes(x.shape, layout)
     require(len(scale) in (0, 2), f"'scale' must hold two factors, not {list(scale)}")
     sizes = [_scaled(x.shape[a], f) for a, f in zip(axes, scale, strict=False)] or [out_h, out_w]
     for axis, size in zip(axes, sizes, strict=True):
         require(x.shape[axis] != 0, f"{x} has no pixels")
         require_at_least(size, 1, f"cannot resize {x} to {sizes}")
     result = Tensor(with_sizes(x.shape, dict(zip(axes, sizes, strict=True))), x.dtype)
-    keeps_its_size(x, result)  # the lowering asks again, and must find the guard in place
+    keeps_its_size(
+        x.shape, result.shape
+    )  # the lowering asks again, and must find the guard in place
     return result
 
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, known_less, require_rank
+from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, known_less
 from paddlefx.paddle_dialect.sizes import Size, maximum
-from paddlefx.paddle_dialect.tensor import Tensor
 
 PaddingAlgorithm: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
 ImageLayout: TypeAlias = Literal["NCHW", "NHWC"]
@@ -51,13 +50,13 @@ class Window:
         return self.high + (self.stride - 1 if self.ceil_mode else 0)
 
 
-def spatial_axes(x: Tensor, layout: str) -> Ints:
-    require_rank(x, len(layout), "input")
+def spatial_axes(shape: Sizes, layout: str) -> Ints:
+    require(len(shape) == len(layout), f"{layout} needs rank {len(layout)}, not {list(shape)}")
     return tuple(axis for axis, letter in enumerate(layout) if letter not in "NC")
 
 
 def slide(
-    x: Tensor,
+    shape: Sizes,
     layout: str,
     kernel: Sizes,
     strides: Ints,
@@ -67,7 +66,7 @@ def slide(
     ceil_mode: bool = False,
 ) -> list[Window]:
     """A window for each spatial axis. `paddings` holds one width for each, or a low and a high."""
-    axes = spatial_axes(x, layout)
+    axes = spatial_axes(shape, layout)
     dilations = dilations if dilations and padding_algorithm != "SAME" else (1,) * len(axes)
     for name, values in {"kernel": kernel, "strides": strides, "dilations": dilations}.items():
         valid = len(values) == len(axes) and not any(known_less(value, 1) for value in values)
@@ -76,7 +75,7 @@ def slide(
     require(valid, f"the paddings must be {len(axes)} or {2 * len(axes)} widths: {list(paddings)}")
     windows = []
     for i, axis in enumerate(axes):
-        size, stride = x.shape[axis], strides[i]
+        size, stride = shape[axis], strides[i]
         given = paddings[2 * i : 2 * i + 2] if len(paddings) > len(axes) else [paddings[i]] * 2
         low: Size = given[0] if padding_algorithm == "EXPLICIT" else 0
         high: Size = given[1] if padding_algorithm == "EXPLICIT" else 0

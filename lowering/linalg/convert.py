@@ -1,0 +1,124 @@
+"""From a graph of paddle ops to a function of upstream ones."""
+
+from collections.abc import Mapping, Sequence
+
+from paddlefx.lowering.linalg.lowered import Lowered, Source
+from paddlefx.lowering.linalg.registry import RULES
+from paddlefx.lowering.linalg.scope import SCOPE, Scope, entering
+from paddlefx.lowering.linalg.types import tensor_type
+from paddlefx.lowering.linalg.upstream import exact_text
+from paddlefx.lowering.linalg.values import Value, empty
+from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops
+from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.definition import AnyOp, emitting
+from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.interpret import decompose, rebuild
+from paddlefx.paddle_dialect.size_ops import Binder
+from paddlefx.paddle_dialect.sizes import Symbol
+from xdsl.dialects import func
+from xdsl.dialects.builtin import IndexType, ModuleOp
+from xdsl.ir import Block, Region
+
+
+class _Survey:
+    """Stands in for a graph, and notes whether every op that is emitted can be lowered."""
+
+    lowers = True
+
+    def emit(self, op: AnyOp, arguments: Arguments, inferred: list[Tensor]) -> list[Tensor]:
+        tensors = [
+            leaf for leaf in leaves([*arguments.values(), inferred]) if isinstance(leaf, Tensor)
+        ]
+        if any(tensor.dtype.is_complex for tensor in tensors):
+            self.lowers = False
+        elif op.is_composite:
+            with emitting(self):
+                op.decompose(arguments)
+        elif op is not ops.parameter:
+            self.lowers &= op in RULES and RULES[op].applies(arguments)
+        return inferred
+
+
+def supports(node: Node) -> bool:
+    """Whether a node can be lowered, given its dtypes and attributes."""
+    survey = _Survey()
+    survey.emit(node.op, node.arguments, node.results)
+    return survey.lowers
+
+
+def lower(graph: Graph) -> Lowered:
+    """Lower a graph, all of whose nodes `supports` accepts. The graph is left as it is."""
+    if any(node.op.is_composite for node in graph.nodes()):
+        graph = rebuild(graph)
+        decompose(graph)
+    binders: dict[Symbol, Binder] = {}
+    with entering(SCOPE, Scope(graph.sizes, binders.__getitem__)) as scope:
+        values = _add_inputs(graph, binders)
+        named = {name: _add_tensor(x) for name, x in graph.parameters.items()}
+        for node in graph.nodes():
+            scope.source = Source(node.label, node.origin)
+            results = [named[node["name"]]] if node.op is ops.parameter else _lower(node, values)
+            values.update(zip(node.results, results, strict=True))
+        returned = [values[result].ssa for result in graph.results]
+        scope.add(func.ReturnOp(*returned))
+    _erase_unused(scope.block)
+    types = scope.block.arg_types, [value.type for value in returned]
+    function = func.FuncOp(graph.name, types, Region(scope.block))
+    return Lowered(
+        function,
+        tuple(named),
+        graph.weights,
+        tuple(binders),
+        scope.shapes,
+        scope.sizes,
+        scope.sources,
+    )
+
+
+def _add_tensor(like: Tensor) -> Value:
+    block = SCOPE.get().block
+    argument = block.insert_arg(tensor_type(like.shape, like.dtype), len(block.args))
+    return Value(argument, like.shape, like.dtype)
+
+
+def _add_inputs(graph: Graph, binders: dict[Symbol, Binder]) -> dict[Tensor, Value]:
+    """Add an argument for each input, and note in `binders` where each symbol is first found."""
+    scope, values = SCOPE.get(), {}
+    for given in graph.inputs:
+        if isinstance(given, Tensor):
+            values[given] = _add_tensor(given)
+            for axis, size in enumerate(given.shape):
+                if isinstance(size, Symbol):
+                    binders.setdefault(size, (values[given].ssa, axis))
+        else:
+            argument = scope.block.insert_arg(IndexType(), len(scope.block.args))
+            scope.sizes[argument] = given
+            if isinstance(given, Symbol):
+                binders.setdefault(given, (argument, None))
+    for argument, original in zip(scope.block.args, graph.block.args, strict=True):
+        argument.name_hint = original.name_hint
+    return values
+
+
+def _lower(node: Node, values: Mapping[Tensor, Value]) -> Sequence[Value]:
+    if not supports(node):
+        raise PaddlefxError(f"'{node.label}' cannot be lowered to linalg here", node.origin)
+    if all(0 in result.shape for result in node.results):
+        return [empty(result.shape, result.dtype) for result in node.results]
+    arguments = {
+        name: map_leaves(lambda leaf: values[leaf] if isinstance(leaf, Tensor) else leaf, tree)
+        for name, tree in node.arguments.items()
+    }
+    results = RULES[node.op].emit(node.result, **arguments)
+    return [results] if isinstance(results, Value) else results
+
+
+def _erase_unused(block: Block) -> None:
+    for op in reversed(list(block.ops)[:-1]):
+        if all(result.first_use is None for result in op.results):
+            block.erase_op(op)
+
+
+def to_linalg(module: Module) -> str:
+    """The text of a module in upstream dialects. Parameters become trailing arguments."""
+    return exact_text(ModuleOp([lower(graph).function for graph in module.graphs]))

@@ -1,0 +1,35 @@
+"""Which function lowers each primitive op."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from paddlefx.lowering.linalg.values import Value
+from paddlefx.paddle_dialect.arguments import Arguments
+from paddlefx.paddle_dialect.definition import AnyOp
+
+Emit: TypeAlias = Callable[..., Value | Sequence[Value]]
+"""Takes the op's first result, for its type, and then its arguments, with a Value for a Tensor."""
+
+F = TypeVar("F", bound=Emit)
+
+
+@dataclass(frozen=True)
+class Rule:
+    emit: Emit
+    applies: Callable[[Arguments], bool]
+
+
+RULES: dict[AnyOp, Rule] = {}
+
+
+def lowers(
+    *ops: AnyOp, when: Callable[[Arguments], bool] = lambda arguments: True
+) -> Callable[[F], F]:
+    """Register a lowering. Where `when` refuses the arguments, the op is left to Paddle."""
+
+    def register(emit: F) -> F:
+        RULES.update(dict.fromkeys(ops, Rule(emit, when)))
+        return emit
+
+    return register

@@ -1,0 +1,13 @@
+"""A lowering for each primitive op. Importing a module registers its rules."""
+
+# ruff: noqa: F401
+from paddlefx.lowering.linalg.rules import (
+    contractions,
+    elementwise,
+    indexing,
+    movement,
+    pooling,
+    recurrent,
+    reductions,
+    resizing,
+)

@@ -1,0 +1,142 @@
+"""Interpolation. Coordinates are float32 whatever the dtype, as in Paddle."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from paddlefx.lowering.linalg.registry import lowers
+from paddlefx.lowering.linalg.scalars import Scalar, number, select
+from paddlefx.lowering.linalg.types import computed_as
+from paddlefx.lowering.linalg.values import Indices, Value, convert, generic
+from paddlefx.paddle_dialect import DType, Size, Tensor, ops
+from paddlefx.paddle_dialect.ops.checks import replaced
+from paddlefx.paddle_dialect.ops.resizing import keeps_its_size
+from paddlefx.paddle_dialect.ops.windows import spatial_axes
+from paddlefx.paddle_dialect.sizes import exact_quotient
+from xdsl.dialects import math
+
+Taps: TypeAlias = list[tuple[Scalar, Scalar]]
+"""Positions in the input, each with its weight."""
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """How the `count` pixels of the result map to the `size` pixels of the input."""
+
+    axis: int
+    size: Size
+    count: Size
+    scale: float | None
+    align_corners: bool
+
+    def _ratio(self) -> Scalar:
+        size, count = number(self.size, DType.FLOAT32), number(self.count, DType.FLOAT32)
+        if self.align_corners:
+            return select(count > 1, (size - 1) / (count - 1), 0)
+        return select(count > 1, 1 / self.scale if self.scale else size / count, count.like(0))
+
+    def source(self, index: Scalar, centered: bool) -> Scalar:
+        """The coordinate in the input of one pixel of the result."""
+        pixel = index.to(DType.FLOAT32)
+        if centered and not self.align_corners:
+            return self._ratio() * (pixel + 0.5) - 0.5
+        return self._ratio() * pixel
+
+    def clamped(self, position: Scalar) -> Scalar:
+        return position.maximum(0).minimum(self.size - 1)
+
+
+def _axes(
+    out: Tensor, x: Value, data_format: str, scale: tuple[float, ...], align_corners: bool
+) -> list[_Axis]:
+    if keeps_its_size(x.shape, out.shape):
+        return []
+    return [
+        _Axis(axis, x.shape[axis], out.shape[axis], scale[n] if scale else None, align_corners)
+        for n, axis in enumerate(spatial_axes(x.shape, data_format))
+    ]
+
+
+def _nearest(axis: _Axis, index: Scalar) -> Scalar:
+    factor = exact_quotient(axis.count, axis.size)
+    # Only a power of two has an exact reciprocal, and so agrees with integer division.
+    is_exact = isinstance(factor, int) and factor.bit_count() == 1
+    if is_exact and factor is not None and axis.scale in (None, factor) and not axis.align_corners:
+        return index / factor
+    source = axis.source(index, centered=False)
+    whole = source.to(DType.INT64)
+    if axis.align_corners:
+        whole += (source - whole.to(DType.FLOAT32) >= 0.5).to(DType.INT64)
+    return axis.clamped(whole)
+
+
+@lowers(ops.nearest_interp)
+def _nearest_interp(
+    out: Tensor,
+    x: Value,
+    data_format: str,
+    scale: tuple[float, ...],
+    align_corners: bool,
+    **_: object,
+) -> Value:
+    axes = {each.axis: each for each in _axes(out, x, data_format, scale, align_corners)}
+    return generic(
+        out.shape,
+        out.dtype,
+        lambda i: x[[_nearest(axes[a], i[a]) if a in axes else i[a] for a in range(x.ndim)]],
+    )
+
+
+def _linear_taps(axis: _Axis, index: Scalar, dtype: DType, align_mode: int) -> Taps:
+    source = axis.source(index, centered=align_mode == 0)
+    source = select(source > 0, source, 0)
+    left = source.to(DType.INT64)
+    beyond = source - left.to(DType.FLOAT32)
+    return [(left, (1 - beyond).to(dtype)), (left + 1, beyond.to(dtype))]
+
+
+def _cubic_taps(axis: _Axis, index: Scalar, dtype: DType, align_mode: int) -> Taps:
+    """Keys' kernel, with a = -0.75."""
+
+    def near(distance: Scalar) -> Scalar:
+        return (distance * 1.25 - 2.25) * distance * distance + 1
+
+    def far(distance: Scalar) -> Scalar:
+        return ((distance * -0.75 + 3.75) * distance - 6) * distance + 3
+
+    source = axis.source(index, centered=True).to(dtype)
+    floor = source.apply(math.FloorOp)
+    left, beyond = floor.to(DType.INT64), source - floor
+    weights = far(beyond + 1), near(beyond), near(1 - beyond), far(2 - beyond)
+    return [(left + offset, weight) for offset, weight in enumerate(weights, -1)]
+
+
+def _resample(x: Value, axis: _Axis, taps: Callable[[Scalar], Taps]) -> Value:
+    def element(i: Indices) -> Scalar:
+        terms = [
+            x[[*i[: axis.axis], axis.clamped(position), *i[axis.axis + 1 :]]] * weight
+            for position, weight in taps(i[axis.axis])
+        ]
+        return functools.reduce(operator.add, terms)
+
+    return generic(replaced(x.shape, axis.axis, axis.count), computed_as(x.dtype), element)
+
+
+@lowers(ops.bilinear_interp, ops.bicubic_interp)
+def _separable_interp(
+    out: Tensor,
+    x: Value,
+    data_format: str,
+    scale: tuple[float, ...],
+    interp_method: str,
+    align_corners: bool,
+    align_mode: int,
+    **_: object,
+) -> Value:
+    taps = _linear_taps if interp_method == "bilinear" else _cubic_taps
+    wide = computed_as(x.dtype)
+    for axis in reversed(_axes(out, x, data_format, scale, align_corners)):
+        x = _resample(x, axis, functools.partial(taps, axis, dtype=wide, align_mode=align_mode))
+    return convert(x, out.dtype)

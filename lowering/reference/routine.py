@@ -1,0 +1,74 @@
+"""The two ways to call the interpreter: on arrays, and on raw memory as native code is called."""
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from paddlefx.lowering.linalg import Lowered, lower
+from paddlefx.lowering.linalg.types import element_dtype
+from paddlefx.lowering.reference.interpreter import interpret
+from paddlefx.paddle_dialect import Graph, sizes
+from paddlefx.paddle_dialect.sizes import Symbol
+from paddlefx.paddle_dialect.weights import Array
+from xdsl.ir import SSAValue
+
+
+def _weights(lowered: Lowered) -> list[Array]:
+    return [lowered.weights.array(name) for name in lowered.parameters]
+
+
+def evaluator(graph: Graph) -> Callable[[Sequence[Array | int]], list[Array]]:
+    """A function from the graph's inputs to its results, as new arrays. It lowers only once."""
+    lowered, dtypes = lower(graph), [result.dtype.numpy for result in graph.results]
+
+    def run(inputs: Sequence[Array | int]) -> list[Array]:
+        results = interpret(lowered.function, [*map(np.asarray, inputs), *_weights(lowered)])
+        return [x.view(dtype).copy() for x, dtype in zip(results, dtypes, strict=True)]
+
+    return run
+
+
+def evaluate(graph: Graph, inputs: Sequence[Array | int]) -> list[Array]:
+    return evaluator(graph)(inputs)
+
+
+class Routine:
+    """Takes the address of each tensor input and of each result, then each symbol's value."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self._lowered = lowered
+        self.reload_weights()
+
+    def reload_weights(self) -> None:
+        self._weights = _weights(self._lowered)
+
+    def __call__(self, *words: int) -> None:
+        lowered, block = self._lowered, self._lowered.function.body.block
+        split = len(words) - len(lowered.symbols)
+        addresses = iter(words[:split])
+        bindings = dict(zip(lowered.symbols, words[split:], strict=True))
+        inputs = [
+            self._memory(argument, next(addresses), bindings)
+            if argument in lowered.shapes
+            else np.asarray(sizes.evaluate(lowered.size(argument), bindings))
+            for argument in block.args[: len(block.args) - len(self._weights)]
+        ]
+        results = interpret(lowered.function, [*inputs, *self._weights])
+        assert block.last_op is not None
+        for value, result in zip(block.last_op.operands, results, strict=True):
+            target = self._memory(value, next(addresses), bindings)
+            assert target.shape == result.shape, "the IR disagrees with the inferred shape"
+            target[...] = result
+
+    def _memory(self, tensor: SSAValue, address: int, bindings: Mapping[Symbol, int]) -> Array:
+        shape = [sizes.evaluate(size, bindings) for size in self._lowered.shape(tensor)]
+        dtype = element_dtype(tensor.type)
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
+        return np.ctypeslib.as_array(memory).view(dtype).reshape(shape)
+
+
+def compile_routine(lowered: Lowered) -> Routine:
+    return Routine(lowered)
