@@ -1,0 +1,1 @@
+"""Generates the code of one stage: a plain loop nest, or a register-tiled contraction."""

@@ -1,0 +1,101 @@
+"""Loops that kernels share: over vectors, and over one task's part of a nest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes import exact_quotient
+
+from ..llvm.values import Value
+from ..loops.buffers import estimate
+from ..loops.scalars import Axis, Load
+
+_SCATTERED = 1 << 40
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Consecutive positions along an axis. Those outside `mask` touch no memory."""
+
+    axis: Axis
+    count: int
+    mask: Value | None = None
+
+
+def step_along(access: Load, axis: Axis) -> int:
+    """About how many elements apart an access is along an axis: 1 only if it is contiguous."""
+    stride = access.offset.stride(axis)
+    if stride is None:
+        return _SCATTERED
+    return estimate(stride) if stride in (0, 1) else max(2, abs(estimate(stride)))
+
+
+def vector_loop(
+    start: Value, stop: Value, width: int, extent: Size
+) -> Iterator[tuple[Value, Value | None]]:
+    """The position and mask of each vector in a part of an axis that starts at a whole vector."""
+    code = start.code
+    is_ragged = exact_quotient(extent, width) is None
+    whole = stop - stop % width if is_ragged else stop
+    for position in code.loop(start, whole, width):
+        yield position, None
+    if is_ragged:
+        with code.when(whole < stop):
+            yield whole, code.first_lanes(stop - whole, width)
+
+
+def storing_loop(
+    start: Value, stop: Value, width: int, extent: Size, shortest: int
+) -> Iterator[tuple[Value, Value | None]]:
+    """Like `vector_loop`, for a body that may be repeated and a part of at least `shortest`.
+
+    Masked stores are slow, so the last vector overlaps the one before where it can.
+    """
+    if shortest >= width and exact_quotient(extent, width) is None:
+        for position in start.code.loop(start, stop, width):
+            yield position.min(stop - width), None
+    else:
+        yield from vector_loop(start, stop, width, extent)
+
+
+def shortest_part(extent: Size, part: int) -> int:
+    """The least that is sure to be in each part, when an axis is cut into parts of this length."""
+    return (extent % part or part) if isinstance(extent, int) else 0
+
+
+def runs(
+    extents: Sequence[Value], start: Value, stop: Value
+) -> Iterator[tuple[list[Value], Value, Value]]:
+    """Cut a range of row-major positions into runs along the last dimension.
+
+    Each is the coordinates in the other dimensions, and a range in the last.
+    """
+    code = start.code
+    *outer, last = extents
+    if all(extent.known == 1 for extent in outer):
+        yield [code.constant(0)] * len(outer), start, stop
+        return
+    position = code.variable(start)
+    with code.forever() as loop:
+        here = position.value
+        code.leave(loop, here >= stop)
+        rest, first = here // last, here % last
+        coordinates = []
+        for extent in reversed(outer[1:]):
+            coordinates.append(code.constant(0) if extent.known == 1 else rest % extent)
+            rest //= extent
+        end = (first + stop - here).min(last)
+        yield [rest, *reversed(coordinates)], first, end
+        position.value = here + end - first
+
+
+def sweep(extents: Sequence[Value], start: Value, stop: Value) -> Iterator[list[Value]]:
+    """The coordinates of each row-major position in a range."""
+    code = start.code
+    looped = [extent for extent in extents if extent.known != 1]
+    for outer, first, end in runs(looped or [code.constant(1)], start, stop):
+        for last in code.loop(first, end):
+            coordinates = iter([*outer, last])
+            yield [code.constant(0) if e.known == 1 else next(coordinates) for e in extents]

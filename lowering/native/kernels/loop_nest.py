@@ -1,0 +1,207 @@
+"""The template that can compute any stage: loops in memory order around one vectorized axis."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes import exact_quotient, product
+
+from ..llvm.target import Target
+from ..llvm.values import Value
+from ..loops.buffers import ceil_div, estimate
+from ..loops.contractions import weight_in
+from ..loops.packing import Packer
+from ..loops.scalars import Axis, Load, Op, Reduce, Scalar, affine, points, row_major
+from ..loops.stages import Stage
+from .iteration import Lanes, shortest_part, step_along, storing_loop, sweep
+from .kernel import Kernel, Work
+from .points import Point
+from .reductions import order_of
+
+_ENOUGH_PIECES = 24
+_INSTRUCTIONS = {"exp": 16, "log": 20, "tanh": 16, "erf": 16, "divf": 4, "powf": 200}
+
+
+class LoopNest:
+    """From the outside in: `outer` axes, shared among threads; `inner` axes; and the `lane` axis.
+
+    A stage with a reduction for each row has the axes along the row inside. Any other stage with
+    reductions does `jam` neighbours along its last outer axis at once, to share their loads.
+    """
+
+    def __init__(self, stage: Stage, target: Target, packer: Packer) -> None:
+        self.target = target
+        axes = sorted(stage.axes, key=lambda axis: -step_along(stage.targets[0], axis))
+        along_row = [a for a in axes if any(a not in r.free for r in stage.reductions)]
+        candidates: list[Axis | None] = [*along_row[::-1]] or [*axes[::-1], None]
+        self.lane = min(candidates, key=lambda axis: _cost(stage, axis, target.lanes))
+        self.inner = [axis for axis in along_row if axis is not self.lane]
+        self.outer = [axis for axis in axes if axis not in along_row and axis is not self.lane]
+        self.stage = _with_packed_weights(stage, self.lane, packer)
+        self.is_row_wise = bool(along_row)
+        self.jam = self._choose_jam()
+        self.width = self._choose_width()
+        self.chunk = self._choose_chunk()
+
+    @property
+    def name(self) -> str:
+        if self.stage.reductions:
+            return "rows" if self.is_row_wise else "reduction"
+        return "elementwise" if self.stage.loads else "fill"
+
+    def _choose_jam(self) -> int:
+        reductions = self.stage.reductions
+        if not (self.lane and self.outer and len(reductions) == 1) or self.is_row_wise:
+            return 1
+        extent = self.outer[-1].extent
+        if isinstance(extent, int):
+            return extent if extent <= 8 else next((n for n in (7, 8, 6, 5) if extent % n == 0), 4)
+        return 4 if estimate(extent) >= 4 else 1
+
+    def _choose_width(self) -> int:
+        if self.lane is None:
+            return 1
+        extent, native = self.lane.extent, self.target.lanes
+        if isinstance(extent, int) and extent < native:
+            return 1 << extent.bit_length() - 1
+        accesses = [*self.stage.loads, *self.stage.targets]
+        if self.jam > 1 or any(step_along(access, self.lane) > 1 for access in accesses):
+            return native
+        # Several vectors at once hide latencies and the loop's own cost, until registers run out.
+        most = 4 if len(self.stage.scalars) < 30 else 2 if len(self.stage.targets) == 1 else 1
+        widths = [native * n for n in (4, 2) if n <= most]
+        is_long = estimate(extent) >= 32 * native
+        return next((w for w in widths if is_long or exact_quotient(extent, w) is not None), native)
+
+    def _choose_chunk(self) -> int | None:
+        """The length of the lane axis in one piece, if the outer axes give too few pieces."""
+        pieces = estimate(product(self._outer_extents()))
+        if self.lane is None or self.is_row_wise or pieces >= _ENOUGH_PIECES:
+            return None
+        extent = self.lane.extent
+        fewest = 1 if self.stage.reductions else 8
+        vectors = estimate(extent) * pieces // (self.width * _ENOUGH_PIECES)
+        chunk = self.width * (
+            min(max(vectors, fewest), 64) if isinstance(extent, int) else 4 * fewest
+        )
+        if not isinstance(extent, int):
+            return chunk
+        while (
+            chunk < extent
+            and shortest_part(extent, chunk) < self.width
+            and chunk < 128 * self.width
+        ):
+            chunk += self.width
+        return chunk if chunk < extent else None
+
+    def _outer_extents(self) -> list[Size]:
+        extents = [axis.extent for axis in self.outer]
+        return [*extents[:-1], *(ceil_div(extent, self.jam) for extent in extents[-1:])]
+
+    def _piece_extents(self) -> list[Size]:
+        chunks = ceil_div(self.lane.extent, self.chunk) if self.lane and self.chunk else 1
+        return [*self._outer_extents(), chunks]
+
+    def work(self) -> Work:
+        instructions, flops = count_operations(self.stage)
+        cycles = ceil_div(instructions, self.target.lanes if self.lane else 2)
+        return Work(product(self._piece_extents()), cycles, flops)
+
+    def emit(self, kernel: Kernel) -> None:
+        root = Point(kernel)
+        extents = [kernel.size(extent) for extent in self._piece_extents()]
+        start, stop = kernel.share(kernel.size(product(self._piece_extents())))
+        for *positions, chunk in sweep(extents, start, stop):
+            for point, stage in self._jammed(root, positions):
+                for innermost in self._points(point, self.inner, chunk):
+                    if len(stage.targets) > 1 and stage.reductions:
+                        innermost.reduce_together(stage.reductions)
+                    for target, value in zip(stage.targets, stage.values, strict=True):
+                        innermost.store(target, value)
+
+    def _jammed(self, root: Point, positions: Sequence[Value]) -> Iterator[tuple[Point, Stage]]:
+        bound: dict[Scalar, Value] = dict(zip(self.outer, positions, strict=True))
+        if self.jam == 1:
+            yield root.at(bound), self.stage
+            return
+        code, axis = root.code, self.outer[-1]
+        first, extent = positions[-1] * self.jam, root.kernel.size(axis.extent)
+        copies = [self.stage.substitute({axis: affine(axis) + n}) for n in range(self.jam)]
+        targets = tuple(target for copy in copies for target in copy.targets)
+        jammed = Stage(self.stage.axes, targets, tuple(v for copy in copies for v in copy.values))
+        if isinstance(axis.extent, int):  # the last group overlaps the one before
+            yield root.at(bound | {axis: first.min(extent - self.jam)}), jammed
+            return
+        with code.when(first + self.jam <= extent):
+            yield root.at(bound | {axis: first}), jammed
+        with code.when(first + self.jam > extent):
+            for position in code.loop(first, extent):
+                yield root.at(bound | {axis: position}), self.stage
+
+    def _points(self, point: Point, inner: Sequence[Axis], chunk: Value) -> Iterator[Point]:
+        code, lane = point.code, self.lane
+        if inner:
+            for position in code.loop(0, point.kernel.size(inner[0].extent)):
+                yield from self._points(point.at({inner[0]: position}), inner[1:], chunk)
+        elif lane is None:
+            yield point
+        else:
+            start, stop = code.constant(0), point.kernel.size(lane.extent)
+            if self.chunk:
+                start = chunk * self.chunk
+                stop = (start + self.chunk).min(stop)
+            shortest = shortest_part(lane.extent, self.chunk or estimate(lane.extent))
+            for position, mask in storing_loop(start, stop, self.width, lane.extent, shortest):
+                yield point.at({lane: position}, Lanes(lane, self.width, mask))
+
+
+def _axes_of(scalar: Scalar) -> frozenset[Axis]:
+    return frozenset(axis for axis in scalar.free if isinstance(axis, Axis))
+
+
+def count_operations(stage: Stage) -> tuple[Size, Size]:
+    """How many scalar instructions a stage takes, and how many of them are on floats."""
+    instructions: Counter[frozenset[Axis]] = Counter({frozenset(stage.axes): len(stage.targets)})
+    flops: Counter[frozenset[Axis]] = Counter()
+    for scalar in stage.scalars:
+        if isinstance(scalar, Op | Load | Reduce):
+            axes = _axes_of(scalar).union(scalar.over if isinstance(scalar, Reduce) else ())
+            instructions[axes] += _INSTRUCTIONS.get(scalar.name, 1) if isinstance(scalar, Op) else 1
+            flops[axes] += scalar.dtype.is_float and not isinstance(scalar, Load)
+    return _total(instructions), _total(flops)
+
+
+def _total(counts: Counter[frozenset[Axis]]) -> Size:
+    return sum((points(axes) * count for axes, count in counts.items()), start=0)
+
+
+def _cost(stage: Stage, lane: Axis | None, native: int) -> float:
+    """The time of a stage's memory accesses if `lane` is vectorized, or else its reductions are."""
+    innermost = [order_of(r)[-1] for r in stage.reductions if isinstance(r.combiner, str)]
+    total = 0.0
+    for access in (*stage.loads, *stage.targets):
+        axis = lane or next((axis for axis in innermost if axis in access.free), None)
+        cost = 1.0
+        if axis is not None:
+            is_packable = bool(stage.reductions) and weight_in(access) is not None
+            is_scattered = step_along(access, axis) > 1 and not is_packable
+            cost = is_scattered + 1 / min(native, estimate(axis.extent))
+        total += cost * estimate(points(_axes_of(access).union(stage.axes)))
+    return total
+
+
+def _with_packed_weights(stage: Stage, lane: Axis | None, packer: Packer) -> Stage:
+    """Reorder the weights of a reduction that would not be contiguous along its vectors."""
+    replacements: dict[Scalar, Scalar] = {}
+    for reduction in stage.reductions:
+        order = [*(a for a in stage.axes if a is not lane), *order_of(reduction)]
+        order += [lane] if lane and lane in reduction.free else []
+        for load in stage.loads:
+            axes = [axis for axis in order if axis in load.free]
+            is_inside = len(axes) == len(load.free) and not load.free.isdisjoint(reduction.over)
+            if is_inside and weight_in(load) and step_along(load, order[-1]) > 1:
+                packed = packer.pack(load, axes, load.dtype)
+                replacements[load] = Load(packed, (row_major(axes),))
+    return stage.substitute(replacements)

@@ -1,0 +1,101 @@
+"""From stages to kernel launches: the order of the passes, and the choice of templates."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from paddlefx.lowering.linalg.lowered import Source
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes import Symbol, minimum
+
+from .kernels.kernel import Kernel, Template, Work
+from .kernels.loop_nest import LoopNest
+from .kernels.matmul import Matmul, staged_left
+from .llvm.target import Target
+from .loops.axes import merge_axes, split_axes
+from .loops.buffers import Buffer
+from .loops.contractions import match_contraction
+from .loops.forwarding import forward_copies
+from .loops.fusion import fuse
+from .loops.layout import assign_layouts
+from .loops.packing import Packer
+from .loops.scalars import points
+from .loops.stages import Loop, Stage, Step, map_stages
+from .loops.winograd import apply_winograd
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A kernel's LLVM IR, and what to call it with."""
+
+    name: str
+    text: str
+    operands: tuple[Buffer | Size, ...]
+    work: Work
+    is_needed: Size  # 0 if the result has no elements
+    messages: tuple[str, ...]
+    sources: tuple[Source, ...]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [operand for operand in self.operands if isinstance(operand, Buffer)]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    counter: Symbol
+    trips: Size
+    body: Sequence[Action]
+
+
+Action: TypeAlias = Launch | Repeat
+
+
+def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
+    steps = forward_copies(fuse(steps))
+    steps = map_stages(steps, lambda stage: [split_axes(stage)])
+    if os.environ.get("PADDLEFX_WINOGRAD") != "0":
+        steps = map_stages(steps, lambda stage: apply_winograd(stage, target.lanes))
+    return assign_layouts(steps)
+
+
+def generate(steps: Sequence[Step], target: Target, packer: Packer) -> list[Action]:
+    actions: list[Action] = []
+    for step in steps:
+        if isinstance(step, Loop):
+            actions.append(Repeat(step.counter, step.trips, generate(step.body, target, packer)))
+        else:
+            actions += [_launch(template, target) for template in _templates(step, target, packer)]
+    return actions
+
+
+def launches_of(actions: Sequence[Action]) -> Iterator[Launch]:
+    for action in actions:
+        yield from launches_of(action.body) if isinstance(action, Repeat) else [action]
+
+
+def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
+    stage = merge_axes(stage)
+    found = match_contraction(stage)
+    if found is None:
+        return [LoopNest(stage, target, packer)]
+    if parts := staged_left(found):
+        return [template for part in parts for template in _templates(part, target, packer)]
+    return [Matmul(found, target, packer)]
+
+
+def _launch(template: Template, target: Target) -> Launch:
+    kernel, stage = Kernel(target), template.stage
+    template.emit(kernel)
+    return Launch(
+        template.name,
+        kernel.finish(),
+        tuple(kernel.operands),
+        template.work(),
+        minimum(points(stage.axes), 1),
+        tuple(kernel.messages),
+        stage.sources,
+    )

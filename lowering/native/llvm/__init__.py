@@ -1,0 +1,1 @@
+"""Writing LLVM IR as ordinary Python, and turning it into machine code."""

@@ -1,0 +1,76 @@
+"""The processors that code is generated for, and which of them this machine is."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from llvmlite import binding
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instruction set, and what the kernels' shapes depend on."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+    cache_bytes: int = 512 << 10  # the second-level cache of one core
+
+    @property
+    def lanes(self) -> int:
+        """How many float32 values fill a vector."""
+        return self.vector_bytes // 4
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+SSE = Target("sse", "x86_64-unknown-linux-gnu", "x86-64", "", 16, 16)
+AVX2 = Target("avx2", SSE.triple, "x86-64-v3", "", 32, 16)
+AVX512 = Target("avx512", SSE.triple, "x86-64-v4", "", 64, 32)
+NEON = Target("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32)
+
+_REQUIRED_FEATURES = {
+    AVX512: ("avx512f", "avx512bw", "avx512dq", "avx512vl"),
+    AVX2: ("avx2", "fma", "bmi2"),
+    SSE: (),
+}
+
+
+def runnable_targets() -> list[Target]:
+    """The targets whose code this machine can run, widest first."""
+    triple = binding.get_process_triple()
+    if not triple.startswith("x86_64"):
+        return [replace(NEON, triple=triple)]
+    features = binding.get_host_cpu_features()
+    return [
+        replace(target, triple=triple)
+        for target, required in _REQUIRED_FEATURES.items()
+        if all(features.get(feature) for feature in required)
+    ]
+
+
+@functools.cache
+def host_target() -> Target:
+    """The widest runnable target, tuned for this very processor."""
+    widest = runnable_targets()[0]
+    return replace(
+        widest,
+        cpu=binding.get_host_cpu_name(),
+        features=binding.get_host_cpu_features().flatten(),
+        cache_bytes=_second_level_cache_bytes() or widest.cache_bytes,
+    )
+
+
+def _second_level_cache_bytes() -> int | None:
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return int(size.strip().removesuffix("K")) << 10
+    except (OSError, ValueError):
+        return None

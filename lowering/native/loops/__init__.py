@@ -1,0 +1,1 @@
+"""The loop-level form of a graph, and the passes that decide what is stored where."""

@@ -1,0 +1,72 @@
+"""Tensors in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from paddlefx.paddle_dialect import DType, Size
+from paddlefx.paddle_dialect.sizes import evaluate, product, symbols_of
+from paddlefx.paddle_dialect.weights import Array
+
+_TYPICAL_SIZE = 32
+
+
+def estimate(size: Size) -> int:
+    """A size's value in the call being compiled. It steers tuning, never results."""
+    if isinstance(size, int):
+        return size
+    hints = {s: _TYPICAL_SIZE if s.hint is None else s.hint for s in symbols_of(size)}
+    return max(evaluate(size, hints), 1)
+
+
+def ceil_div(size: Size, divisor: int) -> Size:
+    return (size + (divisor - 1)) // divisor
+
+
+def contiguous_strides(shape: tuple[Size, ...], order: Iterable[int]) -> tuple[Size, ...]:
+    """The strides that lay dimensions out in `order`, outermost first."""
+    strides: list[Size] = [0] * len(shape)
+    step: Size = 1
+    for dimension in reversed(list(order)):
+        strides[dimension] = step
+        step = step * shape[dimension]
+    return tuple(strides)
+
+
+@dataclass(eq=False)
+class Buffer:
+    shape: tuple[Size, ...]
+    dtype: DType
+
+    @property
+    def count(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def bytes(self) -> Size:
+        return self.count * self.dtype.itemsize
+
+
+@dataclass(eq=False)
+class Argument(Buffer):
+    """An input or output of the call, in row-major order."""
+
+    position: int
+
+
+@dataclass(eq=False)
+class Weight(Buffer):
+    """An array that is the same in every call, until the weights are reloaded."""
+
+    fetch: Callable[[], Array]
+    is_packed: bool = False  # a copy of our own; the others are read where they are
+
+
+@dataclass(eq=False)
+class Temporary(Buffer):
+    """A tensor in the arena. The layout pass orders its dimensions, unless it `is_row_major`."""
+
+    is_row_major: bool = False
+    is_rewritten: bool = False  # some element is stored twice, so the order of stages matters
+    wanted_innermost: int | None = None

@@ -1,0 +1,47 @@
+"""Makes concat and pad free: a tensor that is copied into another is stored there to begin with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .axes import extent_of, is_counter
+from .buffers import Buffer, Temporary
+from .scalars import Load, Scalar, substitute
+from .stages import Stage, Step, map_stages
+
+
+def forward_copies(steps: Sequence[Step]) -> list[Step]:
+    copies: dict[Buffer, Stage] = {}
+    for step in steps:
+        if isinstance(step, Stage) and (source := _forwardable_source(step)):
+            copies.setdefault(source, step)
+    removed = set(copies.values())
+
+    def moved(load: Scalar, indices: Sequence[Scalar]) -> Scalar | None:
+        if not isinstance(load, Load) or load.buffer not in copies:
+            return None
+        while isinstance(load, Load) and load.buffer in copies:
+            copy = copies[load.buffer]
+            pairs = zip(copy.values[0].operands, indices, strict=True)
+            (load,) = substitute(copy.targets, {a: i for own, i in pairs for a in own.operands})
+            indices = load.operands
+        return load
+
+    return map_stages(steps, lambda stage: [] if stage in removed else [stage.rewrite(moved)])
+
+
+def _forwardable_source(stage: Stage) -> Buffer | None:
+    """The temporary that this stage copies whole, into a place that nothing else writes."""
+    (target,), (value,) = stage.targets, stage.values
+    if not isinstance(value, Load) or not isinstance(value.buffer, Temporary):
+        return None
+    is_whole = (
+        all(map(is_counter, value.indices))
+        and tuple(map(extent_of, value.indices)) == value.buffer.shape
+        and sum(len(index.terms) for index in value.indices) == len(value.free) == len(stage.axes)
+    )
+    if isinstance(target.buffer, Temporary):
+        is_free = not target.buffer.is_rewritten
+    else:  # an output is row-major, which is no layout for an image
+        is_free = len(value.buffer.shape) < 4
+    return value.buffer if is_whole and is_free else None

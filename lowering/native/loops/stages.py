@@ -1,0 +1,82 @@
+"""A graph as a list of loop nests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from paddlefx.lowering.linalg.lowered import Source
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes import Symbol
+
+from .scalars import Axis, Load, Reduce, Scalar, affine, axes_in, rewrite, substitute, walk
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """At every point of `axes`, in any order, store each of `values` in its target."""
+
+    axes: tuple[Axis, ...]
+    targets: tuple[Load, ...]
+    values: tuple[Scalar, ...]
+    sources: tuple[Source, ...] = ()
+
+    @cached_property
+    def scalars(self) -> list[Scalar]:
+        """Everything that the stage computes, its targets' indices included."""
+        indices = [index for target in self.targets for index in target.indices]
+        return list(walk([*self.values, *indices]))
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [scalar for scalar in self.scalars if isinstance(scalar, Load)]
+
+    @cached_property
+    def reductions(self) -> list[Reduce]:
+        return [scalar for scalar in self.scalars if isinstance(scalar, Reduce)]
+
+    def substitute(self, replacements: Mapping[Scalar, Scalar]) -> Stage:
+        axes = axes_in(*(affine(replacements.get(axis, axis)) for axis in self.axes))
+        stage = self._with(substitute([*self.targets, *self.values], replacements))
+        return replace(stage, axes=axes)
+
+    def rewrite(self, rule: Callable[[Scalar, tuple[Scalar, ...]], Scalar | None]) -> Stage:
+        return self._with(rewrite([*self.targets, *self.values], rule))
+
+    def _with(self, roots: Sequence[Scalar]) -> Stage:
+        count = len(self.targets)
+        targets = tuple(target for target in roots[:count] if isinstance(target, Load))
+        return replace(self, targets=targets, values=tuple(roots[count:]))
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Run `body` for each value of `counter` from 0 up to `trips`, in order."""
+
+    counter: Symbol
+    trips: Size
+    body: Sequence[Step]
+
+
+Step: TypeAlias = Stage | Loop
+
+
+def stages_of(steps: Sequence[Step]) -> Iterator[Stage]:
+    for step in steps:
+        if isinstance(step, Loop):
+            yield from stages_of(step.body)
+        else:
+            yield step
+
+
+def map_stages(steps: Sequence[Step], transform: Callable[[Stage], Sequence[Step]]) -> list[Step]:
+    """Replace each stage, in order, by any number of steps."""
+    result: list[Step] = []
+    for step in steps:
+        if isinstance(step, Loop):
+            result.append(replace(step, body=map_stages(step.body, transform)))
+        else:
+            result += transform(step)
+    return result

@@ -1,0 +1,255 @@
+"""Winograd's minimal filtering, which needs up to four times fewer products for a 3x3 filter.
+
+One convolution becomes three stages: transform tiles of the input, multiply them by transformed
+weights in a batched matmul, and transform back into the convolution's own epilogue.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from paddlefx.paddle_dialect import DType, Size
+from paddlefx.paddle_dialect.sizes import exact_quotient
+from paddlefx.paddle_dialect.weights import Array
+
+from .buffers import Temporary, Weight, ceil_div, estimate
+from .contractions import Contraction, match_contraction, weight_in
+from .packing import Packer
+from .scalars import (
+    INDEX,
+    Affine,
+    Axis,
+    Constant,
+    Load,
+    Op,
+    Scalar,
+    affine,
+    axes_in,
+    counter,
+    points,
+    reduction,
+    row_major,
+    substitute,
+)
+from .stages import Stage
+
+_FLOAT = DType.FLOAT32
+_PLANE_GAP = 16  # elements, so that the planes of a tile fall in different cache sets
+_WEIGHT_BYTES_A_CYCLE = 5
+_TRANSFORM_CYCLES = 5  # for each vector, there or back
+
+Transform = Callable[..., list[Scalar]]
+
+
+def _plus(base: Scalar, other: Scalar, factor: float = 1) -> Scalar:
+    if abs(factor) == 1:
+        return Op("addf" if factor > 0 else "subf", (base, other), _FLOAT)
+    return Op("fma", (other, Constant(float(factor), _FLOAT), base), _FLOAT)
+
+
+def _pair(even: Scalar, odd: Scalar, factor: float = 1) -> list[Scalar]:
+    return [_plus(even, odd, factor), _plus(even, odd, -factor)]
+
+
+def _input_of_two(*d: Scalar) -> list[Scalar]:
+    return [_plus(d[0], d[2], -1), *_pair(d[2], d[1]), _plus(d[3], d[1], -1)]
+
+
+def _output_of_two(*m: Scalar) -> list[Scalar]:
+    even, odd = _pair(m[1], m[2])
+    return [_plus(m[0], even), _plus(m[3], odd)]
+
+
+def _input_of_four(*d: Scalar) -> list[Scalar]:
+    return [
+        _plus(_plus(d[4], d[2], -5), d[0], 4),
+        *_pair(_plus(d[4], d[2], -4), _plus(d[3], d[1], -4)),
+        *_pair(_plus(d[4], d[2], -1), _plus(d[3], d[1], -1), 2),
+        _plus(_plus(d[5], d[3], -5), d[1], 4),
+    ]
+
+
+def _output_of_four(*m: Scalar) -> list[Scalar]:
+    (near_even, near_odd), (far_even, far_odd) = _pair(m[1], m[2]), _pair(m[3], m[4])
+    return [
+        _plus(_plus(m[0], near_even), far_even),
+        _plus(near_odd, far_odd, 2),
+        _plus(near_even, far_even, 4),
+        _plus(_plus(m[5], near_odd), far_odd, 8),
+    ]
+
+
+@dataclass(frozen=True)
+class _Algorithm:
+    """F(outputs, 3) along one dimension."""
+
+    outputs: int
+    transform_input: Transform
+    transform_output: Transform
+    filter_scales: dict[int, float]  # by interpolation point; the last point is infinity
+
+    @property
+    def inputs(self) -> int:
+        return self.outputs + 2
+
+    @property
+    def filter_matrix(self) -> Array:
+        finite = [[s, s * point, s * point**2] for point, s in self.filter_scales.items()]
+        return np.array([*finite, [0, 0, 1]])
+
+
+_ALGORITHMS = (
+    _Algorithm(2, _input_of_two, _output_of_two, {0: 1, 1: 1 / 2, -1: 1 / 2}),
+    _Algorithm(
+        4, _input_of_four, _output_of_four, {0: 1 / 4, 1: -1 / 6, -1: -1 / 6, 2: 1 / 24, -2: 1 / 24}
+    ),
+)
+
+
+@dataclass(frozen=True)
+class _Window:
+    """A dimension along which three taps slide by one."""
+
+    position: Axis
+    tap: Axis
+
+
+def apply_winograd(stage: Stage, lanes: int) -> list[Stage]:
+    """The three stages, if this is a 3x3 convolution for which they are estimated to be faster."""
+    found = match_contraction(stage)
+    if not found or found.reduction.dtype is not _FLOAT or not weight_in(found.right):
+        return [stage]
+    windows = _windows(found)
+    if len(windows) != 2 or not all(isinstance(a.extent, int) for a in found.reduction.over):
+        return [stage]
+    options = [_Rewrite(found, windows, pair) for pair in itertools.product(_ALGORITHMS, repeat=2)]
+    best = min(options, key=lambda option: option.cycles(lanes))
+    direct = _matmul_cycles(estimate(points(found.rows)), 9 * best.channel_pairs, lanes)
+    return best.stages() if best.cycles(lanes) < 0.9 * direct else [stage]
+
+
+def _windows(found: Contraction) -> list[_Window]:
+    indices = found.left.indices if isinstance(found.left, Load) else ()
+    return [
+        _Window(position, tap)
+        for index in indices
+        for position, tap in itertools.permutations(axes_in(index), 2)
+        if dict(index.terms) == {position: 1, tap: 1}
+        if position in found.rows and tap in found.reduction.over and tap.extent == 3
+        if sum(not other.free.isdisjoint(index.free) for other in indices) == 1
+    ]
+
+
+def _matmul_cycles(rows: int, weights: int, lanes: int) -> float:
+    """Arithmetic and the streaming of weights from memory, which overlap for the most part."""
+    return math.hypot(max(rows, 4) * weights / (2 * lanes), 4 * weights / _WEIGHT_BYTES_A_CYCLE)
+
+
+def _clamped(index: Affine, last: Size) -> Affine:
+    return affine(Op("minsi", (index, affine(last)), INDEX))
+
+
+class _Rewrite:
+    def __init__(
+        self, found: Contraction, windows: Sequence[_Window], algorithms: Sequence[_Algorithm]
+    ) -> None:
+        self.found, self.windows, self.algorithms = found, windows, algorithms
+        self.tiles = [
+            counter(ceil_div(window.position.extent, algorithm.outputs))
+            for window, algorithm in zip(windows, algorithms, strict=True)
+        ]
+        self.planes = math.prod(algorithm.inputs for algorithm in algorithms)
+        spatial = {axis for window in windows for axis in (window.position, window.tap)}
+        self.rows = [*(a for a in found.rows if a not in spatial), *axes_in(*self.tiles)]
+        self.groups = [a for a in found.stage.axes if a not in (*found.rows, *found.columns)]
+        self.channels = [axis for axis in found.reduction.over if axis not in spatial]
+        self.channel_pairs = estimate(points([*self.groups, *self.channels, *found.columns]))
+
+    def cycles(self, lanes: int) -> float:
+        rows, groups = estimate(points(self.rows)), estimate(points(self.groups))
+        widths = [estimate(points(axes)) for axes in (self.channels, self.found.columns)]
+        vectors = rows * self.planes * groups * sum(-(-width // lanes) for width in widths)
+        products = _matmul_cycles(rows, self.planes * self.channel_pairs, lanes)
+        return products + vectors * _TRANSFORM_CYCLES
+
+    def stages(self) -> list[Stage]:
+        input_axes = (*self.rows, *self.groups, *self.channels)
+        output_axes = (*self.rows, *self.groups, *self.found.columns)
+        inputs, products = self._planes(input_axes), self._planes(output_axes)
+        plane, sources = counter(self.planes), self.found.stage.sources
+        term = Op("mulf", (inputs(plane), self._weights(plane)), _FLOAT)
+        total = reduction(self.channels, "addf", Constant(0.0, _FLOAT), term)
+        every_plane = [affine(number) for number in range(self.planes)]
+        targets, values = self._outputs([products(number) for number in every_plane])
+        return [
+            Stage(input_axes, tuple(map(inputs, every_plane)), self._inputs(), sources),
+            Stage((*axes_in(plane), *output_axes), (products(plane),), (total,), sources),
+            Stage(output_axes, targets, values, sources),
+        ]
+
+    def _planes(self, axes: Sequence[Axis]) -> Callable[[Affine], Load]:
+        buffer = Temporary((self.planes, points(axes) + _PLANE_GAP), _FLOAT, is_row_major=True)
+        return lambda plane: Load(buffer, (plane, row_major(axes)))
+
+    def _weights(self, plane: Affine) -> Load:
+        load = weight_in(self.found.right)
+        assert load is not None
+        axes = [*self.groups, *self.channels, *self.found.columns]
+        taps = [window.tap for window in self.windows]
+        offset = affine(0)
+        for index, size in zip(load.indices, load.buffer.shape, strict=True):
+            offset = offset * size + index
+        filters = Packer().pack(Load(load.buffer, (offset,)), [*taps, *axes], _FLOAT)
+        matrix = np.kron(*(a.filter_matrix for a in self.algorithms)).astype(np.float32)
+
+        def fetch() -> Array:
+            return matrix @ filters.fetch().astype(np.float32, order="C").reshape(9, -1)
+
+        return Load(
+            Weight((self.planes, self.channel_pairs), _FLOAT, fetch), (plane, row_major(axes))
+        )
+
+    def _place(self, steps: Sequence[int], overhang: int) -> dict[Scalar, Scalar]:
+        """A position within a tile. Past the image's edge, it is the last one inside."""
+        place: dict[Scalar, Scalar] = {}
+        for window, algorithm, tile, step in zip(
+            self.windows, self.algorithms, self.tiles, steps, strict=True
+        ):
+            extent, index = window.position.extent, tile * algorithm.outputs + step
+            sure = (extent - 1) % algorithm.outputs if isinstance(extent, int) else 0
+            fits = exact_quotient(extent, algorithm.outputs) is not None or step <= sure + overhang
+            place[window.position] = index if fits else _clamped(index, extent - 1 + overhang)
+            place[window.tap] = affine(0)
+        return place
+
+    def _inputs(self) -> tuple[Scalar, ...]:
+        left = self.found.left
+        assert isinstance(left, Load)
+        channels = [d for d, i in enumerate(left.indices) if not i.free.isdisjoint(self.channels)]
+        if isinstance(left.buffer, Temporary) and channels:
+            left.buffer.wanted_innermost = channels[-1]
+        steps = itertools.product(*(range(algorithm.inputs) for algorithm in self.algorithms))
+        patch = [substitute([left], self._place(step, overhang=2))[0] for step in steps]
+        return self._both_ways(patch, *(a.transform_input for a in self.algorithms))
+
+    def _outputs(self, products: Sequence[Scalar]) -> tuple[tuple[Load, ...], tuple[Scalar, ...]]:
+        """The stores go backwards, so that what lies past the edge is overwritten."""
+        stage, total = self.found.stage, self.found.reduction
+        sums = self._both_ways(products, *(a.transform_output for a in self.algorithms))
+        steps = itertools.product(*(range(algorithm.outputs) for algorithm in self.algorithms))
+        copies = [
+            stage.substitute(self._place(step, overhang=0) | {total: total.started(value)})
+            for step, value in zip(steps, sums, strict=True)
+        ][::-1]
+        return tuple(copy.targets[0] for copy in copies), tuple(copy.values[0] for copy in copies)
+
+    def _both_ways(
+        self, tile: Sequence[Scalar], down: Transform, across: Transform
+    ) -> tuple[Scalar, ...]:
+        width = self.algorithms[1].inputs
+        columns = [down(*tile[column::width]) for column in range(width)]
+        return tuple(value for row in zip(*columns, strict=True) for value in across(*row))

@@ -1,0 +1,1 @@
+"""What runs kernels: a small interpreter and a thread pool, both in native code, and memory."""

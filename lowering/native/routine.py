@@ -1,0 +1,103 @@
+"""A compiled graph: its program, machine code and weights, and the call that runs them."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from paddlefx.paddle_dialect.errors import run_time_fault
+from paddlefx.paddle_dialect.weights import Array
+
+from .assembler import Program
+from .launches import Launch
+from .llvm import jit
+from .llvm.target import Target
+from .loops.buffers import Weight, estimate
+from .machine.interpreter import FAULT_BITS, Header, entry_point
+from .machine.memory import Block, aligned
+from .machine.threads import pool_address
+
+# One for each call that has been in flight at once, shared by all routines.
+_idle_workspaces: list[Block] = []
+
+
+class _Image(NamedTuple):
+    """A program and the arrays that it points to, which a call keeps alive through a reload."""
+
+    address: int
+    words: NDArray[np.int64]
+    arrays: list[Array]
+
+
+class Routine:
+    """Call it with the addresses of the tensor inputs and outputs, then the symbols' values."""
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self._program = program
+        self._libraries = [jit.load(launch.text, ["kernel"], target) for launch in program.launches]
+        for place, library in zip(program.kernel_places, self._libraries, strict=True):
+            program.words[place] = library.address("kernel")
+        self._pack_arguments = struct.Struct(f"{program.words[Header.ARGUMENTS]}q").pack
+        self._run = entry_point()
+        self._packed = _allocate_packed(list(program.weight_places))
+        self.reload_weights()
+
+    @property
+    def launches(self) -> Sequence[Launch]:
+        return self._program.launches
+
+    def __call__(self, *arguments: int) -> None:
+        self._execute(self._pack_arguments(*arguments), 0)
+
+    def time_launches(self, *arguments: int) -> NDArray[np.int64]:
+        """Make a call, and return the nanoseconds that each of `launches` took."""
+        times = np.zeros(len(self.launches), np.int64)
+        self._execute(self._pack_arguments(*arguments), times.ctypes.data)
+        return times
+
+    def _execute(self, arguments: bytes, times: int) -> None:
+        image, pool = self._image, pool_address()
+        try:
+            workspace = _idle_workspaces.pop()
+        except IndexError:
+            workspace = Block(0)
+        try:
+            while (
+                status := self._run(
+                    image.address, arguments, workspace.address, workspace.size, pool, times
+                )
+            ) < 0:
+                needed = -status
+                workspace = Block(needed + needed // 8)  # growing shapes seldom allocate again
+        finally:
+            _idle_workspaces.append(workspace)
+        if status:
+            step, number = divmod(status, 1 << FAULT_BITS)
+            raise run_time_fault(self.launches[step].messages[number - 1])
+
+    def reload_weights(self) -> None:
+        """Read every weight again, and pack it if it needs that. Nothing is compiled."""
+        words, arrays = self._program.words.copy(), []
+        for weight, place in self._program.weight_places.items():
+            if weight.is_packed:
+                arrays.append(self._packed[weight])
+                arrays[-1][...] = weight.fetch()
+            else:
+                arrays.append(np.asarray(weight.fetch(), order="C"))
+            words[place] = arrays[-1].ctypes.data
+        self._image = _Image(words.ctypes.data, words, arrays)
+
+
+def _allocate_packed(weights: Sequence[Weight]) -> dict[Weight, Array]:
+    """Packed weights lie in the order of their use, so that prefetching runs on to the next."""
+    packed = [weight for weight in weights if weight.is_packed]
+    memory = Block(sum(aligned(estimate(weight.bytes)) for weight in packed)).bytes
+    arrays: dict[Weight, Array] = {}
+    for weight in packed:
+        size, shape = estimate(weight.bytes), tuple(map(estimate, weight.shape))
+        arrays[weight] = memory[:size].view(weight.dtype.numpy).reshape(shape)
+        memory = memory[aligned(size) :]
+    return arrays

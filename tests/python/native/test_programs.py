@@ -1,0 +1,31 @@
+"""Native code agrees with the reference, for static and changing shapes and on each target."""
+
+import pytest
+from paddlefx.lowering.native import build_program
+from paddlefx.lowering.native.llvm import jit
+from paddlefx.lowering.native.llvm.target import AVX512, NEON, runnable_targets
+from paddlefx.lowering.native.machine.interpreter import machine_text
+
+from native_programs import PROGRAMS, build, other_inputs
+
+
+@pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_static_shapes(name, target):
+    build(name).compile(target).check()
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_one_routine_serves_every_shape(name):
+    case = build(name, is_dynamic=True).compile().check()
+    for inputs in other_inputs(name):
+        case.check(*inputs)
+
+
+@pytest.mark.parametrize(("target", "instruction"), [(AVX512, "zmm"), (NEON, "fmla")])
+def test_compiles_for_other_processors(target, instruction):
+    assert "pthread_cond_wait" in jit.assembly(machine_text(target), target)
+    for name in ("attention", "residual"):
+        launches = build_program(build(name).lowered, target).launches
+        listings = {launch.name: jit.assembly(launch.text, target) for launch in launches}
+        assert instruction in listings["matmul"]
