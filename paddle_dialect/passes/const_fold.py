@@ -1,0 +1,137 @@
+"""Constant folding. What depends on a parameter is not evaluated here, but kept as a recipe."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.graph import Graph
+from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.passes.base import Context, Pass
+from paddlefx.paddle_dialect.passes.recipes import Recipe, cut_out
+from paddlefx.paddle_dialect.patterns import Report
+from paddlefx.paddle_dialect.patterns.rewriting import erase_if_dead
+from paddlefx.paddle_dialect.sizes import Expr
+from paddlefx.paddle_dialect.structural import constant, constant_of, generic, parameter
+from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.weights import Array, Derived, Stored, Weight
+
+_WRITTEN_OUT = 64
+"""The most elements of a result that go into the text. Larger ones become parameters."""
+_HARMLESS = 1024
+"""A result may have this many elements, however few it was computed from."""
+_WORKSPACE = 1 << 22
+"""The most elements to which a value may swell on the way to a small result."""
+_LITERALS = (parameter, constant, ops.full)
+
+
+class _Folder:
+    def __init__(self, graph: Graph, context: Context, report: Report) -> None:
+        self._graph = graph
+        self._context = context
+        self._report = report
+        self._order = {node: index for index, node in enumerate(graph.nodes())}
+        self._updated = {state for state in graph.updates if isinstance(state, str)}
+        self._declared = {*graph.parameters, *self._updated}
+        self._bulk: dict[Tensor, int] = {}
+        """For each tensor known before the graph runs, the stored elements that it draws on."""
+        self._weights: dict[Tensor, Weight] = {}
+        self._evaluated: set[Tensor] = set()
+        """Those of `_weights` that depend on no parameter."""
+        self._recipes: dict[str, Recipe] = {}
+
+    def run(self) -> None:
+        for node in self._order:
+            self._survey(node)
+        folded = {}
+        for tensor, node in self._frontier():
+            with self._graph.building(before=node):
+                if (new := self._fold(tensor)) is not None:
+                    folded[tensor] = new
+        for old, new in folded.items():
+            self._graph.replace(old, new)
+        erase_if_dead(node for node in self._order if node.results and node.result in self._bulk)
+
+    def _survey(self, node: Node) -> None:
+        """Note the node's results if they can be known before the graph runs."""
+        if node.op is parameter:
+            name, weights = node["name"], self._graph.weights
+            trains = self._graph.marks.function.get("trainable")
+            if name in weights and name not in self._updated and not trains:
+                self._weights[node.result] = weights[name]
+                self._bulk[node.result] = int(node.result.numel)
+        elif node.op is constant:
+            self._bulk[node.result] = int(node.result.numel)
+        elif self._is_evaluable(node):
+            bulk = sum(self._bulk[operand] for operand in node.operands)
+            if all(result.numel <= max(bulk, _WORKSPACE) for result in node.results):
+                self._bulk |= {result: min(bulk, int(result.numel)) for result in node.results}
+
+    def _is_evaluable(self, node: Node) -> bool:
+        return (
+            all(operand in self._bulk for operand in node.operands)
+            and node.op is not generic
+            and not node.has_effects
+            and all(result.is_static for result in node.results)
+            and not any(isinstance(leaf, Expr) for leaf in leaves(list(node.arguments.values())))
+            and self._context.can_evaluate(node)
+        )
+
+    def _frontier(self) -> list[tuple[Tensor, Node]]:
+        """The known tensors that the rest of the graph reads, in order, with their producers."""
+        needed = set(self._graph.results)
+        frontier = []
+        for node in reversed(self._order):
+            if node.op in _LITERALS:
+                continue
+            wanted = [result for result in node.results if result in needed]
+            is_known = bool(node.results) and node.result in self._bulk
+            if is_known and all(t.numel <= max(self._bulk[t], _HARMLESS) for t in wanted):
+                frontier += [(tensor, node) for tensor in reversed(wanted)]
+            else:
+                needed.update(node.operands)
+        return frontier[::-1]
+
+    def _fold(self, tensor: Tensor) -> Tensor | None:
+        recipe, inputs = cut_out(tensor, self._weights, self._order, self._context.evaluator)
+        recipe = self._recipes.setdefault(recipe.key, recipe)
+        sources = tuple(self._weights[each] for each in inputs)
+        if not self._evaluated.issuperset(inputs):
+            self._report.fired["derived"] += 1
+            return self._add_parameter(self._name_after(inputs), Derived(recipe, sources), tensor)
+        try:
+            array = recipe([source.array() for source in sources])
+        except (ValueError, IndexError, ArithmeticError, OSError):
+            return None  # An index out of range, say. The graph must raise this when it runs.
+        self._weights[tensor] = Stored(array)
+        self._evaluated.add(tensor)
+        self._report.fired["evaluated"] += 1
+        return self._literal(array, tensor)
+
+    def _literal(self, array: Array, like: Tensor) -> Tensor:
+        if like.dtype.is_complex or (array.size > _WRITTEN_OUT and not _is_uniform(array)):
+            return self._add_parameter("constant", Stored(array), like)
+        if array.size > 1 and _is_uniform(array):
+            return ops.full(like.shape, array.flat[0].item(), like.dtype)
+        return constant_of(array)
+
+    def _name_after(self, inputs: Sequence[Tensor]) -> str:
+        parameters = [t.producer for t in inputs if t.producer and t not in self._evaluated]
+        return str(parameters[0]["name"]).removesuffix(".folded")
+
+    def _add_parameter(self, stem: str, weight: Weight, like: Tensor) -> Tensor:
+        name = self._graph.weights.add(f"{stem}.folded", weight, avoid=self._declared)
+        return parameter(name, like=Tensor(like.shape, like.dtype))
+
+
+def _is_uniform(array: Array) -> bool:
+    """Compares bits, since 0.0 equals -0.0."""
+    elements = np.ascontiguousarray(array).reshape(-1, 1).view(np.uint8)
+    return bool((elements == elements[0]).all())
+
+
+def _fold_constants(graph: Graph, context: Context, report: Report) -> None:
+    _Folder(graph, context, report).run()
+
+
+PASSES = (Pass("const-fold", "evaluate pure ops on constants and parameters", _fold_constants),)

@@ -1,0 +1,1 @@
+"""The many ways in which people write the same thing, each recognised in one place."""

@@ -1,0 +1,60 @@
+"""Numbers, scalings, squares, and values that depend only on weights."""
+
+import math
+
+from paddlefx.paddle_dialect import Tensor
+from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.ops.checks import Number, Sizes
+from paddlefx.paddle_dialect.patterns import ANY, Idiom, idiom, op, require, shared, v
+from paddlefx.paddle_dialect.sizes import Expr
+from paddlefx.paddle_dialect.structural import generic
+
+_MOST_OPS_ON_WEIGHTS = 100
+
+
+def finite(value: Number) -> float:
+    if isinstance(value, Expr) or not math.isfinite(value):
+        raise InvalidOp(f"the factor {value} is not a finite number")
+    return value
+
+
+@idiom(shared(op.full(ANY, v.value, ANY) | op.constant(v.values)).named("tensor"))
+def number(tensor: Tensor, value: Number = 0, values: tuple[float, ...] = ()) -> float:
+    """A tensor of one finite element, which the text spells out."""
+    require(tensor.numel == 1, "a factor is not one number")
+    return finite(values[0] if values else value)
+
+
+@idiom(
+    op.scale(v.input, v.factor, 0, ANY)
+    | (v.input * number().named("factor") | v.input / number().named("divisor")).named("result")
+)
+def scaled(
+    input: Tensor, factor: Number = 1, divisor: float = 1, result: Tensor | None = None
+) -> float:
+    """Floats times a number, which is the meaning."""
+    keeps_rank = result is None or result.ndim == input.ndim
+    require(input.dtype.is_float and keeps_rank and divisor, "a product is no plain scaling")
+    return finite(finite(factor) / divisor)
+
+
+squared = Idiom(op.square(v.input) | op.pow(v.input, 2) | v.input * v.input, lambda input: input)
+
+
+def is_weight(tensor: Tensor) -> bool:
+    """Whether a few ops compute it from parameters and constants alone, so that it can fold."""
+    pending = [tensor]
+    for _ in range(_MOST_OPS_ON_WEIGHTS):
+        node = pending.pop().producer
+        if node is None or node.op is generic or node.has_effects or not node.result.is_static:
+            return False
+        pending += node.operands
+        if not pending:
+            return True
+    return False
+
+
+def lies_along(tensor: Tensor, shape: Sizes, axis: int) -> bool:
+    """Whether `tensor` broadcasts over `shape` as one value for each position on `axis`."""
+    wanted = tuple(size if place == axis % len(shape) else 1 for place, size in enumerate(shape))
+    return tensor.ndim > 0 and (1,) * (len(shape) - tensor.ndim) + tensor.shape == wanted

@@ -1,0 +1,48 @@
+"""The pattern language. A rewrite is a source pattern, constraints and a result:
+
+    @rule(op.relu(v.x @ v.weight + v.bias))
+    def fc(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        require(bias.shape == weight.shape[1:], "the bias is not one value for each column")
+        return ops.fc(x, weight, bias, x.ndim - 1, "relu")
+
+docs/passes.md is the guide.
+"""
+
+from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.patterns.idioms import Idiom, chain, idiom, through
+from paddlefx.paddle_dialect.patterns.language import (
+    ANY,
+    Pattern,
+    each,
+    headed,
+    op,
+    optional,
+    shared,
+    terms,
+    v,
+)
+from paddlefx.paddle_dialect.patterns.report import Refusal, Report
+from paddlefx.paddle_dialect.patterns.rewriting import Rule, fuse, rule, simplify
+
+__all__ = [
+    "ANY",
+    "Idiom",
+    "Pattern",
+    "Refusal",
+    "Report",
+    "Rule",
+    "chain",
+    "each",
+    "fuse",
+    "headed",
+    "idiom",
+    "op",
+    "optional",
+    "require",
+    "rule",
+    "shared",
+    "simplify",
+    "terms",
+    "through",
+    "v",
+]

@@ -1,0 +1,64 @@
+"""Messages in the form `file:line:col: error: text`, and comments that expect them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from paddlefx.paddle_dialect.errors import Origin
+
+_COMMENT = re.compile(r"//\s*(expected-(?:error|warning|remark|note)\b.*)")
+_EXPECTATION = re.compile(
+    r"expected-(?P<severity>\w+)\s*(?:@(?P<place>[+-]\d{1,9}|above|below))?\s*\{\{(?P<text>.*)\}\}\s*"
+)
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    origin: Origin
+    message: str
+    severity: str = "error"
+
+    def __str__(self) -> str:
+        return f"{self.origin}: {self.severity}: {self.message}"
+
+    def meets(self, expected: "Diagnostic") -> bool:
+        return (
+            self.severity == expected.severity
+            and (self.origin.file, self.origin.line) == (expected.origin.file, expected.origin.line)
+            and expected.message in self.message
+        )
+
+
+def verify(produced: Sequence[Diagnostic], text: str, start: Origin) -> Iterator[Diagnostic]:
+    """An error for each expectation in `text` that is not met, and each error that none expects."""
+    unclaimed = list(produced)
+    lines = text.split("\n")
+    for index, line in enumerate(lines):
+        if not (comment := _COMMENT.search(line)):
+            continue
+        here = Origin(start.file, start.line + index, comment.start(1) + 1)
+        if not (parts := _EXPECTATION.fullmatch(comment[1])):
+            yield Diagnostic(here, "write this as expected-error @+1 {{part of the message}}")
+            continue
+        place = Origin(start.file, start.line + _target(lines, index, parts["place"]))
+        expected = Diagnostic(place, parts["text"], parts["severity"])
+        if found := next((each for each in unclaimed if each.meets(expected)), None):
+            unclaimed.remove(found)
+        else:
+            yield Diagnostic(
+                here, f'expected {expected.severity} "{parts["text"]}" was not produced'
+            )
+    for each in unclaimed:
+        if each.severity == "error":
+            yield Diagnostic(each.origin, f"unexpected error: {each.message}")
+
+
+def _target(lines: Sequence[str], index: int, place: str | None) -> int:
+    """The line meant. `@above` and `@below` pass over lines that hold only expectations."""
+    if place not in ("above", "below"):
+        return index + int(place or 0)
+    step = 1 if place == "below" else -1
+    index += step
+    while 0 <= index < len(lines) and _COMMENT.match(lines[index].strip()):
+        index += step
+    return index

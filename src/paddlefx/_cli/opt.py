@@ -1,0 +1,132 @@
+"""pfx-opt: read a module of the paddle dialect, run passes on it, and write the result."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from paddlefx._cli.diagnostics import Diagnostic, verify
+from paddlefx._cli.opt_options import SEPARATOR, Options, parse_options
+from paddlefx._pipeline import CONTEXT, Statistics
+from paddlefx.paddle_dialect import Module, storage
+from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.parsing import parse
+from paddlefx.paddle_dialect.printing import print_operation
+from paddlefx.paddle_dialect.weights import Weights
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    file = "pfx-opt"
+    try:
+        options = parse_options(argv)
+        file = options.file
+        return _run(options)
+    except BrokenPipeError:
+        # Python would complain again as it flushes the stream on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        print(_diagnose(error, file), file=sys.stderr)
+        return 1
+
+
+def _run(options: Options) -> int:
+    if options.input == "-":
+        text, weights = storage.decode(sys.stdin.buffer.read(), options.file), Weights()
+    else:
+        text = storage.read_text(Path(options.input))
+        weights = storage.load_weights(Path(options.input), text)
+    results: list[Module | str] = []
+    errors: list[Diagnostic] = []
+    for line, part in _parts(text) if options.split_input_file else [(1, text)]:
+        result, produced = _process(part, line, weights, options)
+        results.append(result)
+        if options.verify_diagnostics:
+            errors += verify(produced, part, Origin(options.file, line))
+        else:
+            errors += [each for each in produced if each.severity == "error"]
+    for error in errors:
+        print(error, file=sys.stderr)
+    if not errors or (options.split_input_file and options.output == "-"):
+        _write(results, options)
+    return 1 if errors else 0
+
+
+def _parts(text: str) -> Iterator[tuple[int, str]]:
+    """Each part of a split file, with the number of its first line."""
+    line = 1
+    for part in re.split(rf"^[ \t]*{SEPARATOR}[ \t]*$", text, flags=re.MULTILINE):
+        yield line, part
+        line += part.count("\n")
+
+
+def _process(
+    text: str, line: int, weights: Weights, options: Options
+) -> tuple[Module | str, list[Diagnostic]]:
+    """The module after the passes, or its text once lowered, and all that there is to say."""
+    try:
+        module = parse(text, options.file, weights, line)
+        statistics = _run_passes(module, options)
+        result = _lowered_text(module) if options.lowers else module
+    except PaddlefxError as error:
+        return "", [_diagnose(error, options.file)]
+    remarks = [
+        Diagnostic(refusal.origin, f"no {refusal.rule}: {refusal.reason}", "remark")
+        for refusal in statistics.refusals
+    ]
+    if options.pass_statistics:
+        print(statistics.table(), *remarks, sep="\n", file=sys.stderr)
+    return result, remarks
+
+
+def _run_passes(module: Module, options: Options) -> Statistics:
+    statistics = Statistics()
+    for each in options.passes:
+        statistics.reports += [each(graph, CONTEXT) for graph in module.graphs]
+        if options.print_ir_after_all:
+            print(f"// ----- IR after {each.name} -----", file=sys.stderr)
+            print(module.text(options.print_locations), file=sys.stderr)
+    return statistics
+
+
+def _lowered_text(module: Module) -> str:
+    from paddlefx.lowering.linalg import lower  # which takes a while to import
+
+    return print_operation(ModuleOp([lower(graph).function for graph in module.graphs]))
+
+
+def _write(results: Sequence[Module | str], options: Options) -> None:
+    to_file, first = options.output != "-", results[0]
+    if to_file and len(results) == 1 and isinstance(first, Module):
+        _save(first, Path(options.output), options)
+        return
+    if to_file and any(isinstance(result, Module) and result.weights for result in results):
+        raise PaddlefxError("the parts of a split file cannot be saved with their weights")
+    locations = to_file or options.print_locations
+    texts = [each if isinstance(each, str) else each.text(locations) for each in results]
+    text = f"{SEPARATOR}\n".join(texts)
+    if to_file:
+        storage.write_text(Path(options.output), text)
+    else:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+
+
+def _save(module: Module, path: Path, options: Options) -> None:
+    if options.emit == "paddle":
+        from paddlefx.lowering.kernels import save_inference_model  # which imports Paddle
+
+        save_inference_model(module.main, path, options.device)
+    else:
+        storage.save(module, path)
+
+
+def _diagnose(error: Exception, file: str) -> Diagnostic:
+    if isinstance(error, PaddlefxError):
+        return Diagnostic(error.origin if error.origin.file else Origin(file), error.message)
+    return Diagnostic(Origin(file), f"{type(error).__name__}: {error}")

@@ -1,0 +1,184 @@
+"""Which passes run, in which order, and a record of what they did."""
+
+import difflib
+import runpy
+import traceback
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from paddlefx.paddle_dialect import Graph, Node
+from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.passes import PASSES, Context, Pass, fusion
+from paddlefx.paddle_dialect.passes.base import Function
+from paddlefx.paddle_dialect.patterns import Refusal, Report, Rule
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    summary: str
+    passes: tuple[str, ...]
+
+
+_TIDY = ("dce", "drop-detach", "canonicalize", "cse")
+_FOLD = ("const-fold", "cse")
+
+# Large patterns come first, before a small one can take a bite out of them. Folding comes last:
+# it turns the ops that lay weights out for the fused kernels into derived weights.
+GPU = Pipeline(
+    "gpu-pipeline",
+    "fuse into Paddle's GPU kernels, and fold",
+    (
+        *_TIDY,
+        "conv-bn-fuse",
+        "multi-transformer-int8-fuse",
+        "multi-transformer-fuse",
+        "attention-fuse",
+        "feedforward-fuse",
+        "multihead-matmul-fuse",
+        "embedding-eltwise-layernorm-fuse",
+        "fc-elementwise-layernorm-fuse",
+        "fc-fuse",
+        "preln-residual-bias-fuse",
+        "skip-layernorm-fuse",
+        "bn-add-act-fuse",
+        "conv-elementwise-add-act-fuse",
+        "transpose-flatten-concat-fuse",
+        *_FOLD,
+    ),
+)
+CPU = Pipeline(
+    "cpu-pipeline",
+    "fuse into Paddle's CPU kernels, and fold",
+    (
+        *_TIDY,
+        "conv-bn-fuse",
+        "self-attention-fuse",
+        "squared-mat-sub-fuse",
+        "seqpool-cvm-concat-fuse",
+        "seqpool-concat-fuse",
+        "seqconv-eltadd-relu-fuse",
+        "seq-concat-fc-fuse",
+        "fc-gru-fuse",
+        "repeated-fc-relu-fuse",
+        "fc-fuse",
+        *_FOLD,
+    ),
+)
+NATIVE = Pipeline(
+    "native-pipeline",
+    "prepare for native code, which fuses loops by itself",
+    (*_TIDY, "conv-bn-fuse", "decompose", *_FOLD),
+)
+PIPELINES = {pipeline.name: pipeline for pipeline in (GPU, CPU, NATIVE)}
+
+
+@dataclass
+class Statistics:
+    reports: list[Report] = field(default_factory=list)
+    """One for each pass that ran, in order."""
+
+    @property
+    def fused(self) -> Counter[str]:
+        """How often each fusion rule fired."""
+        fusions = (report.fired for report in self.reports if report.name.endswith("-fuse"))
+        return sum(fusions, Counter[str]())
+
+    @property
+    def refusals(self) -> list[Refusal]:
+        return [refusal for report in self.reports for refusal in report.refusals]
+
+    def __str__(self) -> str:
+        return _tally(self.fused) if self.fused else "nothing"
+
+    def table(self) -> str:
+        """A line for each pass: its time, and what fired."""
+        width = max((len(report.name) for report in self.reports), default=0)
+        return "\n".join(
+            f"{report.name:{width}} {report.seconds * 1e3:8.1f} ms  {_tally(report.fired)}"
+            for report in self.reports
+        )
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items()) or "-"
+
+
+def optimize(
+    graph: Graph,
+    backend: str,
+    device: str,
+    passes: Sequence[str | Pass | Rule] | None = None,
+) -> Statistics:
+    """Rewrite a graph in place, by default with the pipeline that suits where it will run.
+
+    `device` is "cpu", "gpu" or another of Paddle's.
+    A parameter that trains must be an input by now.
+    """
+    if passes is None:
+        passes = [_suited(backend, device).name]
+    return Statistics([each(graph, CONTEXT) for each in resolve(passes)])
+
+
+def _suited(backend: str, device: str) -> Pipeline:
+    if backend != "paddle":
+        return NATIVE
+    return GPU if device.startswith("gpu") else CPU
+
+
+def resolve(passes: Sequence[str | Pass | Rule]) -> list[Pass]:
+    """The passes meant by names of passes and pipelines, with or without the flag's dashes."""
+    if isinstance(passes, str):
+        raise PaddlefxError(f"passes must be a list of names, such as [{passes!r}]")
+    resolved = []
+    for each in passes:
+        if isinstance(each, Pass):
+            resolved.append(each)
+        elif isinstance(each, Rule):
+            resolved.append(fusion(f"{each.name}-fuse", "", each))
+        elif (name := str(each).removeprefix("--")) in PIPELINES:
+            resolved += resolve(PIPELINES[name].passes)
+        elif name in PASSES:
+            resolved.append(PASSES[name])
+        else:
+            close = difflib.get_close_matches(name, [*PASSES, *PIPELINES], n=1)
+            advice = f"did you mean {close[0]!r}?" if close else "pfx-opt --help lists them"
+            raise PaddlefxError(f"there is no pass {each!r}: {advice}")
+    return resolved
+
+
+def load_passes(path: Path) -> dict[str, Pass]:
+    """Run a user's Python file, and return the passes in its list `PASSES` by name."""
+    try:
+        listed = runpy.run_path(str(path)).get("PASSES")
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        origin = Origin(str(path), (lines[-1] if lines else getattr(error, "lineno", 0)) or 0)
+        raise PaddlefxError(f"{type(error).__name__}: {error}", origin) from error
+    if not isinstance(listed, list | tuple) or not all(isinstance(p, Pass) for p in listed):
+        raise PaddlefxError("this file must set PASSES to a list of passes", Origin(str(path)))
+    for each in listed:
+        if each.name in PASSES or each.name in PIPELINES:
+            raise PaddlefxError(f"there is a pass {each.name!r} already", Origin(str(path)))
+    return {each.name: each for each in listed}
+
+
+# The lowering is imported only once there is something to fold, so that pfx-opt starts fast.
+
+
+def _can_evaluate(node: Node) -> bool:
+    from paddlefx.lowering.linalg import supports
+
+    return supports(node)
+
+
+def _evaluator(graph: Graph) -> Function:
+    from paddlefx.lowering.reference import evaluator
+
+    return evaluator(graph)
+
+
+CONTEXT = Context(_can_evaluate, _evaluator)
