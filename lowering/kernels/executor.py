@@ -33,6 +33,7 @@ class ProgramRunner:
         self._result_names = [f"@result{i}" for i in range(len(selection.graph.results))]
         with program.building():
             for name, value in zip(self._result_names, program.own_results(), strict=True):
+                value.persistable = True  # so that it is left in our own scope
                 _C_ops.set_persistable_value(value, name)
         self._scope = core.Scope()
         names = [*program.input_names, *program.weights]
@@ -70,7 +71,7 @@ class ProgramRunner:
 
     def _take(self, name: str) -> PaddleTensor:
         """Take a result's memory from the scope, so that the next call cannot write to it."""
-        held = self._scope._kids[0].find_var(name).get_tensor()
+        held = self._scope.find_var(name).get_tensor()
         result = paddle.base.core.eager.Tensor(value=held, place=self._weights.place)
         held._clear()
         return result

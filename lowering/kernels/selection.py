@@ -82,9 +82,9 @@ def select(
     selection = Selection(rebuild(graph) if pending(graph) else graph)
     while nodes := pending(selection.graph):
         for node in nodes:
-            launches = node.op in FUSIONS and target is not None and not target.refusal(node)
+            fits = node.op in FUSIONS and target is not None and not target.refusal(node)
             with selection.graph.building(before=node):
-                results = _launch(selection, node) if launches else node.decompose(node.arguments)
+                results = _launch(selection, node) if fits else node.decompose(node.arguments)
             for old, new in zip(node.results, results, strict=True):
                 selection.graph.replace(old, new)
             selection.graph.erase(node)

@@ -156,7 +156,7 @@ def skip(e):
 
 @case("skip_layernorm/bare")
 def bare_skip(e):
-    return ops.skip_layernorm(e.input(2, 5, 16), e.input(2, 5, 16), epsilon=0.1)
+    return ops.skip_layernorm(e.input(2, 5, 16), e.input(2, 5, 16), epsilon=1e-3)
 
 
 @case("fused_fc_elementwise_layernorm")
@@ -207,14 +207,14 @@ def feedforward_weights(e):
 @case("fused_attention/norm_first", before=True, mask=(5, 5))
 def attention(e, before, mask):
     x, weights = e.input(2, 5, 32, free=(0, 1)), attention_weights(e)
-    return ops.fused_attention(x, *weights[:4], mask_of(e, mask), *weights[4:], before, 0.01)
+    return ops.fused_attention(x, *weights[:4], mask_of(e, mask), *weights[4:], before, 1e-3)
 
 
 @case("fused_feedforward", before=False, activation="gelu")
 @case("fused_feedforward/norm_first", before=True, activation="relu")
 def feedforward(e, before, activation):
     weights = *feedforward_weights(e), e.weight(32), e.weight(32)
-    return ops.fused_feedforward(e.input(2, 5, 32), *weights, before, 0.01, activation)
+    return ops.fused_feedforward(e.input(2, 5, 32), *weights, before, 1e-3, activation)
 
 
 @case("fused_multi_transformer", before=True)

@@ -1,0 +1,76 @@
+"""LoD tensors at a graph's boundary: their offsets go in as inputs, and come out on results."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import paddle
+
+from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
+from paddlefx.paddle_dialect.arguments import Arguments
+from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.interpret import add_input_like, blank_like, rebuild
+from paddlefx.paddle_dialect.lod import Source, source_of
+
+
+class Sequences:
+    """`graph` takes the given graph's inputs, and then a vector for each `sequence_offsets`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._positions = {given: index for index, given in enumerate(graph.inputs)}
+        self._readers = [node for node in graph.nodes() if node.op is ops.sequence_offsets]
+        sources = enumerate(map(source_of, graph.outputs))
+        self._marked = [(index, source) for index, source in sources if source is not None]
+        self._expanded = list(filter(None, map(source_of, _expanded_operands(graph))))
+        self.graph = _lift(graph, self._readers) if self._readers else graph
+
+    def with_offsets(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not self._readers:
+            return inputs
+        for source in self._expanded:
+            levels = self._levels(source, inputs)
+            if levels and levels != [list(range(len(levels[0])))]:
+                raise InvalidOp("sequence_expand is compiled only for sequences of one row each")
+        return *inputs, *(self._offsets(node, inputs) for node in self._readers)
+
+    def mark(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
+        """Give each output the LoD that it would have in eager code."""
+        for index, source in self._marked:
+            if levels := self._levels(source, inputs):
+                rows = outputs[index].shape[0]
+                levels = [list(range(rows + 1))] if source.is_expanded else levels
+                if levels[-1][-1] == rows:
+                    outputs[index].get_tensor().set_lod(levels)
+
+    def _levels(self, source: Source, inputs: Sequence[Any]) -> list[list[int]]:
+        levels: list[list[int]] = inputs[self._positions[source.input]].get_tensor().lod()
+        return levels[: -source.pooled] if source.pooled else levels
+
+    def _offsets(self, node: Node, inputs: Sequence[Any]) -> Any:
+        levels = self._levels(Source(node["x"], pooled=-1 - node["level"]), inputs)
+        if not levels:
+            raise InvalidOp("a sequence op was given a tensor that has no LoD", node.origin)
+        (size,) = node.result.shape
+        if isinstance(size, int) and size != len(levels[-1]):
+            message = f"expected {size - 1} sequences, not {len(levels[-1]) - 1}"
+            raise InvalidOp(message, node.origin)
+        return paddle.to_tensor(levels[-1], "int64", paddle.CPUPlace())
+
+
+def _expanded_operands(graph: Graph) -> Iterator[Tensor]:
+    for node in graph.nodes():
+        if node.op is ops.sequence_expand:
+            yield node["x"]
+        elif node.op is ops.fusion_seqexpand_concat_fc:
+            yield from node["x"][1:]
+
+
+def _lift(graph: Graph, readers: Sequence[Node]) -> Graph:
+    target = blank_like(graph, graph.sizes)
+    for name, given in zip(graph.input_names, graph.inputs, strict=True):
+        add_input_like(target, given, name)
+    lifted = {node: target.add_input(node.result.shape, node.result.dtype) for node in readers}
+
+    def visit(node: Node, arguments: Arguments) -> Sequence[Tensor]:
+        return [lifted[node]] if node in lifted else node.apply(arguments)
+
+    return rebuild(graph, visit, target)
