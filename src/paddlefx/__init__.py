@@ -8,14 +8,34 @@ from paddlefx._stats import stats
 from paddlefx.paddle_dialect.errors import PaddlefxError
 
 if TYPE_CHECKING:
+    from paddlefx._compile import compile, disable
+    from paddlefx._explain import explain
+    from paddlefx._export import export
     from paddlefx._program import Program, load
     from paddlefx._runtime.watch import refresh
+    from paddlefx.frontend.tracer import GraphBreakError
 
 __version__ = "0.1.0"
-__all__ = ["PaddlefxError", "Program", "load", "refresh", "stats"]
+__all__ = [
+    "GraphBreakError",
+    "PaddlefxError",
+    "Program",
+    "compile",
+    "disable",
+    "explain",
+    "export",
+    "load",
+    "refresh",
+    "stats",
+]
 
 # These import Paddle, which takes a second and which pfx-opt does without.
 _LAZY = {
+    "GraphBreakError": "frontend.tracer",
+    "compile": "_compile",
+    "disable": "_compile",
+    "explain": "_explain",
+    "export": "_export",
     "Program": "_program",
     "load": "_program",
     "refresh": "_runtime.watch",

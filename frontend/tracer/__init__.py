@@ -1,0 +1,22 @@
+"""The bytecode tracer: runs Python as compiled segments, with real steps at graph breaks.
+
+`bytecode`, `frames`, `instructions` and `machine` are an interpreter for CPython. `eager` runs it
+for real, and `trace` runs it on a `heap` that records reads as guards and holds writes back.
+`segments` turns a trace into one generated function, and `cache` strings those together.
+"""
+
+from . import layers as layers  # Importing it enters its rules.
+from .cache import Cache, Recompilation, run_eagerly
+from .segments import Break, GraphBreakError, Options, Segment
+from .standalone import capture
+
+__all__ = [
+    "Break",
+    "Cache",
+    "GraphBreakError",
+    "Options",
+    "Recompilation",
+    "Segment",
+    "capture",
+    "run_eagerly",
+]

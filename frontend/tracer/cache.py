@@ -1,0 +1,226 @@
+"""Runs a call as a chain of cached segments, tracing the ones that are missing."""
+
+import collections
+import inspect
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import paddle
+from paddle.base.dygraph.base import in_to_static_mode
+from paddlefx.frontend.tensors import GraphBreak
+from paddlefx.paddle_dialect.errors import CompileError, Origin, PaddlefxError, ParameterRetyped
+
+from paddlefx._stats import COUNTERS
+
+from .eager import EagerMachine, unwrapped
+from .frames import Position, entry_position, put_together, take_apart
+from .history import History
+from .models import model
+from .segments import GraphBreakError, GraphFailed, Options, Segment, trace_segment
+from .trace import Trace
+from .values import Arguments, Value
+
+MOST_SEGMENTS = 24
+"""How many variants are kept for one position."""
+
+_tracing = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Recompilation:
+    origin: Origin
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.origin}: {self.reason}"
+
+
+@dataclass(eq=False)
+class _Site:
+    position: Position
+    origin: Origin
+    history: History
+    segments: tuple[Segment, ...] = ()
+    """The one that ran last comes first. The tuple is replaced, so readers need no lock."""
+
+    is_closed: bool = False
+    """Nothing more is traced here: what the segments refuse runs eagerly."""
+
+    def discard(self, segment: Segment) -> None:
+        with _tracing:
+            self.segments = tuple(other for other in self.segments if other is not segment)
+
+    def promote(self, segment: Segment) -> None:
+        if _tracing.acquire(blocking=False):
+            self.segments = tuple(sorted(self.segments, key=lambda other: other is not segment))
+            _tracing.release()
+
+    def run(self, slots: Arguments) -> tuple[Segment, Arguments] | None:
+        for rank, segment in enumerate(self.segments):
+            try:
+                results = segment.run(slots)
+            except GraphFailed as failure:
+                if not isinstance(failure.__cause__, ParameterRetyped):
+                    failure.args = (segment,)
+                    raise
+                self.discard(segment)
+                continue
+            if results is not None:
+                if rank:
+                    self.promote(segment)
+                return segment, results
+        return None
+
+
+class Cache:
+    """The segments of one compiled function. It holds neither the function nor any tensor."""
+
+    def __init__(self, options: Options) -> None:
+        self.recompilations: collections.deque[Recompilation] = collections.deque(maxlen=100)
+        self.options = options
+        self._sites: dict[object, _Site] = {}
+        self._warned: set[str] = set()
+
+    def __reduce__(self) -> tuple[type["Cache"], tuple[Options]]:
+        """A copy of a compiled layer has weights of its own, so it starts afresh."""
+        return Cache, (self.options,)
+
+    @property
+    def segments(self) -> Iterator[Segment]:
+        for site in list(self._sites.values()):
+            yield from reversed(site.segments)
+
+    def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+        key = (len(args), *kwargs)
+        site = self._sites.get(key) or self._entry(key, function, len(args), tuple(kwargs))
+        slots: Arguments = (function, *args, *kwargs.values())
+        while True:
+            try:
+                hit = site.run(slots)
+                ran = hit or self._trace_and_run(site, slots)
+            except GraphFailed as failure:
+                failed = failure
+                break
+            if ran is None:
+                return unwrapped(EagerMachine(put_together(site.position, slots)).run)
+            segment, slots = ran
+            if segment.end is None:
+                return slots[0]
+            machine = EagerMachine(put_together(segment.end, slots))
+            result = unwrapped(machine.run if segment.finishes_eagerly else machine.step)
+            self._check_raised(site, segment, machine, is_fresh=hit is None)
+            if not machine.frames:
+                return result
+            position, slots = take_apart(machine.frames)
+            site = self._sites.get(position) or self._add_site(position, position, machine.origin)
+        return self._recover(site, slots, failed)
+
+    def _entry(self, key: object, function: Value, count: int, keywords: tuple[str, ...]) -> _Site:
+        names, origin = signature_of(function, count)
+        return self._add_site(key, entry_position([*names, *keywords], keywords), origin)
+
+    def _add_site(self, key: object, position: Position, origin: Origin) -> _Site:
+        history = History(may_break=not self.options.full_graph)
+        return self._sites.setdefault(key, _Site(position, origin, history))
+
+    def _trace_and_run(self, site: _Site, slots: Arguments) -> tuple[Segment, Arguments] | None:
+        """Return None if this call is to go on eagerly."""
+        if site.is_closed or not paddle.in_dynamic_mode() or in_to_static_mode():
+            return None
+        with _tracing:
+            # Another thread may have traced this very case while we waited.
+            if not any(segment.accepts(slots) for segment in site.segments):
+                self._trace(site, slots)
+        ran = site.run(slots)
+        if ran is None and not site.is_closed:
+            self._fail(site, RuntimeError("its guards refuse the call that they were made for"))
+        return ran
+
+    def _trace(self, site: _Site, slots: Arguments) -> None:
+        kept = [segment for segment in site.segments if not segment.has_expired]
+        COUNTERS.traces += 1
+        try:
+            segment = trace_segment(site.position, slots, site.history, self.options)
+        except GraphBreakError:
+            raise
+        except Exception as error:
+            site.is_closed = not self.options.full_graph
+            return self._fail(site, error)
+        if site.segments:
+            reason = segment.differs_from(site.segments[0], slots)
+            self.recompilations.append(Recompilation(site.origin, reason))
+        if segment.cause and segment.cause.keeps_changing:
+            self._warn_once("limit", site, f"{segment.cause}. That step now runs eagerly")
+        site.segments = (segment, *kept)[:MOST_SEGMENTS]
+        if len(site.segments) == MOST_SEGMENTS:
+            site.is_closed = not self.options.full_graph
+            fate = "New cases now run eagerly" if site.is_closed else "Old graphs are now dropped"
+            self._warn_once("limit", site, f"this keeps recompiling: {reason}. {fate}")
+
+    def _fail(self, site: _Site, error: BaseException) -> None:
+        message = f"the tracer failed: {error!r}"
+        if self.options.full_graph:
+            raise CompileError(message, site.origin) from error
+        self._warn_once("failure", site, f"{message}. This runs eagerly")
+
+    def _warn_once(self, topic: str, site: _Site, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            text = f"paddlefx: {message}."
+            warnings.warn_explicit(text, RuntimeWarning, site.origin.file, site.origin.line)
+
+    def _check_raised(
+        self, site: _Site, segment: Segment, machine: EagerMachine, *, is_fresh: bool
+    ) -> None:
+        """The step at a break was to raise out of the call, and the call goes on."""
+        if not (segment.cause and segment.cause.raises):
+            return
+        if self.options.full_graph or not (machine.has_raised or is_fresh):
+            site.discard(segment)
+        if self.options.full_graph and is_fresh:
+            raise GraphBreakError(segment.cause)
+
+    def _recover(self, site: _Site, slots: Arguments, failure: GraphFailed) -> Value:
+        """A check in the graph failed. Eager code raises the same, at the right line and moment."""
+        fault, (segment,) = failure.__cause__ or failure, failure.args
+        if isinstance(fault, PaddlefxError) and not isinstance(fault, ValueError):
+            raise fault
+        if segment.is_stricter_than_eager:
+            raise fault
+        machine = EagerMachine(put_together(site.position, slots))
+        result = unwrapped(machine.run)
+        if not machine.has_raised and not isinstance(fault, ValueError | IndexError):
+            self._fail(site, fault)
+        return result
+
+
+def signature_of(function: Value, count: int) -> tuple[list[str], Origin]:
+    """Name a callee and its positional arguments as its own code does, and say where it is."""
+    is_layer = isinstance(function, paddle.nn.Layer)
+    target = function.forward if is_layer else function
+    code = getattr(inspect.unwrap(target), "__code__", None)
+    if code is None:
+        names, origin = [], Origin("<compiled function>")
+    else:
+        names = list(code.co_varnames[inspect.ismethod(target) : code.co_argcount])
+        origin = Origin(code.co_filename, code.co_firstlineno)
+    names += [f"args[{index}]" for index in range(count - len(names))]
+    return ["self" if is_layer else "function", *names[:count]], origin
+
+
+def run_eagerly(function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """Make a call that the tracer never looks into."""
+    return function(*args, **kwargs)
+
+
+@model(run_eagerly, settles=False)
+def _stay_out(trace: Trace, /, *args: Value, **kwargs: Value) -> None:
+    raise GraphBreak("a function marked with paddlefx.disable is called")
+
+
+@model(Cache.call, settles=False)
+def _inline(trace: Trace, _: Value, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """A compiled function that another one calls becomes part of the caller's graph."""
+    return trace.begin(function, args, kwargs)

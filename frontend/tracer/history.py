@@ -1,0 +1,73 @@
+"""What earlier traces from one position saw, so that the next can be more general."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Sequence
+
+import paddle
+from paddlefx.frontend.tensors import GraphBreak
+
+from .kinds import same
+from .values import Value
+
+_LIVE_WEIGHTS = 16
+_DEAD_WEIGHTS = 3
+_SPECIALIZATIONS = 8
+
+
+class KeepsChanging(GraphBreak):
+    """A step needs the very value of a float or a string that is new on nearly every call."""
+
+
+class BecameDynamic(BaseException):
+    """A size changed. Inputs that were read before it must be read again, with symbolic sizes."""
+
+
+class History:
+    def __init__(self, *, may_break: bool = False) -> None:
+        self._may_break = may_break
+        self._specializations: dict[str, set[Value]] = defaultdict(set)
+        self.has_dynamic_sizes = False
+        self._first_values: dict[str, Value] = {}
+        self._varying: set[str] = set()
+        self._shapes: dict[str, Sequence[int]] = {}
+        self._weights: dict[str, list[weakref.ref[paddle.Tensor]]] = defaultdict(list)
+
+    def varies(self, path: str, constant: Value) -> bool:
+        """Note the constant at a path, and say whether it was ever another of its type."""
+        first = self._first_values.setdefault(path, constant)
+        if first is not constant and not same(constant, first):
+            if type(first) is type(constant):
+                self._varying.add(path)
+            self._first_values[path] = constant
+        return path in self._varying
+
+    def note_specialization(self, path: str, constant: Value) -> None:
+        seen = self._specializations[path]
+        if self._may_break and constant not in seen:
+            if len(seen) >= _SPECIALIZATIONS:
+                raise KeepsChanging(f"{path} keeps changing", "pass it as a tensor")
+            seen.add(constant)
+
+    def expect_to_vary(self, path: str) -> None:
+        self._varying.add(path)
+
+    def note_shape(self, path: str, shape: Sequence[int]) -> None:
+        last, self._shapes[path] = self._shapes.get(path, shape), shape
+        if not self.has_dynamic_sizes and len(last) == len(shape) and last != shape:
+            self.has_dynamic_sizes = True
+            raise BecameDynamic
+
+    def is_settled(self, path: str, weight: paddle.Tensor) -> bool:
+        """Note the weight at a path, and say whether it is worth compiling for that very tensor."""
+        if path in self._varying:
+            return False
+        seen = self._weights[path]
+        tensors = [reference() for reference in seen]
+        if not any(tensor is weight for tensor in tensors):
+            dead = sum(tensor is None for tensor in tensors)
+            if dead >= _DEAD_WEIGHTS or len(seen) - dead >= _LIVE_WEIGHTS:
+                self._varying.add(path)
+                return False
+            seen.append(weakref.ref(weight))
+        return True

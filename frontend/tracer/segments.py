@@ -1,0 +1,228 @@
+"""Traces from one position to the next break, and turns that into one generated function."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import paddle
+from paddlefx.frontend.tensors import GraphBreak, Recorder, Recording
+from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+
+from .calls import call_other
+from .frames import Position, put_together, slot_names, take_apart
+from .guards import Source
+from .heap import Unread
+from .history import BecameDynamic, History, KeepsChanging
+from .machine import Paused
+from .rebuild import Recipe
+from .storage import Storage
+from .trace import Trace
+from .values import Arguments, Raised, Value
+
+
+@dataclass(frozen=True)
+class Options:
+    compile_graph: Callable[[Graph], Callable[..., Sequence[paddle.Tensor]]]
+    evaluate: Callable[[Graph, Arguments], list[paddle.Tensor]]
+    """Computes the tensors that depend on shapes and constants alone."""
+
+    full_graph: bool = False
+
+
+@dataclass(frozen=True)
+class Break:
+    """A step that runs for real, between two graphs."""
+
+    origin: Origin
+    reason: str
+    advice: str = ""
+    raises: bool = False
+    """The step is expected to raise, which it must do for real."""
+
+    keeps_changing: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.origin}: {self.reason}" + (f" ({self.advice})" if self.advice else "")
+
+
+class GraphBreakError(PaddlefxError):
+    """A function that was to be one graph is not."""
+
+    def __init__(self, cause: Break) -> None:
+        advice = f" ({cause.advice})" if cause.advice else ""
+        super().__init__(f"graph break: {cause.reason}{advice}", cause.origin)
+
+
+class GraphFailed(Exception):
+    """A segment's graph raised its `__cause__`, before the segment had any effect."""
+
+
+class _Generated(Protocol):
+    def __call__(self, slots: Arguments, only_inputs: bool = False) -> Arguments | None: ...
+
+
+@dataclass(eq=False, slots=True)
+class Segment:
+    run: _Generated
+    """Gives None if the guards refuse these slots. Else the result alone, or the slots at `end`."""
+
+    end: Position | None
+    cause: Break | None
+    finishes_eagerly: bool
+    recording: Recording
+    executable: Callable[..., Sequence[paddle.Tensor]] | None
+    facts: dict[str, str]
+    weights: list[weakref.ref[paddle.Tensor]]
+
+    @property
+    def has_expired(self) -> bool:
+        return any(weight() is None for weight in self.weights)
+
+    @property
+    def is_stricter_than_eager(self) -> bool:
+        """With a padding index, Paddle's embedding reads past its table where ours raises."""
+        nodes = self.recording.graph.nodes()
+        return any(node.arguments.get("padding_idx", -1) != -1 for node in nodes)
+
+    def accepts(self, slots: Arguments) -> bool:
+        inputs = self.run(slots, only_inputs=True)
+        return inputs is not None and self.recording.accepts(inputs)
+
+    def differs_from(self, earlier: "Segment", slots: Arguments) -> str:
+        """Say why an earlier segment refused the slots that this one was traced for."""
+        if (inputs := earlier.run(slots, only_inputs=True)) is not None:
+            return earlier.recording.mismatch(inputs) or "a parameter changed its type"
+        for path, before in earlier.facts.items():
+            if (now := self.facts.get(path, before)) != before:
+                return f"{path} was {before}, and is now {now}"
+        return "other objects are involved"
+
+
+def _start_trace(position: Position, slots: Arguments, heap: Storage, stop: int | None) -> Trace:
+    unread = [
+        Unread(Source((f"slots[{index}]",), heap.guards.unique(name)), value)
+        for index, (name, value) in enumerate(zip(slot_names(position), slots, strict=True))
+    ]
+    return Trace(put_together(position, unread), heap, stop, call_other)
+
+
+def describe_break(trace: Trace, error: GraphBreak | Raised | RecursionError) -> tuple[Break, int]:
+    """Say why a trace ended early, and at which step the next attempt must stop."""
+    if isinstance(error, Raised):
+        reason = f"{type(error.exception).__name__} is raised"
+        return Break(trace.raised_in, reason, raises=True), trace.raised_at
+    if isinstance(error, RecursionError):
+        return Break(trace.origin, "the recursion is too deep to trace"), trace.break_step
+    cause = Break(
+        trace.origin, error.reason, error.advice, error.raises, isinstance(error, KeepsChanging)
+    )
+    return cause, trace.break_step
+
+
+def trace_segment(
+    position: Position, slots: Arguments, history: History, options: Options
+) -> Segment:
+    """A trace has no effects, so a break needs no undoing: we trace again, and stop before it."""
+    stop: int | None = None
+    cause: Break | None = None
+    finishes_eagerly = False
+    while True:
+        trace = _start_trace(position, slots, Storage(Recorder(options.evaluate), history), stop)
+        try:
+            end, results = _run(trace)
+        except BecameDynamic:
+            stop, cause = None, None
+            continue
+        except (GraphBreak, Raised, RecursionError) as error:
+            cause, step = describe_break(trace, error)
+            stop = step if stop is None else max(min(step, stop - 1), 0)
+        else:
+            try:
+                return _finish(
+                    trace, end, results, options, cause if end else None, finishes_eagerly
+                )
+            except _Abandoned as abandoned:
+                cause, stop = Break(abandoned.origin, *_ABANDONED), abandoned.step
+            except GraphBreak as error:
+                if finishes_eagerly:
+                    raise
+                origin = cause.origin if cause else trace.origin
+                cause, stop, finishes_eagerly = Break(origin, error.reason, error.advice), 0, True
+        if options.full_graph and not cause.raises:
+            raise GraphBreakError(cause)
+
+
+_ABANDONED = "a generator is dropped inside its try or with block", "exhaust or close it"
+
+
+@dataclass
+class _Abandoned(Exception):
+    """Python would close a generator at a moment that only reference counts decide."""
+
+    step: int
+    origin: Origin
+
+
+def _run(trace: Trace) -> tuple[Position | None, list[Value]]:
+    try:
+        return None, [trace.run()]
+    except Paused:
+        return take_apart(trace.frames)
+
+
+def _finish(
+    trace: Trace,
+    end: Position | None,
+    results: list[Value],
+    options: Options,
+    cause: Break | None,
+    finishes_eagerly: bool,
+) -> Segment:
+    heap, recipe = trace.heap, Recipe(trace.heap)
+    returned = recipe.expression(tuple(results))
+    recipe.add_effects(trace.effects)
+    for generator, step, origin in trace.generators:
+        if generator.has_cleanup and not recipe.has_built(generator):
+            raise _Abandoned(step, origin)
+    heap.require_distinct()
+    recording = heap.recorder.finish(recipe.live)
+    executable = None if recording.is_empty else options.compile_graph(recording.graph)
+    heap.guards.namespace.update(accepts=recording.accepts, execute=recording.run)
+    heap.guards.namespace.update(executable=executable, GraphFailed=GraphFailed)
+    run = generate(heap, [*_RUN_GRAPH, *recipe.statements, f"return {returned}"])
+    return Segment(
+        run,
+        end,
+        cause,
+        finishes_eagerly,
+        recording,
+        executable,
+        heap.guards.facts,
+        heap.weights,
+    )
+
+
+_RUN_GRAPH = (
+    "if only_inputs: return inputs",
+    "if not accepts(inputs): return None",
+    "try: live = execute(executable, inputs)",
+    "except Exception as error: raise GraphFailed from error",
+)
+
+
+def generate(heap: Storage, body: Sequence[str]) -> Value:
+    """Compile a function of the slots that checks the guards, fetches `inputs`, and runs `body`."""
+    guards = heap.guards
+    inputs = ", ".join(guards.variable(source) for source in heap.inputs)
+    lines = [
+        "def segment(slots, only_inputs=False):",
+        "    try:",
+        *(f"        {line}" for line in [*guards.statements, f"inputs = [{inputs}]"]),
+        "    except Exception: return None",
+        *(f"    {line}" for line in body),
+    ]
+    defined: dict[str, Value] = {}
+    exec(compile("\n".join(lines), "<compiled segment>", "exec"), guards.namespace, defined)
+    return defined["segment"]

@@ -1,0 +1,71 @@
+"""Traces a whole call into a graph that needs neither guards nor Python around it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import paddle
+from paddlefx.frontend.tensors import GraphBreak, Recorder
+from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.errors import PaddlefxError
+
+from paddlefx._stats import COUNTERS
+
+from .cache import signature_of
+from .calls import call_other
+from .frames import entry_position, put_together
+from .heap import Unread
+from .history import History
+from .rebuild import Recipe
+from .segments import GraphBreakError, describe_break, generate
+from .storage import Storage
+from .trace import Trace
+from .values import Arguments, Keywords, Raised, Value
+
+
+def capture(
+    function: Value,
+    args: Arguments,
+    kwargs: Keywords,
+    evaluate: Callable[[Graph, Arguments], list[paddle.Tensor]],
+) -> tuple[Graph, Value, Sequence[object]]:
+    """Return the graph, the call's result, and the objects in it that stand for the outputs.
+
+    The tensors among the arguments are the inputs, and all others are parameters. Nothing runs.
+    """
+    heap = Storage(Recorder(evaluate), History(), standalone=True)
+    names = [*signature_of(function, len(args))[0], *kwargs]
+    slots = [Unread(heap.guards.pinned(function, names[0]), function)]
+    for name, value in zip(names[1:], [*args, *kwargs.values()], strict=True):
+        slots.append(_argument(heap, value, name))
+    frames = put_together(entry_position(names, tuple(kwargs)), slots)
+    trace, recipe = Trace(frames, heap, None, call_other), Recipe(heap)
+    COUNTERS.traces += 1
+    try:
+        returned = recipe.expression(trace.run())
+        recording = heap.recorder.finish(recipe.live, standalone=True)
+    except Raised as raised:
+        raised.exception.add_note(f"raised at {trace.raised_in}")
+        raise raised.exception from None
+    except GraphBreak as error:
+        raise GraphBreakError(describe_break(trace, error)[0]) from None
+    heap.guards.namespace["live"] = recipe.live
+    result = generate(heap, [*recipe.statements, f"return {returned}"])(())
+    return recording.graph, result, recipe.live
+
+
+def _argument(heap: Storage, value: Value, name: str) -> Value:
+    """Copy an argument, with an input of the graph for each tensor in it."""
+    if isinstance(value, paddle.Tensor):
+        # The same tensor twice is still two inputs: the program may be given different ones.
+        return heap.recorder.input(value.detach(), name)
+    if isinstance(value, dict):
+        items = [(key, _argument(heap, item, f"{name}_{key}")) for key, item in value.items()]
+        return type(value)(items) if type(value).__module__ == "collections" else dict(items)
+    if isinstance(value, list | tuple):
+        items = [_argument(heap, item, f"{name}_{index}") for index, item in enumerate(value)]
+        return tuple.__new__(type(value), items) if isinstance(value, tuple) else items
+    if dataclasses.is_dataclass(value) and any(
+        isinstance(field, paddle.Tensor) for field in getattr(value, "__dict__", {}).values()
+    ):
+        raise PaddlefxError(f"{name} holds tensors: pass them bare, or in lists, tuples or dicts")
+    return Unread(heap.guards.pinned(value, name), value)

@@ -1,0 +1,254 @@
+"""The machine that traces: it records tensor work, and touches nothing outside itself."""
+
+import inspect
+import types
+from collections import OrderedDict
+from collections.abc import Callable
+
+import numpy as np
+import paddle
+from paddlefx.frontend import tensors
+from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
+from paddlefx.paddle_dialect.errors import Origin
+
+from . import kinds
+from .bytecode import decode
+from .frames import ENTRY_CODE, Frame, bind
+from .generators import Generator
+from .heap import Effect, Unread, Varying
+from .machine import Machine, Paused
+from .models import RULES, Model
+from .storage import Storage
+from .values import ABSENT, NULL, Arguments, Keywords, Raised, Value
+
+_MOST_STEPS = 3_000_000
+_DEEPEST_STACK = 900
+
+_CLOSURE = vars(types.FunctionType)["__closure__"]
+_DEFAULTS = vars(types.FunctionType)["__defaults__"]
+_KEYWORD_DEFAULTS = vars(types.FunctionType)["__kwdefaults__"]
+
+
+class Trace(Machine):
+    """Runs frames until they return, or pauses before step number `stop`.
+
+    `call_other` is the model for callables that have no rule and are not Python functions.
+    """
+
+    def __init__(
+        self, frames: list[Frame], heap: Storage, stop: int | None, call_other: Model
+    ) -> None:
+        super().__init__(frames)
+        self.heap = heap
+        self.effects: list[Effect] = []
+        self.generators: list[tuple[Generator, int, Origin]] = []
+        """Each generator made, with the step and the place of the break that would make it real."""
+
+        self.raised_at = 0
+        self.raised_in = Origin()
+        self._last_raised: BaseException | None = None
+        self._steps = 0
+        self._stop = _MOST_STEPS if stop is None else stop
+        self._has_stop = stop is not None
+        self._call_other = call_other
+
+    def before_instruction(self, frame: Frame) -> None:
+        frame.step = self._steps
+        if self._steps >= self._stop:
+            if self._has_stop and self._break_frame() is frame and not self._has_exception:
+                raise Paused
+            raise GraphBreak(f"tracing took over {_MOST_STEPS:,} steps", "shorten the loop")
+        self._steps += 1
+
+    def passing_through(self, frame: Frame, raised: Raised) -> None:
+        if self.handling is None and raised.exception is not self._last_raised:
+            self.raised_at, self.raised_in = self._break_frame().step, self.origin
+        self._last_raised = raised.exception
+
+    def inspect(self, value: Value) -> Value:
+        return self.heap.settle(value)
+
+    @property
+    def break_step(self) -> int:
+        """The latest step that can run for real in place of what is happening now.
+
+        While an exception is being handled, that is the step that raised it: a real handler
+        needs a real exception.
+        """
+        step = self._break_frame().step
+        return min(step, self.raised_at) if self._has_exception else step
+
+    @property
+    def _has_exception(self) -> bool:
+        raised = self._last_raised
+        is_in_flight = raised is not None and any(item is raised for item in self.frames[-1].stack)
+        return is_in_flight or self.handling is not None
+
+    def _break_frame(self) -> Frame:
+        """The innermost frame that can be resumed, and that is not the inside of a library call."""
+        chosen = self.frames[0]
+        for frame in self.frames[: self.nested[0] if self.nested else None]:
+            if frame.code.needs_real_frame:
+                break
+            if frame.is_resumed or frame.layer is not None or not is_library_frame(frame):
+                chosen = frame
+        return chosen
+
+    @property
+    def origin(self) -> Origin:
+        """The user's line that is running, or else the line of the innermost layer."""
+        frames = [frame for frame in reversed(self.frames) if frame.code.original is not ENTRY_CODE]
+        layers = [frame for frame in frames if frame.layer is not None]
+        user = next((frame for frame in frames if not is_library_frame(frame)), None)
+        place = user or next(iter(layers or frames[-1:]), None)
+        if place is None:
+            return Origin()
+        layer = layers[0].layer if layers else None
+        return Origin(place.code.original.co_filename, place.current.line, layer=layer or "")
+
+    @property
+    def in_library(self) -> bool:
+        return is_library_frame(self.frames[-1])
+
+    def begin(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
+        rule = RULES.get(id(callee))
+        if rule is not None:
+            if rule.settles:
+                args = [self.heap.settle(value) for value in args]
+            return rule.model(self, *args, **kwargs)
+        cls = type(callee)
+        if cls is types.MethodType:
+            return self.begin(callee.__func__, (callee.__self__, *args), kwargs)
+        if cls is Unread or cls is Varying:
+            return self.begin(self.heap.settle(callee), args, kwargs)
+        if tensors.handles(callee):
+            return self.record(callee, args, kwargs)
+        if cls is types.FunctionType and not kinds.is_numpy(callee):
+            if original := callee.__dict__.get("_paddlefx_wraps"):  # The runtime watches setters.
+                return self.begin(original, args, kwargs)
+            return self.enter(callee, args, kwargs)
+        return self._call_other(self, callee, args, kwargs)
+
+    def record(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
+        """Hand a call to the recorder."""
+        operands = [self.plain(value, with_tensors=True) for value in args]
+        named = {name: self.plain(value, with_tensors=True) for name, value in kwargs.items()}
+        self.heap.recorder.origin = self.origin
+        return self.heap.recorder.call(callee, operands, named)
+
+    def enter(self, function: Value, args: Arguments, kwargs: Keywords) -> Value:
+        """Make the frame for a call of a Python function, or the generator that holds it."""
+        real_code = function.__code__
+        if real_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise GraphBreak(f"{real_code.co_qualname} is asynchronous")
+        if len(self.frames) > _DEEPEST_STACK:
+            raise RecursionError
+        code = decode(real_code)
+        values = bind(real_code, args, kwargs, lambda index: self._default(function, index))
+        cells = self._closure(function)
+        values += [NULL] * (len(code.variables) - len(values) - len(cells)) + cells
+        frame = Frame(code, function.__globals__, values, step=self._steps)
+        if not code.is_generator:
+            return frame
+        if code.needs_real_frame:
+            raise GraphBreak(f"the generator {real_code.co_qualname} needs a real frame")
+        generator = Generator(self, frame)
+        self.generators.append((generator, self.break_step, self.origin))
+        return generator
+
+    def _closure(self, function: Value) -> list[Value]:
+        """Guard that a function is what it was, and return its cells."""
+        heap, code = self.heap, function.__code__
+        outside = heap.find(function)
+        if outside is None:
+            return list(function.__closure__ or ())
+        if _CLOSURE not in outside.known:
+            source = outside.source
+            heap.guards.require_identity(source.then(".__code__", source.path), code)
+            if not source.trusted:
+                names = heap.guards.constant(function.__globals__)
+                heap.guards.require(source.then(".__globals__"), f"@ is not {names}", "a module")
+            outside.known[_CLOSURE] = [
+                Unread(source.then(f".__closure__[{index}]", heap.guards.unique(name)), cell)
+                for index, (name, cell) in enumerate(
+                    zip(code.co_freevars, function.__closure__ or (), strict=True)
+                )
+            ]
+        return list(outside.known[_CLOSURE])
+
+    def _default(self, function: Value, index: int) -> Value:
+        code = function.__code__
+        if index < code.co_argcount:
+            defaults = self.heap.load_field(function, _DEFAULTS) or ()
+            index -= code.co_argcount
+            return defaults[index] if -index <= len(defaults) else ABSENT
+        named = self.heap.load_field(function, _KEYWORD_DEFAULTS)
+        return ABSENT if named is None else self.heap.lookup(named, code.co_varnames[index])
+
+    def native(self, function: Callable[..., Value], /, *args: Value, **kwargs: Value) -> Value:
+        """Run C code on values that it may safely see."""
+        try:
+            return function(*args, **kwargs)
+        except (GraphBreak, RecursionError):
+            raise
+        except Exception as exception:
+            raise Raised(exception.with_traceback(None)) from None
+
+    def plain(self, value: Value, *, with_tensors: bool = False) -> Value:
+        """Return a copy that C code may read to any depth. Symbolic numbers stay in it."""
+        value = self.heap.settle(value)
+        cls = type(value)
+        if kinds.is_scalar(value) or isinstance(value, Symbolic):
+            return value
+        if isinstance(value, TracedTensor) and with_tensors:
+            return value
+        if cls is slice:
+            parts = value.start, value.stop, value.step
+            return slice(*(self.plain(part, with_tensors=with_tensors) for part in parts))
+        if cls is np.ndarray and not value.dtype.hasobject:
+            return self._array(value)
+        if issubclass(cls, _COLLECTIONS) and _reads_like_its_base(cls):
+            return self._plain_collection(value, with_tensors)
+        if kinds.is_definition(value) and cls is not types.FunctionType:
+            return value
+        if isinstance(value, TracedTensor):
+            raise GraphBreak("code that is not Paddle's needs a tensor's data", _USE_PADDLE)
+        raise GraphBreak(f"a {cls.__name__} is passed to C code")
+
+    def _plain_collection(self, value: Value, with_tensors: bool) -> Value:
+        cls, contents = type(value), self.heap.contents(value)
+        if issubclass(cls, dict):
+            items = [self.plain(item, with_tensors=with_tensors) for item in contents.items()]
+            return cls(items) if cls is OrderedDict else dict(items)
+        items = [self.plain(item, with_tensors=with_tensors) for item in contents]
+        if issubclass(cls, tuple):
+            return tuple.__new__(cls, items)
+        if cls is paddle.Size and not all(type(item) is int for item in items):
+            return items
+        return cls(items)
+
+    def _array(self, array: Value) -> Value:
+        outside = self.heap.find(array)
+        if outside is None:
+            return array
+        if outside.shadow is None:
+            path = outside.source.path
+            if self.heap.history.varies(path, copy := array.copy()):
+                raise GraphBreak(f"the NumPy array {path} changes between calls", _USE_PADDLE)
+            self.heap.guards.require_value(outside.source, copy)
+            copy.flags.writeable = False
+            outside.shadow = copy
+        return outside.shadow
+
+
+_COLLECTIONS = (tuple, list, dict, set, frozenset)
+_USE_PADDLE = "compute this with Paddle's ops"
+
+
+def _reads_like_its_base(cls: type) -> bool:
+    is_builtin = cls in _COLLECTIONS or cls in kinds.CONTAINERS or cls is tensors.Shape
+    return is_builtin or (issubclass(cls, tuple) and cls.__bases__ == (tuple,))
+
+
+def is_library_frame(frame: Frame) -> bool:
+    return kinds.is_library(frame.globals.get("__name__"))
