@@ -27,7 +27,10 @@ def fused_fc_elementwise_layernorm(fc: Linear, y: Tensor, norm: Norm) -> Tensor:
     return ops.fused_fc_elementwise_layernorm(*operands, y.ndim - 1, fc.activation, norm.epsilon)
 
 
-@rule(layer_norm((optional(v.x + v.bias) + v.residual).node("total")).named("norm"))
+_TOTAL = ((v.x + v.bias) + v.residual).node("total") | (v.x + v.residual).node("total")
+
+
+@rule(layer_norm(_TOTAL).named("norm"))
 def fused_bias_dropout_residual_layer_norm(
     x: Tensor, residual: Tensor, total: Node, norm: Norm, bias: Tensor | None = None
 ) -> dict[Tensor, Tensor]:

@@ -6,15 +6,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from xdsl.dialects.builtin import ModuleOp
-
 from paddlefx._cli.diagnostics import Diagnostic, verify
 from paddlefx._cli.opt_options import SEPARATOR, Options, parse_options
 from paddlefx._pipeline import CONTEXT, Statistics
+from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Module, storage
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from paddlefx.paddle_dialect.parsing import parse
-from paddlefx.paddle_dialect.printing import print_operation
 from paddlefx.paddle_dialect.weights import Weights
 
 
@@ -38,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: Options) -> int:
     if options.input == "-":
         text, weights = storage.decode(sys.stdin.buffer.read(), options.file), Weights()
+    elif importer.is_saved_model(Path(options.input)):
+        imported = importer.import_model(options.input)
+        text, weights = imported.text(), imported.main.weights
     else:
         text = storage.read_text(Path(options.input))
         weights = storage.load_weights(Path(options.input), text)
@@ -95,9 +96,9 @@ def _run_passes(module: Module, options: Options) -> Statistics:
 
 
 def _lowered_text(module: Module) -> str:
-    from paddlefx.lowering.linalg import lower  # which takes a while to import
+    from paddlefx.lowering.linalg import to_linalg  # which takes a while to import
 
-    return print_operation(ModuleOp([lower(graph).function for graph in module.graphs]))
+    return to_linalg(module)
 
 
 def _write(results: Sequence[Module | str], options: Options) -> None:

@@ -80,7 +80,7 @@ def _parser(loader: argparse.ArgumentParser, own: dict[str, Pass]) -> argparse.A
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("input", nargs="?", default="-", help="a .mlir file, with any weights beside it, or -")
+    add("input", nargs="?", default="-", help="a .mlir file, a saved Paddle model, or -")
     add("-o", dest="output", help="write here, with the weights beside it, and not to stdout")
     add("--emit", choices=("mlir", "paddle"), help="paddle: write a model for Paddle Inference")
     for flag, summary in _SWITCHES.items():
