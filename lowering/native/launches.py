@@ -22,6 +22,7 @@ from .loops.forwarding import forward_copies
 from .loops.fusion import fuse
 from .loops.layout import assign_layouts
 from .loops.packing import Packer
+from .loops.partial_sums import split_reductions
 from .loops.scalars import points
 from .loops.stages import Loop, Stage, Step, map_stages
 from .loops.winograd import apply_winograd
@@ -59,7 +60,7 @@ def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
     steps = map_stages(steps, lambda stage: [split_axes(stage)])
     if os.environ.get("PADDLEFX_WINOGRAD") != "0":
         steps = map_stages(steps, lambda stage: apply_winograd(stage, target.lanes))
-    return assign_layouts(steps)
+    return map_stages(assign_layouts(steps), lambda stage: split_reductions(merge_axes(stage)))
 
 
 def generate(steps: Sequence[Step], target: Target, packer: Packer) -> list[Action]:

@@ -59,6 +59,13 @@ def reductions(weight, x):
     return ops.sum(x), ops.mean(x, (1,)), ops.max(x, (0, 2)), ops.argmax(x, 1), ops.argmin(x, 2)
 
 
+@program((3, 1701, 7), (1701, 24), vary={3: (1, 5), 1701: (2, 2048)})
+def long_reductions(weight, x, y):
+    flat = ops.flatten(x, 0, 1)
+    gram = ops.matmul(flat, flat, transpose_x=True)
+    return ops.sum(ops.abs(x)), ops.max(x, (0, 1)), ops.sum(ops.multiply(y, y), (0,)), gram
+
+
 @program((2, 9, 50), vary={2: (1, 3), 9: (1, 31)})
 def norms(weight, x):
     y = ops.layer_norm(x, weight(50), weight(50), begin_norm_axis=2)

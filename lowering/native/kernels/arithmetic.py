@@ -6,8 +6,6 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-from paddlefx.paddle_dialect import DType
-
 from ..llvm import elementary
 from ..llvm.values import F32, Type, Value
 from ..loops.scalars import Constant, Op
@@ -142,18 +140,3 @@ def _to_integer(value: Value, type: Type) -> Value:
     wide = Type(f"i{max(type.bits, 32)}")
     limit = 2.0 ** (wide.bits - 1)
     return (abs(value) < limit).select(value, -limit).cast("fptosi", wide).cast("trunc", type)
-
-
-def identity(combiner: str, dtype: DType) -> float:
-    """The value that an associative op leaves the other operand unchanged by."""
-    lowest = -(1 << register_type(dtype).bits - 1)
-    identities = {
-        **dict.fromkeys(("addf", "addi", "ori", "maxui"), 0),
-        **dict.fromkeys(("mulf", "muli"), 1),
-        **dict.fromkeys(("andi", "minui"), -1),
-        "maximumf": -math.inf,
-        "minimumf": math.inf,
-        "maxsi": lowest,
-        "minsi": ~lowest,
-    }
-    return identities[combiner]

@@ -9,10 +9,7 @@ from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import exact_quotient
 
 from ..llvm.values import Value
-from ..loops.buffers import estimate
-from ..loops.scalars import Axis, Load
-
-_SCATTERED = 1 << 40
+from ..loops.scalars import Axis
 
 
 @dataclass(frozen=True)
@@ -22,14 +19,6 @@ class Lanes:
     axis: Axis
     count: int
     mask: Value | None = None
-
-
-def step_along(access: Load, axis: Axis) -> int:
-    """About how many elements apart an access is along an axis: 1 only if it is contiguous."""
-    stride = access.offset.stride(axis)
-    if stride is None:
-        return _SCATTERED
-    return estimate(stride) if stride in (0, 1) else max(2, abs(estimate(stride)))
 
 
 def vector_loop(

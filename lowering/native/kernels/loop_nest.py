@@ -12,13 +12,13 @@ from ..llvm.target import Target
 from ..llvm.values import Value
 from ..loops.buffers import ceil_div, estimate
 from ..loops.contractions import weight_in
+from ..loops.order import in_memory_order, order_of, step_along
 from ..loops.packing import Packer
-from ..loops.scalars import Axis, Load, Op, Reduce, Scalar, affine, points, row_major
+from ..loops.scalars import Axis, Load, Op, Reduce, Scalar, affine, axes_of, points, row_major
 from ..loops.stages import Stage
-from .iteration import Lanes, shortest_part, step_along, storing_loop, sweep
+from .iteration import Lanes, shortest_part, storing_loop, sweep
 from .kernel import Kernel, Work
 from .points import Point
-from .reductions import order_of
 
 _ENOUGH_PIECES = 24
 _INSTRUCTIONS = {"exp": 16, "log": 20, "tanh": 16, "erf": 16, "divf": 4, "powf": 200}
@@ -33,7 +33,7 @@ class LoopNest:
 
     def __init__(self, stage: Stage, target: Target, packer: Packer) -> None:
         self.target = target
-        axes = sorted(stage.axes, key=lambda axis: -step_along(stage.targets[0], axis))
+        axes = in_memory_order(stage.axes, stage.targets[0])
         along_row = [a for a in axes if any(a not in r.free for r in stage.reductions)]
         candidates: list[Axis | None] = [*along_row[::-1]] or [*axes[::-1], None]
         self.lane = min(candidates, key=lambda axis: _cost(stage, axis, target.lanes))
@@ -157,17 +157,13 @@ class LoopNest:
                 yield point.at({lane: position}, Lanes(lane, self.width, mask))
 
 
-def _axes_of(scalar: Scalar) -> frozenset[Axis]:
-    return frozenset(axis for axis in scalar.free if isinstance(axis, Axis))
-
-
 def count_operations(stage: Stage) -> tuple[Size, Size]:
     """How many scalar instructions a stage takes, and how many of them are on floats."""
     instructions: Counter[frozenset[Axis]] = Counter({frozenset(stage.axes): len(stage.targets)})
     flops: Counter[frozenset[Axis]] = Counter()
     for scalar in stage.scalars:
         if isinstance(scalar, Op | Load | Reduce):
-            axes = _axes_of(scalar).union(scalar.over if isinstance(scalar, Reduce) else ())
+            axes = axes_of(scalar).union(scalar.over if isinstance(scalar, Reduce) else ())
             instructions[axes] += _INSTRUCTIONS.get(scalar.name, 1) if isinstance(scalar, Op) else 1
             flops[axes] += scalar.dtype.is_float and not isinstance(scalar, Load)
     return _total(instructions), _total(flops)
@@ -188,7 +184,7 @@ def _cost(stage: Stage, lane: Axis | None, native: int) -> float:
             is_packable = bool(stage.reductions) and weight_in(access) is not None
             is_scattered = step_along(access, axis) > 1 and not is_packable
             cost = is_scattered + 1 / min(native, estimate(axis.extent))
-        total += cost * estimate(points(_axes_of(access).union(stage.axes)))
+        total += cost * estimate(points(axes_of(access).union(stage.axes)))
     return total
 
 

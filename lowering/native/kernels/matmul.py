@@ -16,10 +16,11 @@ from ..llvm.target import Target
 from ..llvm.values import PTR, Pointer, Value
 from ..loops.buffers import Temporary, ceil_div, estimate
 from ..loops.contractions import Contraction, weight_in
+from ..loops.order import in_memory_order
 from ..loops.packing import Packer
 from ..loops.scalars import Axis, Load, Scalar, Variable, points, row_major
 from ..loops.stages import Stage
-from .iteration import Lanes, runs, shortest_part, step_along, storing_loop, sweep, vector_loop
+from .iteration import Lanes, runs, shortest_part, storing_loop, sweep, vector_loop
 from .kernel import Kernel, Work
 from .loop_nest import count_operations
 from .points import Point
@@ -50,8 +51,8 @@ class Matmul:
         self.target, self.left, self.right = target, found.left, found.right
         self.dtype = found.reduction.dtype
         self.column = max(found.columns, key=lambda axis: estimate(axis.extent))
-        self.rows = self._in_memory_order(found.rows)
-        self.depth = self._in_memory_order(found.reduction.over)
+        self.rows = in_memory_order(found.rows, self.left)
+        self.depth = in_memory_order(found.reduction.over, self.left)
         self.batch = [a for a in found.stage.axes if a not in self.rows and a is not self.column]
         lanes = target.vector_bytes // self.dtype.itemsize
         self.tile = choose_tile(target, lanes, points(self.rows), self.column.extent)
@@ -67,9 +68,6 @@ class Matmul:
             axes = [*self.packed_batch, *self.depth, self.column]
             outer = len(self.packed_batch)
             self.packed = packer.pack(weight, axes, self.dtype, self.tile.columns, outer)
-
-    def _in_memory_order(self, axes: Sequence[Axis]) -> list[Axis]:
-        return sorted(axes, key=lambda axis: -step_along(self.left, axis))
 
     def _choose_block(self) -> int:
         """How many columns to take at once: what stays in cache while the rows stream past."""

@@ -11,27 +11,16 @@ from typing import TYPE_CHECKING
 
 from ..llvm.values import Value
 from ..loops.buffers import estimate
-from ..loops.scalars import Axis, Load, Op, Reduce, Variable, points, walk
-from .arithmetic import RULES, identity
-from .iteration import Lanes, step_along, vector_loop
-from .storage import register_type
+from ..loops.order import loads_in, order_of, step_along
+from ..loops.scalars import Axis, Op, Reduce, Variable, identity, points
+from .arithmetic import RULES
+from .iteration import Lanes, vector_loop
 
 if TYPE_CHECKING:
     from .points import Point
 
 _LONGEST_CHAIN = 256  # additions into one partial sum; longer ones would drift
 _MOST_UNROLLED = 9
-
-
-def order_of(reduction: Reduce) -> list[Axis]:
-    """The axes from outermost to innermost: in memory order, where the order is ours to choose."""
-    loads = [scalar for scalar in walk([reduction.term]) if isinstance(scalar, Load)]
-    if not isinstance(reduction.combiner, str) or not loads:
-        return list(reduction.over)
-    largest = max(
-        loads, key=lambda load: estimate(points(a for a in load.free if isinstance(a, Axis)))
-    )
-    return sorted(reduction.over, key=lambda axis: -step_along(largest, axis))
 
 
 def emit(point: Point, group: Sequence[Reduce]) -> list[Value]:
@@ -43,10 +32,8 @@ def emit(point: Point, group: Sequence[Reduce]) -> list[Value]:
     if width == 1:
         return loops.accumulate(point, axes, [value.splat(loops.count) for value in initials])
     rule = RULES[str(group[0].combiner)]
-    totals = []
-    for initial, total in zip(
-        initials, loops.accumulate(point, axes, loops.fresh(point)), strict=True
-    ):
+    totals, vectors = [], loops.accumulate(point, axes, loops.fresh(point))
+    for initial, total in zip(initials, vectors, strict=True):
         while half := total.type.lanes // 2:
             total = rule(total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
         totals.append(rule(initial, total))
@@ -57,8 +44,7 @@ def _own_width(reduction: Reduce, axis: Axis, native: int) -> int:
     """Several vectors at once where the axis is long, to hide the latency of combining."""
     if not isinstance(reduction.combiner, str) or axis.extent in (2, 3, 4):
         return 1
-    loads = [scalar for scalar in walk([reduction.term]) if isinstance(scalar, Load)]
-    if any(step_along(load, axis) > 1 for load in loads):
+    if any(step_along(load, axis) > 1 for load in loads_in(reduction.term)):
         return native
     return next((native * n for n in (4, 2) if estimate(axis.extent) >= 2 * native * n), native)
 
@@ -70,11 +56,8 @@ class _Loops:
         self.count = count  # the lanes of a running value
 
     def fresh(self, point: Point) -> list[Value]:
-        first = self.group[0]
-        type = register_type(first.dtype).by(self.count)
-        return [point.code.constant(identity(str(first.combiner), first.dtype), type)] * len(
-            self.group
-        )
+        neutral = identity(self.group[0])
+        return [point[neutral].splat(self.count)] * len(self.group)
 
     def accumulate(self, point: Point, axes: Sequence[Axis], values: list[Value]) -> list[Value]:
         if not axes:

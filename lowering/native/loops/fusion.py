@@ -15,7 +15,7 @@ from paddlefx.lowering.linalg.lowered import Source
 
 from .axes import extent_of, is_affine_once_split, is_counter
 from .buffers import Buffer, Temporary, estimate
-from .scalars import Affine, Axis, Load, Op, Reduce, Scalar, points, substitute, walk
+from .scalars import Affine, Axis, Load, Op, Reduce, Scalar, axes_of, points, substitute, walk
 from .stages import Loop, Stage, Step, map_stages, stages_of
 
 _DEEPEST = 64  # bounds a kernel's size, and the recursion that emits it
@@ -95,7 +95,8 @@ class _Fusion:
             pairs = zip(stage.targets[0].indices, load.indices, strict=True)
             at: dict[Scalar, Scalar] = {axis: i for own, i in pairs for axis in own.operands}
             (root.inlined[load],) = substitute(stage.values, at)
-            root.reductions += stage.reductions
+            if stage.reductions:
+                root.reductions += [s for s in walk([root.inlined[load]]) if isinstance(s, Reduce)]
             root.sources += () if _is_view(stage) else stage.sources
             self._note_uses(root, root.inlined[load], depth)
 
@@ -139,17 +140,16 @@ def _has_check(stage: Stage) -> bool:
     return any(isinstance(scalar, Op) and scalar.name == "check" for scalar in stage.scalars)
 
 
-def _axes_of(load: Load) -> set[Axis]:
-    return {axis for axis in load.free if isinstance(axis, Axis)}
-
-
 def _is_once_a_row(root: _Root, load: Load) -> bool:
-    return bool(root.stage.axes) and _axes_of(load) == set(root.stage.axes[:-1])
+    """Whether a load is outside the root's last loop: a row's statistic, or a term of one."""
+    row = root.stage.axes[:-1]
+    inner = [set(whole.over) for whole in root.reductions if axes_of(whole) == set(row)]
+    return axes_of(load).issuperset(row) and axes_of(load).difference(row) in [set(), *inner]
 
 
 def _repeats_nothing(root: _Root, load: Load, must_cover: bool) -> bool:
     """Whether each element would be computed at most once, or just once if a check needs that."""
-    axes = _axes_of(load)
+    axes = axes_of(load)
     if not axes.issuperset(root.stage.axes) and not _is_once_a_row(root, load):
         return False
     if must_cover:
@@ -160,10 +160,10 @@ def _repeats_nothing(root: _Root, load: Load, must_cover: bool) -> bool:
 
 def _takes_reduction(root: _Root, load: Load, reduction: Reduce) -> bool:
     is_each_once = _repeats_nothing(root, load, must_cover=True)
-    if not is_each_once or not _axes_of(load).issubset(root.stage.axes):
+    if not is_each_once or not axes_of(load).issubset(root.stage.axes):
         return False
     if _is_product(reduction):
-        return not root.reductions and _axes_of(load) == set(root.stage.axes)
+        return not root.reductions and axes_of(load) == set(root.stage.axes)
     return not any(map(_is_product, root.reductions))
 
 

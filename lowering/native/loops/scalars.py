@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -180,6 +181,21 @@ def reduction(
     if isinstance(combiner, str):
         return Op(combiner, (initial, term), initial.dtype)
     return substitute([term], {combiner: initial})[0]
+
+
+def identity(whole: Reduce) -> Constant:
+    """The value that a reduction's associative op leaves the other operand unchanged by."""
+    lowest = -1 if whole.dtype is DType.BOOL else -(1 << 8 * whole.dtype.itemsize - 1)
+    identities = {
+        "addf": 0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf,
+        "addi": 0, "muli": 1, "maxsi": lowest, "minsi": ~lowest,
+        "maxui": 0, "minui": -1, "ori": 0, "andi": -1,
+    }
+    return Constant(identities[str(whole.combiner)], whole.dtype)
+
+
+def axes_of(scalar: Scalar) -> frozenset[Axis]:
+    return frozenset(axis for axis in scalar.free if isinstance(axis, Axis))
 
 
 def points(axes: Iterable[Axis]) -> Size:

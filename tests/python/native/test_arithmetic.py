@@ -1,0 +1,118 @@
+"""Scalar ops in every dtype, on the values where they tend to go wrong."""
+
+import math
+
+import numpy as np
+import pytest
+from paddlefx.lowering.native.llvm.target import runnable_targets
+from paddlefx.paddle_dialect import DType, ops
+
+from native_harness import Case, randint, randn
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 1e-40, 3e38, -3e38, 88.5, -100.0, math.inf, -math.inf]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+INTEGERS = ["uint8", "int8", "int16", "int32", "int64"]
+each_target = pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)
+
+
+@each_target
+@pytest.mark.parametrize(
+    ("op", "exact"),
+    [(ops.exp, np.exp), (ops.log, np.log), (ops.tanh, np.tanh), (ops.erf, np.vectorize(math.erf))],
+)
+def test_elementary_functions_are_accurate_everywhere(op, exact, target):
+    every_magnitude = np.arange(0, 2**32, 40009, dtype="uint32").view("float32")
+    x = np.concatenate([every_magnitude, np.linspace(-110, 110, 50001), SPECIAL], dtype="float32")
+    (got,) = Case(lambda weight, x: op(x), x).compile(target).run()
+    with np.errstate(all="ignore"):
+        wanted = exact(x.astype("float64")).astype("float32")
+    np.testing.assert_allclose(got, wanted, rtol=5e-7, atol=3e-45)
+    saturated = np.abs(x) > 110
+    if op is not ops.log:
+        np.testing.assert_array_equal(got[saturated], wanted[saturated])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_infinities_and_nans_pass_through(dtype):
+    def function(weight, x, y):
+        binary = ops.maximum, ops.minimum, ops.divide, ops.less_than, ops.not_equal
+        unary = ops.relu, ops.sigmoid, ops.floor, ops.round, ops.rsqrt, ops.log1p, ops.isnan
+        total = ops.add(x, y)
+        return *(op(x, y) for op in binary), *(op(x) for op in unary), ops.max(total, (1,))
+
+    x = np.array([*SPECIAL, math.nan], dtype)
+    Case(function, x, x[:, None].copy()).compile().check()
+
+
+@each_target
+@pytest.mark.parametrize("dtype", [DType.FLOAT16, DType.BFLOAT16])
+def test_half_precision_converts_exactly(dtype, target):
+    halves = np.arange(2**16, dtype="uint16").view(dtype.numpy)
+    floats = np.arange(0, 2**32, 2**12, dtype="uint32").view("float32")  # every tie is among these
+    case = Case(lambda _, h, f: (ops.cast(h, DType.FLOAT32), ops.cast(f, dtype)), halves, floats)
+    widened, narrowed = case.compile(target).run()
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(widened, halves.astype("float32"))
+        wanted = floats.astype(dtype.numpy).astype("float32")
+        np.testing.assert_array_equal(narrowed.astype("float32"), wanted)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_layers_in_each_float_dtype(dtype):
+    def function(weight, x, y):
+        hidden = ops.softmax(ops.matmul(x, weight(randn(19, 21, dtype=dtype))))
+        return hidden, ops.matmul(x, y, transpose_y=True), ops.transpose(x, (1, 0))
+
+    tolerance = {"float64": 1e-12, "float32": 1e-5}.get(dtype, 2e-2)
+    inputs = randn(7, 19, dtype=dtype), randn(9, 19, dtype=dtype)
+    Case(function, *inputs).compile().check(tolerance=tolerance)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integers(dtype):
+    def function(weight, x, y):
+        binary = ops.multiply, ops.floor_divide, ops.remainder, ops.maximum, ops.greater_than
+        casts = [ops.cast(x, other) for other in (DType.BOOL, DType.INT16, DType.FLOAT32)]
+        return *(op(x, y) for op in binary), *casts, ops.sum(x, (1,)), ops.max(x, (0,))
+
+    x, y = randint(-100, 100, 5, 13, dtype=dtype), randint(-9, 9, 13, dtype=dtype)
+    Case(function, x, y | 1).compile().check()
+
+
+def test_integer_powers_and_matmuls():
+    def function(weight, x, y):
+        return ops.elementwise_pow(x, y), ops.matmul(x, y, transpose_y=True)
+
+    Case(function, randint(-4, 5, 6, 11), randint(0, 9, 6, 11)).compile().check()
+
+
+def test_booleans():
+    def function(weight, x, y):
+        either = ops.logical_xor(x, ops.logical_not(y))
+        return either, ops.any(x, (1,)), ops.all(x, (0,)), ops.sum(either), ops.equal(x, y)
+
+    Case(function, randn(3, 43) > 1, randn(43) > 0).compile().check()
+
+
+@pytest.mark.parametrize("shape", [(3_000_001,), (1000, 3001), (1_000_001, 3)])
+def test_long_sums_do_not_drift(shape):
+    x = np.full(shape, 0.1, "float32")
+    total, columns = Case(lambda _, x: (ops.sum(x), ops.sum(x, (0,))), x).compile().run()
+    np.testing.assert_allclose(total, x.sum(dtype="float64"), rtol=2e-5)
+    np.testing.assert_allclose(columns, x.sum(0, dtype="float64"), rtol=2e-5)
+
+
+def test_tensors_without_elements():
+    def function(weight, x, y):
+        return ops.exp(x), ops.sum(x, (0,)), ops.concat((x, y)), ops.matmul(x, x, transpose_x=True)
+
+    Case(function, randn(0, 5), randn(2, 5)).compile().check()
+
+
+def test_a_size_that_becomes_zero_at_run_time():
+    def function(weight, x):
+        rest = ops.slice(x, (0,), (3,), (1000,))
+        hidden = ops.matmul(rest, weight(9, 20))
+        return ops.softmax(hidden), ops.sum(hidden, (0,)), ops.matmul(rest, hidden, True)
+
+    Case(function, randn(7, 9), dynamic=[7]).compile().check().check(randn(3, 9))

@@ -1,0 +1,78 @@
+"""What shares a kernel, what needs none, and what memory that takes."""
+
+import numpy as np
+from paddlefx.lowering.native.arena import plan_regions
+from paddlefx.lowering.native.loops.buffers import Weight
+from paddlefx.paddle_dialect import ops
+
+from native_harness import Case, randn
+from native_programs import conv, linear
+
+
+def compiled(function, *shapes):
+    return Case(function, *(randn(*shape) for shape in shapes)).compile().check()
+
+
+def test_an_epilogue_runs_inside_its_matmul():
+    case = compiled(lambda w, x: ops.add(ops.gelu(linear(w, x, 24)), x), (5, 24))
+    assert case.kernels == ["matmul"]
+
+
+def test_a_norm_written_by_hand_is_one_pass():
+    def function(weight, x, residual, gate):
+        x = ops.add(x, residual)
+        scale = ops.rsqrt(ops.mean(ops.multiply(x, x), (-1,), keepdim=True))
+        return ops.multiply(ops.multiply(x, scale), ops.silu(gate))
+
+    assert compiled(function, *[(6, 40)] * 3).kernels == ["rows"]
+
+
+def test_views_and_concat_need_no_kernel():
+    def function(weight, x):
+        first = conv(weight, x, 16)
+        both = ops.concat((first, conv(weight, first, 16)), 1)
+        return conv(weight, ops.channel_shuffle(both, 2), 8)
+
+    assert compiled(function, (1, 4, 5, 6)).kernels == ["matmul"] * 3
+
+
+def test_equal_layers_share_code_and_memory():
+    def function(weight, x):
+        for _ in range(12):
+            x = ops.tanh(linear(weight, x, 16))
+        return x
+
+    launches = compiled(function, (4, 16)).routine.launches
+    assert len({launch.text for launch in launches}) == 1
+    assert len(plan_regions([launch.buffers for launch in launches])) == 2
+
+
+def test_a_weight_that_is_used_twice_is_packed_once():
+    def function(weight, x):
+        shared = weight(16, 16)
+        return ops.matmul(ops.matmul(x, shared), shared)
+
+    launches = compiled(function, (4, 16)).routine.launches
+    assert len({b for launch in launches for b in launch.buffers if isinstance(b, Weight)}) == 1
+
+
+def test_a_very_long_chain_is_cut_into_kernels():
+    def function(weight, x):
+        for _ in range(400):
+            x = ops.add(ops.tanh(x), x)
+        return x
+
+    assert 1 < len(compiled(function, (9,)).kernels) < 40
+
+
+def test_winograd_can_be_turned_off_to_keep_a_nan_in_its_window(monkeypatch):
+    x = randn(1, 32, 16, 16)
+    x[0, 0, 5, 5] = np.nan
+
+    def poisoned_pixels():
+        (y,) = Case(lambda weight, x: conv(weight, x, 32, 3), x).compile().run()
+        return np.isnan(y[0, 0]).sum()
+
+    assert poisoned_pixels() > 9
+    monkeypatch.setenv("PADDLEFX_WINOGRAD", "0")
+    assert poisoned_pixels() == 9
