@@ -5,6 +5,7 @@ from paddlefx.paddle_dialect.ops.activations import *
 from paddlefx.paddle_dialect.ops.arithmetic import *
 from paddlefx.paddle_dialect.ops.convolution import *
 from paddlefx.paddle_dialect.ops.creation import *
+from paddlefx.paddle_dialect.ops.equations import *
 from paddlefx.paddle_dialect.ops.fused import *
 from paddlefx.paddle_dialect.ops.indexing import *
 from paddlefx.paddle_dialect.ops.logic import *

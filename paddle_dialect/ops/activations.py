@@ -8,7 +8,7 @@ from paddlefx.paddle_dialect.arguments import Arguments
 from paddlefx.paddle_dialect.definition import composite, effectful, primitive
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import require_float, require_shape
-from paddlefx.paddle_dialect.ops.composing import along, choose, on_floats, reshaped, scalar
+from paddlefx.paddle_dialect.ops.composing import along, choose, on_floats, reshaped, scalar, single
 from paddlefx.paddle_dialect.size_env import require_equal
 from paddlefx.paddle_dialect.tensor import Tensor
 
@@ -32,14 +32,14 @@ def relu6(x: Tensor) -> Tensor:
 @on_floats
 def hardtanh(x: Tensor, t_min: float = -1.0, t_max: float = 1.0) -> Tensor:
     """`x`, kept between two bounds."""
-    return ops.clip(x, t_min, t_max)
+    return ops.clip(x, single(t_min, x), single(t_max, x))
 
 
 @composite
 @on_floats
 def hardsigmoid(x: Tensor, slope: float = 0.2, offset: float = 0.5) -> Tensor:
     """`x * slope + offset`, kept between 0 and 1."""
-    return ops.clip(ops.scale(x, slope, offset), 0.0, 1.0)
+    return ops.clip(ops.scale(x, single(slope, x), single(offset, x)), 0.0, 1.0)
 
 
 @composite
@@ -67,7 +67,7 @@ def swish(x: Tensor) -> Tensor:
 def swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
     """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
     if y is None:
-        x, y = ops.split_with_num(x, 2, -1)
+        x, y = ops.split_with_num(x, 2, x.ndim - 1)
     require_shape(y, x.shape, "y")
     return silu(x) * y
 
@@ -115,13 +115,14 @@ def prelu(
 @on_floats
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """`alpha * (exp(x) - 1)` below 0, and otherwise `x`."""
-    return ops.where(_below(x, 0), (ops.exp(x) - 1) * alpha, x)
+    return ops.where(_below(x, 0), (ops.exp(x) - 1) * single(alpha, x), x)
 
 
 @composite
 @on_floats
 def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """`alpha * (exp(x / alpha) - 1)` below 0, and otherwise `x`."""
+    alpha = single(alpha, x)
     return ops.where(_below(x, 0), (ops.exp(x / alpha) - 1) * alpha, x)
 
 
@@ -129,6 +130,7 @@ def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
 @on_floats
 def selu(x: Tensor, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Tensor:
     """`scale * elu(x, alpha)`."""
+    scale, alpha = single(scale, x), single(alpha, x)
     return ops.where(_above(x, 0), x, ops.exp(x) * alpha - alpha) * scale
 
 
@@ -173,6 +175,7 @@ def tanh_shrink(x: Tensor) -> Tensor:
 @on_floats
 def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
     """`x`, moved towards 0 by the threshold, and 0 where it is nearer than that."""
+    threshold = single(threshold, x)
     high, low = ops.cast(_above(x, threshold), x.dtype), ops.cast(_below(x, -threshold), x.dtype)
     return high * (x - threshold) + low * (x + threshold)
 
@@ -181,7 +184,30 @@ def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
 @on_floats
 def hardshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
     """`x`, or 0 where it is nearer to 0 than the threshold."""
-    return choose(ops.logical_not(_below(ops.abs(x), threshold)), x, 0.0)
+    return choose(ops.logical_not(_below(ops.abs(x), single(threshold, x))), x, 0.0)
+
+
+@composite
+@on_floats
+def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0) -> Tensor:
+    """`x` above the threshold, and otherwise `value`."""
+    above = ops.cast(_above(x, single(threshold, x)), x.dtype)
+    return above * x + (1 - above) * single(value, x)
+
+
+@composite
+@on_floats
+def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
+    """`scale_b * tanh(scale_a * x)`."""
+    return ops.tanh(x * single(scale_a, x)) * single(scale_b, x)
+
+
+@composite
+@on_floats
+def logit(x: Tensor, eps: float = 1e-6) -> Tensor:
+    """The inverse of `sigmoid`. Unless `eps` is 0, `x` is first kept that far from 0 and 1."""
+    share = ops.clip(x, eps, 1 - eps) if eps else x
+    return ops.log(share / (1 - share))
 
 
 def draws_a_mask(arguments: Arguments) -> bool:

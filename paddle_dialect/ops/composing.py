@@ -4,9 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec
 
+import numpy as np
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.ops.checks import HALVES, Number, Sizes, require_float
+from paddlefx.paddle_dialect.ops.checks import HALVES, Number, Sizes, checked_axis, require_float
 from paddlefx.paddle_dialect.size_env import broadcast
 from paddlefx.paddle_dialect.sizes import Size
 from paddlefx.paddle_dialect.tensor import Tensor
@@ -39,6 +40,11 @@ def on_floats(decomposition: Callable[P, Tensor]) -> Callable[P, Tensor]:
     return wrapper
 
 
+def single(attribute: float, like: Tensor) -> float:
+    """An attribute that Paddle holds as a C float, which shows in a float64 result."""
+    return float(np.float32(attribute)) if like.dtype is DType.FLOAT64 else attribute
+
+
 def scalar(value: Number, like: Tensor) -> Tensor:
     return ops.full((), value, like.dtype)
 
@@ -57,7 +63,7 @@ def along(vector: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def span(x: Tensor, axis: int, start: Size, stop: Size) -> Tensor:
-    return ops.slice(x, (axis,), (start,), (stop,))
+    return ops.slice(x, (checked_axis(axis, x.ndim),), (start,), (stop,))
 
 
 def choose(condition: Tensor, x: Tensor, otherwise: Tensor | Number) -> Tensor:

@@ -101,9 +101,28 @@ def conv3d(
     return _convolved(input, filter, groups, data_format, windows)
 
 
+@composite
+def unfold(x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
+    """Each window of an image as a column. `paddings` is top, left, bottom, right."""
+    require(len(paddings) == 4, f"needs 4 paddings, not {len(paddings)}")
+    widths = (*paddings[::2], *paddings[1::2])
+    rows, columns = slide(x.shape, "NCHW", kernel_sizes, strides, widths, "EXPLICIT", dilations)
+    padded = ops.pad(x, (0, 0, 0, 0, *widths))
+    taps = []
+    for row, column in itertools.product(*map(range, kernel_sizes)):
+        starts = row * rows.dilation, column * columns.dilation
+        ends = tuple(
+            start + (window.count - 1) * window.stride + 1
+            for start, window in zip(starts, (rows, columns), strict=True)
+        )
+        taps.append(ops.strided_slice(padded, (2, 3), starts, ends, strides))
+    shape = x.shape[0], x.shape[1] * len(taps), rows.count * columns.count
+    return ops.reshape(ops.stack(tuple(taps), 2), shape)
+
+
 def _as_forward_filter(filter: Tensor, groups: int) -> Tensor:
     """[inputs, outputs / groups, ...] becomes [outputs, inputs / groups, ...]."""
-    inputs, outputs, *kernel = filter.shape
+    inputs, outputs, *kernel = filter.static_shape
     depth = exact_division(inputs, groups, f"{inputs} channels do not make {groups} groups")
     grouped = ops.reshape(filter, (groups, depth, outputs, *kernel))
     return ops.reshape(ops.transpose(grouped, (0, 2, 1, 3, 4)), (groups * outputs, depth, *kernel))
@@ -171,7 +190,7 @@ def conv2d_transpose(
     require_rank(filter, 4, "filter")
     require(len(output_padding) in (0, 2), "'output_padding' must hold two widths")
     require(len(output_size) in (0, 2), "'output_size' must hold two sizes")
-    kernel = filter.shape[2:]
+    kernel = filter.static_shape[2:]
     windows = slide(x.shape, data_format, kernel, strides, paddings, padding_algorithm, dilations)
     forward = _as_forward_filter(filter, groups)
     phases = [

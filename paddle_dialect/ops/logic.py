@@ -1,9 +1,10 @@
 """Comparisons, logic and selection."""
 
+from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.definition import composite, primitive
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.ops.checks import common_dtype, require_shape
+from paddlefx.paddle_dialect.ops.checks import common_dtype, require_float, require_shape
 from paddlefx.paddle_dialect.ops.composing import choose, converted
 from paddlefx.paddle_dialect.size_env import broadcast
 from paddlefx.paddle_dialect.tensor import Tensor
@@ -110,6 +111,18 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     require(condition.dtype is DType.BOOL, f"'condition' must be bool, not {condition.dtype}")
     require_shape(x, condition.shape, "x")
     return Tensor(require_shape(y, x.shape, "y"), common_dtype(x, y))
+
+
+@composite
+def isclose(
+    x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `x` is within `atol + rtol * abs(y)` of `y`."""
+    require_float(x)
+    require_shape(y, x.shape, "y")
+    tolerance = ops.scale(converted(ops.abs(y), DType.FLOAT64), rtol, atol)
+    close = logical_or(equal(x, y), less_equal(ops.abs(x - y), converted(tolerance, x.dtype)))
+    return logical_or(close, logical_and(ops.isnan(x), ops.isnan(y))) if equal_nan else close
 
 
 @composite

@@ -1,16 +1,28 @@
 """Loss functions."""
 
+from typing import Literal
+
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.definition import composite
+from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import (
     checked_axis,
     replaced,
     require_float,
     require_index,
+    require_rank,
     require_shape,
 )
-from paddlefx.paddle_dialect.ops.composing import choose, converted, on_floats, scalar, widened
+from paddlefx.paddle_dialect.ops.composing import (
+    along,
+    choose,
+    converted,
+    on_floats,
+    scalar,
+    single,
+    widened,
+)
 from paddlefx.paddle_dialect.tensor import Tensor
 
 
@@ -55,6 +67,63 @@ def cross_entropy_with_softmax(
 def huber_loss(input: Tensor, label: Tensor, delta: float) -> Tensor:
     """Half the squared error up to `delta`, and linear beyond it."""
     require_shape(label, input.shape, "label")
-    error = ops.abs(label - input)
+    error, delta = ops.abs(label - input), single(delta, input)
     near = ops.less_equal(error, scalar(delta, error))
     return ops.where(near, error * error * 0.5, (error - 0.5 * delta) * delta)
+
+
+@composite
+@on_floats
+def kldiv_loss(
+    x: Tensor,
+    label: Tensor,
+    reduction: Literal["none", "sum", "mean", "batchmean"] = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """The Kullback-Leibler divergence of `label` from the log-probabilities `x`."""
+    require_shape(label, x.shape, "label")
+    if log_target:
+        loss = ops.exp(label) * (label - x)
+    else:
+        counted = ops.logical_not(ops.less_equal(label, scalar(0, label)))
+        loss = choose(counted, label * (ops.log(label) - x), 0.0)
+    if reduction == "none":
+        return loss
+    divisors = {"sum": 1, "mean": x.numel, "batchmean": x.shape[0] if x.ndim else 1}
+    return ops.sum(loss) / divisors[reduction]
+
+
+@composite
+@on_floats
+def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.0) -> Tensor:
+    """Mixes a share `epsilon` of a prior, by default a uniform one, into the last axis."""
+    require(label.ndim, "needs at least one axis")
+    classes, epsilon = label.shape[-1], single(epsilon, label)
+    if prior_dist is None:
+        share = converted(ops.full((), epsilon) / classes, label.dtype)
+    else:
+        share = ops.reshape(prior_dist, (classes,)) * epsilon
+    return label * single(1 - epsilon, label) + share
+
+
+@composite
+def nll_loss(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: Literal["none", "sum", "mean"] = "mean",
+) -> Tensor:
+    """Minus the log-probability of each row's label, times that class's weight."""
+    require_float(input)
+    require_rank(input, 2, "input")
+    require_shape(label, input.shape[:1], "label")
+    counted = ops.not_equal(label, scalar(ignore_index, label))
+    classes = choose(counted, label, 0)
+    picked = ops.reshape(ops.index_sample(input, along(classes, 0, 2)), label.shape)
+    weights = ops.full_like(picked, 1.0) if weight is None else ops.index_select(weight, classes)
+    losses = choose(counted, -picked * weights, 0.0)
+    if reduction != "mean":
+        return losses if reduction == "none" else ops.sum(losses)
+    total = ops.sum(choose(counted, weights, 0.0))
+    return ops.sum(losses) / choose(ops.cast(total, DType.BOOL), total, 1.0)

@@ -15,7 +15,14 @@ from paddlefx.paddle_dialect.ops.checks import (
     require_float,
     require_shape,
 )
-from paddlefx.paddle_dialect.ops.composing import along, converted, on_floats, reshaped, widened
+from paddlefx.paddle_dialect.ops.composing import (
+    along,
+    converted,
+    on_floats,
+    reshaped,
+    single,
+    widened,
+)
 from paddlefx.paddle_dialect.ops.windows import ImageLayout
 from paddlefx.paddle_dialect.sizes import product
 from paddlefx.paddle_dialect.tensor import Tensor
@@ -88,9 +95,9 @@ def layer_norm(
     begin_norm_axis: int = 1,
 ) -> Tensor:
     """Standardises over the axes from `begin_norm_axis` on. `scale` and `bias` are flat."""
-    require(x.ndim, "needs at least one axis")
+    require(x.ndim and begin_norm_axis, "cannot begin at the first axis")
     first = checked_axis(begin_norm_axis, x.ndim)
-    standard = _standardized(x, tuple(range(first, x.ndim)), epsilon)
+    standard = _standardized(x, tuple(range(first, x.ndim)), single(epsilon, x))
     return _affine(standard, scale, bias, x.shape[first:])
 
 
@@ -135,7 +142,7 @@ def instance_norm(
 ) -> Tensor:
     """Standardises each channel of each sample."""
     require(x.ndim >= 3, f"{x} has no spatial axis")
-    standard = _standardized(x, tuple(range(2, x.ndim)), epsilon)
+    standard = _standardized(x, tuple(range(2, x.ndim)), single(epsilon, x))
     return _affine(standard, scale, bias, _channels(x, "NCHW")[1])
 
 
@@ -171,6 +178,7 @@ def batch_norm(
     axis, shape = _channels(x, data_format)
     require_shape(mean, shape[:1], "mean")
     require_shape(variance, shape[:1], "variance")
+    momentum, epsilon = single(momentum, x), single(epsilon, x)
     if use_global_stats or (is_test and not trainable_statistics):
         return _with_statistics(x, axis, widened(mean), widened(variance) + epsilon, scale, bias)
     if x.numel == 0 or known_equal(product(replaced(x.shape, axis)), 1):

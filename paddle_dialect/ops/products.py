@@ -5,7 +5,7 @@ from paddlefx.paddle_dialect.definition import composite, primitive
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import common_dtype, require_rank, require_shape
-from paddlefx.paddle_dialect.ops.composing import expanded
+from paddlefx.paddle_dialect.ops.composing import expanded, single
 from paddlefx.paddle_dialect.size_env import broadcast, require_equal
 from paddlefx.paddle_dialect.tensor import Tensor
 
@@ -43,6 +43,6 @@ def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float =
     """`beta * input + alpha * x @ y`. If `beta` is 0, `input` is not read."""
     require_rank(x, 2, "x")
     require_rank(y, 2, "y")
-    scaled = (x @ y) * alpha
+    scaled = (x @ y) * single(alpha, x)
     addend = expanded(input, scaled.shape)
-    return scaled + addend * beta if beta else scaled
+    return scaled + addend * single(beta, x) if beta else scaled

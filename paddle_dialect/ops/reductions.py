@@ -7,7 +7,7 @@ from paddlefx.paddle_dialect.definition import composite, primitive
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import INDICES, Ints, checked_axes, checked_axis
-from paddlefx.paddle_dialect.ops.composing import on_floats, reshaped
+from paddlefx.paddle_dialect.ops.composing import on_floats, reshaped, single
 from paddlefx.paddle_dialect.sizes import product
 from paddlefx.paddle_dialect.tensor import Tensor
 
@@ -119,8 +119,7 @@ def mean_all(x: Tensor) -> Tensor:
 def logsumexp(
     x: Tensor, axis: Ints = (), keepdim: bool = False, reduce_all: bool = False
 ) -> Tensor:
-    """`log(sum(exp(x)))`, without overflow."""
-    axis = () if reduce_all else axis
+    """`log(sum(exp(x)))`, without overflow. Paddle's kernel ignores `reduce_all`."""
     peak = max(x, axis, keepdim=True)
     total = sum(ops.exp(x - peak), axis, keepdim=keepdim)
     return reshaped(peak, total.shape) + ops.log(total)
@@ -137,6 +136,7 @@ def p_norm(
     asvector: bool = False,
 ) -> Tensor:
     """The vector norm along one axis, or with `asvector` of everything."""
+    require(x.ndim, "needs at least one axis")
     axes = () if asvector else (axis,)
     if math.isinf(porder):
         return (max if porder > 0 else min)(ops.abs(x), axes, keepdim)
@@ -144,7 +144,8 @@ def p_norm(
         return sum(ops.cast(x, DType.BOOL), axes, x.dtype, keepdim)
     if porder == 2:
         return ops.sqrt(sum(x * x, axes, keepdim=keepdim))
-    return ops.pow(sum(ops.pow(ops.abs(x), porder), axes, keepdim=keepdim), 1 / porder)
+    powers = ops.pow(ops.abs(x), single(porder, x))
+    return ops.pow(sum(powers, axes, keepdim=keepdim), single(1 / porder, x))
 
 
 @primitive

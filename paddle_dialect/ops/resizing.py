@@ -1,12 +1,12 @@
-"""Interpolation. The result's size comes from `scale`, or else from `out_h` and `out_w`."""
+"""Interpolation. The result's size comes from `scale`, or else from `out_d`, `out_h`, `out_w`."""
 
 from fractions import Fraction
 from typing import Literal
 
 from paddlefx.paddle_dialect.definition import primitive
 from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.ops.checks import Sizes, known_equal, require_float
-from paddlefx.paddle_dialect.ops.windows import ImageLayout, spatial_axes, with_sizes
+from paddlefx.paddle_dialect.ops.checks import Sizes, known_equal, require_float, require_rank
+from paddlefx.paddle_dialect.ops.windows import ImageLayout, with_sizes
 from paddlefx.paddle_dialect.size_env import require_at_least
 from paddlefx.paddle_dialect.sizes import Size
 from paddlefx.paddle_dialect.tensor import Tensor
@@ -26,10 +26,16 @@ def keeps_its_size(before: Sizes, after: Sizes) -> bool:
     return all(known_equal(old, new) for old, new in zip(before, after, strict=True))
 
 
-def _resized(x: Tensor, layout: str, out_h: Size, out_w: Size, scale: tuple[float, ...]) -> Tensor:
-    axes = spatial_axes(x.shape, layout)
-    require(len(scale) in (0, 2), f"'scale' must hold two factors, not {list(scale)}")
-    sizes = [_scaled(x.shape[a], f) for a, f in zip(axes, scale, strict=False)] or [out_h, out_w]
+def resized_axes(rank: int, data_format: str) -> range:
+    """The format only says whether the channels come first or last."""
+    return range(2, rank) if data_format == "NCHW" else range(1, rank - 1)
+
+
+def _resized(x: Tensor, data_format: str, given: Sizes, scale: tuple[float, ...]) -> Tensor:
+    require_rank(x, len(given) + 2, "x")
+    axes = resized_axes(x.ndim, data_format)
+    require(len(scale) in (0, len(axes)), f"'scale' must hold {len(axes)} factors: {list(scale)}")
+    sizes = [_scaled(x.shape[a], f) for a, f in zip(axes, scale, strict=False)] or list(given)
     for axis, size in zip(axes, sizes, strict=True):
         require(x.shape[axis] != 0, f"{x} has no pixels")
         require_at_least(size, 1, f"cannot resize {x} to {sizes}")
@@ -55,8 +61,28 @@ def nearest_interp(
     align_corners: bool = False,
     align_mode: Literal[0, 1] = 0,
 ) -> Tensor:
-    """Resizes images by copying the nearest pixel."""
-    return _resized(x, data_format, out_h, out_w, scale)
+    """Resizes images or volumes by copying the nearest pixel."""
+    return _resized(x, data_format, (out_d, out_h, out_w) if x.ndim == 5 else (out_h, out_w), scale)
+
+
+@primitive
+def linear_interp(
+    x: Tensor,
+    out_size: None = None,
+    size_tensor: None = None,
+    scale_tensor: None = None,
+    data_format: ImageLayout = "NCHW",
+    out_d: Size = -1,
+    out_h: Size = -1,
+    out_w: Size = -1,
+    scale: tuple[float, ...] = (),
+    interp_method: Literal["linear"] = "linear",
+    align_corners: bool = False,
+    align_mode: Literal[0, 1] = 0,
+) -> Tensor:
+    """`bilinear_interp`, along one axis."""
+    require_float(x)
+    return _resized(x, data_format, (out_w,), scale)
 
 
 @primitive
@@ -76,7 +102,27 @@ def bilinear_interp(
 ) -> Tensor:
     """Resizes images linearly. `align_mode` 0 aligns pixel centres, and 1 their corners."""
     require_float(x)
-    return _resized(x, data_format, out_h, out_w, scale)
+    return _resized(x, data_format, (out_h, out_w), scale)
+
+
+@primitive
+def trilinear_interp(
+    x: Tensor,
+    out_size: None = None,
+    size_tensor: None = None,
+    scale_tensor: None = None,
+    data_format: ImageLayout = "NCHW",
+    out_d: Size = -1,
+    out_h: Size = -1,
+    out_w: Size = -1,
+    scale: tuple[float, ...] = (),
+    interp_method: Literal["trilinear"] = "trilinear",
+    align_corners: bool = False,
+    align_mode: Literal[0, 1] = 0,
+) -> Tensor:
+    """`bilinear_interp`, over volumes."""
+    require_float(x)
+    return _resized(x, data_format, (out_d, out_h, out_w), scale)
 
 
 @primitive
@@ -96,4 +142,4 @@ def bicubic_interp(
 ) -> Tensor:
     """Resizes images with a cubic kernel."""
     require_float(x)
-    return _resized(x, data_format, out_h, out_w, scale)
+    return _resized(x, data_format, (out_h, out_w), scale)

@@ -87,7 +87,7 @@ def slide(
 
 def _same_padding(size: Size, kernel: Size, stride: int) -> tuple[Size, Size]:
     total = (size - 1) // stride * stride + kernel - size
-    if known_less(kernel, stride):
+    if not isinstance(kernel, int) or kernel < stride:
         total = maximum(total, 0)
     return total // 2, total - total // 2
 

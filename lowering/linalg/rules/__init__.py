@@ -10,4 +10,5 @@ from paddlefx.lowering.linalg.rules import (
     recurrent,
     reductions,
     resizing,
+    sequences,
 )

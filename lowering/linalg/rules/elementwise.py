@@ -6,6 +6,7 @@ from collections.abc import Callable
 from math import inf
 from typing import TypeAlias
 
+import numpy as np
 from paddlefx.lowering.linalg.registry import lowers
 from paddlefx.lowering.linalg.scalars import Scalar, check, select
 from paddlefx.lowering.linalg.types import UNSIGNED
@@ -217,4 +218,4 @@ for _op, _formula in FORMULAS.items():
 def _dropout(out: Tensor, x: Value, p: float, mode: str, **_: object) -> Value:
     if mode == "upscale_in_train" or p == 0:
         return x
-    return generic(x.shape, x.dtype, lambda i: x[i] * (1 - p))
+    return generic(x.shape, x.dtype, lambda i: x[i] * float(1 - np.float32(p)))

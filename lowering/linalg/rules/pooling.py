@@ -50,7 +50,7 @@ def _clipped_bins(window: Window) -> _Bins:
 
 
 def _binned(bins: Sequence[_Bins], i: Indices, j: Indices) -> tuple[list[Scalar], Scalar]:
-    """Where to read, and whether that is within the window. Past its end, the last one repeats."""
+    """A position that is safe to read, and whether it is within the window."""
     position: list[Scalar] = list(i)
     inside = []
     for each, offset in zip(bins, j, strict=True):
@@ -94,7 +94,7 @@ def _whole_image(out: Tensor, x: Value, axes: Ints, kind: str) -> Value:
     return (_maximum if kind == "max" else _average)(out, extents, read)
 
 
-def _uneven(out: Tensor, x: Value, axes: Ints, kind: str) -> Value:
+def _uneven_average(out: Tensor, x: Value, axes: Ints) -> Value:
     bins = [_adaptive_bins(axis, x.shape[axis], out.shape[axis]) for axis in axes]
     extents = tuple(each.longest for each in bins)
 
@@ -102,8 +102,6 @@ def _uneven(out: Tensor, x: Value, axes: Ints, kind: str) -> Value:
         position, inside = _binned(bins, i, j)
         return select(inside, x[position], 0)
 
-    if kind == "max":
-        return _maximum(out, extents, lambda i, j: x[_binned(bins, i, j)[0]])
     return _average(out, extents, masked, lambda i: _area(bins, i))
 
 
@@ -130,7 +128,8 @@ def _sliding(out: Tensor, x: Value, windows: Sequence[Window], kind: str, exclus
     return _average(out, extents, read, None if source is x else lambda i: _area(bins, i))
 
 
-@lowers(ops.pool2d, ops.pool3d)
+# For a maximum, Paddle's CPU kernel sizes its result adaptively but slides ordinary windows.
+@lowers(ops.pool2d, ops.pool3d, when=lambda op: not op["adaptive"] or op["pooling_type"] == "avg")
 def _pool(
     out: Tensor,
     x: Value,
@@ -158,7 +157,7 @@ def _pool(
         if isinstance(length := exact_quotient(x.shape[axis], out.shape[axis]), int)
     ]
     if len(windows) < len(axes):
-        return _uneven(out, x, axes, pooling_type)
+        return _uneven_average(out, x, axes)
     return _sliding(out, x, windows, pooling_type, exclusive)
 
 

@@ -12,8 +12,7 @@ from paddlefx.lowering.linalg.types import computed_as
 from paddlefx.lowering.linalg.values import Indices, Value, convert, generic
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import replaced
-from paddlefx.paddle_dialect.ops.resizing import keeps_its_size
-from paddlefx.paddle_dialect.ops.windows import spatial_axes
+from paddlefx.paddle_dialect.ops.resizing import keeps_its_size, resized_axes
 from paddlefx.paddle_dialect.sizes import exact_quotient
 from xdsl.dialects import math
 
@@ -55,7 +54,7 @@ def _axes(
         return []
     return [
         _Axis(axis, x.shape[axis], out.shape[axis], scale[n] if scale else None, align_corners)
-        for n, axis in enumerate(spatial_axes(x.shape, data_format))
+        for n, axis in enumerate(resized_axes(x.ndim, data_format))
     ]
 
 
@@ -124,7 +123,7 @@ def _resample(x: Value, axis: _Axis, taps: Callable[[Scalar], Taps]) -> Value:
     return generic(replaced(x.shape, axis.axis, axis.count), computed_as(x.dtype), element)
 
 
-@lowers(ops.bilinear_interp, ops.bicubic_interp)
+@lowers(ops.linear_interp, ops.bilinear_interp, ops.trilinear_interp, ops.bicubic_interp)
 def _separable_interp(
     out: Tensor,
     x: Value,
@@ -135,7 +134,7 @@ def _separable_interp(
     align_mode: int,
     **_: object,
 ) -> Value:
-    taps = _linear_taps if interp_method == "bilinear" else _cubic_taps
+    taps = _cubic_taps if interp_method == "bicubic" else _linear_taps
     wide = computed_as(x.dtype)
     for axis in reversed(_axes(out, x, data_format, scale, align_corners)):
         x = _resample(x, axis, functools.partial(taps, axis, dtype=wide, align_mode=align_mode))
