@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from paddlefx.paddle_dialect import DType, Node, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import HALVES, Number
-from paddlefx.paddle_dialect.ops.composing import along, converted, reshaped, widened
+from paddlefx.paddle_dialect.ops.composing import along, converted, reshaped, single, widened
 from paddlefx.paddle_dialect.passes.base import simplification
 from paddlefx.paddle_dialect.passes.idioms.arithmetic import finite, is_weight, lies_along
 from paddlefx.paddle_dialect.patterns import Idiom, Pattern, op, optional, require, rule, v
@@ -111,7 +111,7 @@ def conv_bn(
     require(len(norm.results) == 1, "the norm uses the batch's own statistics")
     require((norm["data_format"] == "NCHW") == (conv.axis == 1), "the norm is over another axis")
     require(all(map(is_weight, norm.operands[1:])), "the norm's statistics are not parameters")
-    factor = ops.rsqrt(widened(variance) + norm["epsilon"])
+    factor = ops.rsqrt(widened(variance) + single(norm["epsilon"], conv.result))
     factor = factor * widened(scale) if scale else factor
     shift = widened(mean) * factor
     return conv.times(factor, plus=widened(bias) - shift if bias else -shift)

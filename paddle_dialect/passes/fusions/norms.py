@@ -11,7 +11,7 @@ from paddlefx.paddle_dialect.passes.idioms.layers import (
     linear,
     linear_relu,
 )
-from paddlefx.paddle_dialect.patterns import ANY, op, optional, require, rule, terms, v
+from paddlefx.paddle_dialect.patterns import ANY, op, require, rule, terms, v
 
 
 @rule(layer_norm(v.x + v.y).named("norm"))
