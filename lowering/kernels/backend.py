@@ -7,11 +7,11 @@ from typing import Any
 
 import paddle
 from paddle.base import core
+from paddlefx.lowering.kernels.bindings import UnfitData
 from paddlefx.lowering.kernels.checked import Checked, Run
 from paddlefx.lowering.kernels.executor import ProgramRunner
-from paddlefx.lowering.kernels.lod import has_empty_sequence
 from paddlefx.lowering.kernels.program import NoProgramForm, select_for_program
-from paddlefx.lowering.kernels.selection import Selection, Target, offsets_of, select
+from paddlefx.lowering.kernels.selection import Selection, Target, select, takes_offsets
 from paddlefx.lowering.kernels.steps import Steps
 from paddlefx.lowering.kernels.tensors import (
     DeviceWeights,
@@ -53,6 +53,7 @@ class CompiledGraph:
     def __init__(self, graph: Graph, place: Place, strict: bool) -> None:
         self._graph = graph
         self._strict = strict
+        self._has_effects = any(node.has_effects for node in graph.nodes())
         self._weights = DeviceWeights(place)
         self._compile()
 
@@ -62,10 +63,11 @@ class CompiledGraph:
         return [launch.kernel.name for launch in self._selection.launches.values()]
 
     def __call__(self, *inputs: Any) -> list[PaddleTensor]:
-        # The fused kernels make garbage of an empty sequence.
-        is_unsafe = any(has_empty_sequence(inputs[index]) for index in self._offsets)
         with paddle.no_grad(), _without_amp():
-            return self._unfused(*inputs) if is_unsafe else self._run(*inputs)
+            try:
+                return self._run(*inputs)
+            except UnfitData:
+                return self._unfused(*inputs)
 
     def reload_weights(self) -> None:
         """Take up a change to the parameters from which weights were derived."""
@@ -76,18 +78,17 @@ class CompiledGraph:
     def _compile(self) -> None:
         device = device_of(self._weights.place)
         if device == "cpu":
-            self._selection = select(self._graph, Target(device))
+            self._selection = select(self._graph, Target(device, runs_once=self._has_effects))
             self._run: Run = Steps(self._selection, self._weights)
         elif device == "gpu" and (runner := self._program()) is not None:
             self._selection = runner.program.selection
             self._run = Checked(runner, self._unfused, self._strict)
         else:
             self._selection, self._run = Selection(self._graph), self._unfused
-        self._offsets = self._selection.offsets_positions()
 
     def _program(self) -> ProgramRunner | None:
         """None if a program would gain nothing, or could not be checked by running twice."""
-        if any(node.has_effects or offsets_of(node) for node in self._graph.nodes()):
+        if self._has_effects or any(map(takes_offsets, self._graph.nodes())):
             return None
         selection = select_for_program(self._graph, Target("gpu"))
         try:

@@ -1,13 +1,20 @@
 """Calling a fused CPU kernel from eager code, through the binding of Paddle's older operators."""
 
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from paddle import _legacy_C_ops
 from paddle.base.framework import OpProtoHolder
 from paddlefx.lowering.kernels.lod import with_offsets
 from paddlefx.lowering.kernels.selection import Launch
 from paddlefx.lowering.kernels.tensors import PaddleTensor, copy_of
+
+
+class UnfitData(Exception):
+    """Data on which a fused kernel is not to be trusted: NaN, or an empty sequence."""
 
 
 def _plain(name: str) -> str:
@@ -34,11 +41,16 @@ def binding_for(launch: Launch) -> Callable[..., list[PaddleTensor]]:
         given = [_contiguous(arguments[index]) for index in operands]
         if offsets is not None:
             given[0] = _divided(given[0], arguments[offsets])
+        if launch.nan_shows_in == "operands" and not all(map(_is_finite, given)):
+            raise UnfitData
         given += list_lengths
         for attribute, index in attributes:
             given += attribute, arguments[index]
         results = binding(*given)
-        return [results] if len(outputs) == 1 else [results[index] for index in returned]
+        results = [results] if len(outputs) == 1 else [results[index] for index in returned]
+        if launch.nan_shows_in == "result" and math.isnan(np.from_dlpack(results[0]).max()):
+            raise UnfitData
+        return results
 
     return call
 
@@ -51,5 +63,11 @@ def _contiguous(operand: Any) -> Any:
 
 def _divided(rows: Any, offsets: Any) -> Any:
     if isinstance(rows, list):
-        return [with_offsets(*pair) for pair in zip(rows, offsets, strict=True)]
+        return [_divided(*pair) for pair in zip(rows, offsets, strict=True)]
+    if any(low == high for low, high in itertools.pairwise(offsets.tolist())):
+        raise UnfitData
     return with_offsets(rows, offsets)
+
+
+def _is_finite(operand: PaddleTensor) -> bool:
+    return bool(np.isfinite(np.from_dlpack(operand.detach())).all())

@@ -6,11 +6,11 @@ An op has the signature of `paddle._C_ops.<name>`, so only the exceptions are wr
 import functools
 import inspect
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import paddle
 from paddle import _C_ops, _legacy_C_ops
+from paddlefx.lowering.kernels import gradients
 from paddlefx.lowering.kernels.lod import with_offsets, without_lod
 from paddlefx.lowering.kernels.tensors import PaddleTensor, Place, copy_of, paddle_dtype
 from paddlefx.paddle_dialect import DType, Node, ops
@@ -39,13 +39,20 @@ class Calls:
     def literal(self, node: Node, value: object) -> object:
         if isinstance(value, DType):
             return paddle_dtype(value)
-        return self._place if node.op is ops.generic and value == _PLACE else value
+        return self._place if node.op.declares_types and value == _PLACE else value
 
     def generic(self, kernel: str, arguments: list[Any], effects: bool) -> list[PaddleTensor]:
+        binding = _binding(kernel)
         if kernel.endswith("_"):  # it writes to its first operand
             arguments = [self._copy(arguments[0]), *arguments[1:]]
-        results = leaves(_binding(kernel)(*arguments))
+        results = leaves(binding(*arguments))
         return [self._usable(result) for result in results if result is not None]
+
+    conv_filter_grad = staticmethod(gradients.conv_filter_grad)
+    max_pool_grad = staticmethod(gradients.max_pool_grad)
+
+    def kernel_grad(self, op: str, *rest: Any) -> list[PaddleTensor]:
+        return gradients.kernel_grad(getattr(self, op, None) or _binding(op), *rest)
 
     def full(self, shape: list[int], value: Any, dtype: Any) -> PaddleTensor:
         return _C_ops.full(shape, value, dtype, self._place)
@@ -116,17 +123,12 @@ class Calls:
         return self.full([0], 0, result.dtype)
 
 
+@functools.cache
 def _binding(kernel: str) -> Callable[..., Any]:
-    """Only kernels can be named: the name may come from a file."""
+    """Only a kernel can be named, since the name may come from a file."""
     family, _, name = kernel.rpartition(".")
     module = {"": _C_ops, "legacy": _legacy_C_ops}.get(family)
-    if module is None or name not in _kernel_names(module):
+    binding: Callable[..., Any] | None = vars(module).get(name) if module else None
+    if not inspect.isbuiltin(binding):
         raise PaddlefxError(f"Paddle has no kernel {kernel!r}")
-    binding: Callable[..., Any] = getattr(module, name)
     return binding
-
-
-@functools.cache
-def _kernel_names(module: ModuleType) -> frozenset[str]:
-    members = vars(module).items()
-    return frozenset(name for name, member in members if inspect.isbuiltin(member))

@@ -19,10 +19,6 @@ def without_lod(x: PaddleTensor) -> PaddleTensor:
     return _under(x, [])
 
 
-def has_empty_sequence(offsets: PaddleTensor) -> bool:
-    return any(low == high for low, high in itertools.pairwise(offsets.tolist()))
-
-
 def _under(x: PaddleTensor, levels: list[list[int]]) -> PaddleTensor:
     if x.is_contiguous() and x.get_tensor().lod() == levels:
         return x

@@ -68,6 +68,11 @@ class Program:
         ):
             yield
 
+    def add_weight(self, name: str, weight: Weight, like: Tensor) -> Value:
+        name = self._unused(name)
+        self.weights[name] = weight
+        return add_parameter(self.pir.global_block(), name, like)
+
     def _unused(self, name: str) -> str:
         plain = re.sub(r"[^\w.]", "_", name, flags=re.ASCII)
         unique, number = plain, 0
@@ -88,9 +93,8 @@ class Program:
     def _add_node(self, node: Node) -> None:
         block = self.pir.global_block()
         if (weight := weight_of(node)) is not None:
-            name = self._unused(node.arguments.get("name", "constant"))
-            self.weights[name] = weight
-            self._define(node.results, [add_parameter(block, name, node.result)])
+            name = node.arguments.get("name", "constant")
+            self._define(node.results, [self.add_weight(name, weight, node.result)])
         elif (launch := self.selection.launches.get(node)) is not None:
             named = self.selection.arguments(node)
             arguments = {name: self._argument(node, value) for name, value in named.items()}

@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
+import numpy as np
 from paddle import _C_ops
 from paddle.base import core
 from paddlefx.lowering.kernels.pir_ops import Value
 from paddlefx.lowering.kernels.program import Program, select_for_program
 from paddlefx.lowering.kernels.selection import Target
 from paddlefx.lowering.kernels.tensors import cpu_place, to_tensor
-from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect import DType, Graph, Tensor
 from paddlefx.paddle_dialect.graph import State
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device
 from paddlefx.paddle_dialect.storage import replacing
+from paddlefx.paddle_dialect.weights import Stored
 
 
 def save_inference_model(graph: Graph, path: Path, device: Device | None = None) -> None:
@@ -26,14 +28,21 @@ def save_inference_model(graph: Graph, path: Path, device: Device | None = None)
     # Nothing takes its place before both files are whole, and the program comes last.
     with replacing(program_path) as program_file, replacing(Path(f"{prefix}.pdiparams")) as weights:
         program_file.touch()  # a bad path is reported here, and not by Paddle
-        core.serialize_pir_program(program.pir, str(program_file), True, False, True)
-        _write_weights(program, weights)
+        try:
+            core.serialize_pir_program(program.pir, str(program_file), True, False, True)
+            _write_weights(program, weights)
+        except RuntimeError as error:
+            raise OSError(str(error).partition("\n")[0]) from error
 
 
 def inference_program(graph: Graph, device: Device) -> Program:
     program = Program(select_for_program(graph, Target(device, is_saved=True)))
     count = len(graph.outputs)
     with program.building():
+        if not program.weights:  # Paddle Inference refuses a model that has none
+            program.add_weight(
+                "unused", Stored(np.zeros(1, np.float32)), Tensor([1], DType.FLOAT32)
+            )
         results = program.own_results()
         for state, value in zip(graph.updates, results[count:], strict=True):
             if (old := _state(program, state)) is not None:
@@ -57,8 +66,7 @@ def _state(program: Program, state: State) -> Value | None:
 
 def _write_weights(program: Program, path: Path) -> None:
     """The file holds no names: a reader expects the tensors in the order of theirs."""
-    path.touch()
-    if names := sorted(program.weights):
-        tensors = [to_tensor(program.weights[name].array(), cpu_place()) for name in names]
-        dense = [tensor.get_tensor() for tensor in tensors]
-        core.save_combine_func(dense, names, str(path), True, False, False)
+    names = sorted(program.weights)
+    tensors = [to_tensor(program.weights[name].array(), cpu_place()) for name in names]
+    dense = [tensor.get_tensor() for tensor in tensors]
+    core.save_combine_func(dense, names, str(path), True, False, False)

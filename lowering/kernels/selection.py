@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from paddle.base import core
 from paddlefx.lowering.kernels.calls import lacks_kernel
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.arguments import Arguments, leaves
+from paddlefx.paddle_dialect.arguments import Arguments
 from paddlefx.paddle_dialect.interpret import rebuild
-from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device, Kernel
+from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device, Kernel, NanSign
 from paddlefx.paddle_dialect.size_env import hint_of
 from paddlefx.paddle_dialect.sizes import bounds
 
@@ -20,6 +20,9 @@ class Target:
 
     is_saved: bool = False
     """The program will run elsewhere, where nothing can be checked before a kernel starts."""
+
+    runs_once: bool = False
+    """The graph has effects, so it cannot start again without its fused kernels."""
 
     def refusal(self, node: Node) -> str | None:
         """What the node's kernel needs and does not get, if anything."""
@@ -32,8 +35,10 @@ class Target:
             return "a processor that is known to have AVX-512"
         if any(self._may_be_zero(size) for operand in node.operands for size in operand.shape):
             return "operands that are not empty"
-        if any(self.is_saved or offsets.producer for offsets in offsets_of(node)):
-            return "offsets that can be checked for an empty sequence"
+        if takes_offsets(node) and self.is_saved:
+            return "a check for absent offsets and empty sequences"
+        if (takes_offsets(node) or kernel.nan_shows_in(node)) and self.runs_once:
+            return "a graph that can run again if the kernel's data prove unfit"
         return kernel.unmet_need(node)
 
     def _may_be_zero(self, size: Size) -> bool:
@@ -49,6 +54,7 @@ class Launch:
     kernel: Kernel
     names: tuple[str, ...]
     scratch_lists: Mapping[str, int]
+    nan_shows_in: NanSign | None
 
 
 @dataclass(frozen=True)
@@ -61,14 +67,9 @@ class Selection:
     def arguments(self, node: Node) -> Arguments:
         return dict(zip(self.launches[node].names, node["arguments"], strict=True))
 
-    def offsets_positions(self) -> list[int]:
-        """The inputs that a fused kernel takes as offsets."""
-        taken = set(leaves([self.arguments(node).get("offsets", ()) for node in self.launches]))
-        return [index for index, given in enumerate(self.graph.inputs) if given in taken]
 
-
-def offsets_of(node: Node) -> list[Tensor]:
-    return list(leaves(node.arguments.get("offsets", ())))
+def takes_offsets(node: Node) -> bool:
+    return "offsets" in node.op.parameters
 
 
 def select(
@@ -99,7 +100,7 @@ def _launch(selection: Selection, node: Node) -> list[Tensor]:
     arguments = kernel.adapt(node) | dict(kernel.fixed)
     results = ops.generic(kernel.name, tuple(arguments.values()), like=tuple(node.results))
     assert results[0].producer is not None
-    launch = Launch(kernel, tuple(arguments), kernel.scratch_lists(node))
+    launch = Launch(kernel, tuple(arguments), kernel.scratch_lists(node), kernel.nan_shows_in(node))
     selection.launches[results[0].producer] = launch
     return list(results)
 

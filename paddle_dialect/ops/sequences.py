@@ -58,7 +58,7 @@ def sequence_conv(
 
     Rows outside its own sequence read as zeros.
     """
-    _require_rows(x)
+    require(x.dtype is DType.FLOAT32, f"needs float32, not {x.dtype}")
     _sequence_count(offsets)
     require_rank(x, 2, "x")
     require_rank(filter, 2, "filter")

@@ -190,7 +190,7 @@ def mask_of(e, shape):
 @case("multihead_matmul/square", batch=5, mask=(5, 1, 1, 5))
 @case("multihead_matmul/unmasked", batch=2, mask=None)
 def multihead(e, batch, mask):
-    operands = e.input(batch, 5, 12, free=(0, 1)), e.weight(12, 3, 32), e.weight(3, 32)
+    operands = e.input(batch, 5, 32, free=(0, 1)), e.weight(32, 3, 32), e.weight(3, 32)
     return ops.multihead_matmul(*operands, mask_of(e, mask), 0.3, 4)
 
 

@@ -74,7 +74,7 @@ def _with_full_mask(node: Node) -> Arguments:
     batch, length, _ = node.result.shape
     shape = batch, node["head_number"], length, length
     return node.arguments | {
-        "input": expanded(input, (batch, length, input.shape[2])),
+        "input": expanded(input, node.result.shape),
         "bias_qk": ops.full(shape, 0, input.dtype) if mask is None else expanded(mask, shape),
     }
 
@@ -85,6 +85,7 @@ def _with_full_mask(node: Node) -> Arguments:
         "multihead_matmul",
         gpu=(F16, F32),
         needs={
+            "N·H = E": lambda n: n["w"].shape[0] == n["w"].shape[2],
             "two heads or more": lambda n: n["head_number"] >= 2,
             "N·H ≤ 1024 (2048 if both are even; 4096 in float32 if 4 divides both)": (
                 _heads_fit_a_block

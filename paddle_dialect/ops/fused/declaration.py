@@ -10,6 +10,7 @@ from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.node import Node
 
 Device: TypeAlias = Literal["cpu", "gpu"]
+NanSign: TypeAlias = Literal["operands", "result"]
 
 F16, BF16, F32, F64 = DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32, DType.FLOAT64
 
@@ -28,6 +29,12 @@ class Kernel:
     """The preconditions, in words and as tests. Outside them a kernel may crash, or be wrong."""
 
     needs_avx512: bool = False
+
+    nan_shows_in: Callable[[Node], NanSign | None] = lambda node: None
+    """Where to look for NaN, if the CPU kernel treats it otherwise than the plain ops do.
+
+    Paddle's `relu` makes it 0, for one, but the relu in a fused kernel keeps it.
+    """
 
     reads_weights: bool = False
     """Whether `needs` and `adapt` look at parameters' values, and so go stale with them."""

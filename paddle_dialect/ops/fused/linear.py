@@ -23,6 +23,7 @@ from paddlefx.paddle_dialect.tensor import Tensor
             "`in_num_col_dims` ≥ 1": lambda n: n["in_num_col_dims"] >= 1,
             "a bias before relu": lambda n: n["bias"] is not None or not n["activation_type"],
         },
+        nan_shows_in=lambda n: "result" if n["activation_type"] else None,
         fixed={"padding_weights": False},
     ),
 )
@@ -47,6 +48,7 @@ def fc(
             "rank 2": lambda n: n["x"].ndim == 2,
             "two layers or more": lambda n: len(n["w"]) >= 2,
         },
+        nan_shows_in=lambda n: "result",
         scratch_lists=lambda n: {"relu_out": len(n["w"]) - 1},
     ),
 )

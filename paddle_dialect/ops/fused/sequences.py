@@ -32,6 +32,7 @@ def _bias_as_a_weight(node: Node) -> Arguments:
             "no `h0`": lambda n: n["h0"] is None,
             "no `origin_mode`": lambda n: not n["origin_mode"],
         },
+        nan_shows_in=lambda n: "operands",  # its activations turn NaN into a number
         fixed={"use_seq": True},
         adapt=_bias_as_a_weight,
         returns=("hidden",),
@@ -63,8 +64,9 @@ def _window_covers_its_row(node: Node) -> bool:
     "--seqconv-eltadd-relu-fuse",
     Kernel(
         "fusion_seqconv_eltadd_relu",
-        cpu=(F32, F64),
+        cpu=(F32,),
         needs={"a window that covers its own row": _window_covers_its_row},
+        nan_shows_in=lambda n: "result",
         fixed={"context_stride": 1},
         adapt=lambda n: n.arguments | {"bias": ops.reshape(n["bias"], (1, *n["bias"].shape))},
     ),
