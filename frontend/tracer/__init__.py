@@ -7,12 +7,14 @@ for real, and `trace` runs it on a `heap` that records reads as guards and holds
 
 from . import layers as layers  # Importing it enters its rules.
 from .cache import Cache, Recompilation, run_eagerly
+from .hook import FrameHook
 from .segments import Break, GraphBreakError, Options, Segment
 from .standalone import capture
 
 __all__ = [
     "Break",
     "Cache",
+    "FrameHook",
     "GraphBreakError",
     "Options",
     "Recompilation",

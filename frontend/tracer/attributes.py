@@ -18,6 +18,7 @@ from .classes import (
     missing,
     special,
 )
+from .heap import Deferred
 from .models import model
 from .trace import Trace
 from .values import ABSENT, NULL, Raised, Value
@@ -79,6 +80,8 @@ def _find_without_fallback(trace: Trace, owner: Value, name: str) -> Value:
         return get_attribute(trace, owner.__func__, name, ABSENT)
     if cls is np.ndarray:
         owner = trace.plain(owner)
+    if type(owner) is Deferred:
+        raise GraphBreak(f"a {cls.__name__} is used before the graph that makes it has run")
     if issubclass(cls, _FORWARDERS):
         raise GraphBreak(f"the attributes of a {cls.__name__} cannot be traced")
     return _find_on_instance(trace, owner, name)
@@ -228,7 +231,7 @@ def _store_on_class(trace: Trace, cls: type, name: str, value: Value) -> None:
     if kinds.is_library(cls.__module__) or name.startswith("__") or value is ABSENT:
         raise GraphBreak(f"this changes {cls.__name__}.{name}")
     class_namespace(trace, cls).known[name] = value
-    trace.effects.append((type.__setattr__, (cls, name, value)))
+    trace.deferred.append(Deferred(type.__setattr__, (cls, name, value)))
 
 
 def _store_through(trace: Trace, descriptor: Value, owner: Value, name: str, value: Value) -> None:

@@ -17,6 +17,7 @@ from .attributes import get_attribute, get_without_fallback, store_attribute
 from .classes import class_of, find_in_class, special, visible_class
 from .containers import CONTAINER_TYPES, call_method
 from .eager import caller_at
+from .heap import Deferred
 from .iteration import collect
 from .models import model
 from .operators import derive, truth
@@ -319,4 +320,4 @@ def _warn(
     """Paddle warns on common paths, such as training a batch norm. That can wait for the graph."""
     level = min(max(trace.heap.key(stacklevel), 1), len(trace.frames))
     caller = caller_at(trace.frames[-level])
-    trace.effects.append((caller, (warnings.warn, (message, category), {})))
+    trace.deferred.append(Deferred(caller, (warnings.warn, (message, category), {})))

@@ -7,7 +7,7 @@ from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
 from . import kinds
 from .generators import Generator
 from .guards import Source
-from .heap import Outside, Unread, Varying
+from .heap import Deferred, Outside, Unread, Varying
 from .trace import Trace
 from .values import ABSENT, Raised, Value
 
@@ -30,7 +30,7 @@ def class_of(value: Value) -> type:
         return type(value.real)
     if cls is Generator:
         return types.GeneratorType
-    if issubclass(cls, (TracedTensor, Symbolic, kinds.Identity)):
+    if issubclass(cls, (TracedTensor, Symbolic, kinds.Identity, Deferred)):
         stood_for: type = value.python_type
         return stood_for
     return cls
@@ -169,7 +169,7 @@ def instance_dict(trace: Trace, owner: Value) -> Value:
     return outside.known[vars]
 
 
-_STAND_INS = (TracedTensor, Symbolic, Varying, Generator, kinds.Identity)
+_STAND_INS = (TracedTensor, Symbolic, Varying, Generator, kinds.Identity, Deferred)
 
 
 def dict_of(owner: Value) -> Value:

@@ -19,7 +19,7 @@ from .history import History
 from .values import ABSENT, NULL, Value
 
 Effect = tuple[Callable[..., object], tuple[Value, ...]]
-"""A call that the compiled segment makes after its graph has run."""
+"""A change to an outside object: a method, and the arguments after the object itself."""
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +38,15 @@ class Varying:
     source: Source
     real: Value
     value: Value = NULL
+
+
+@dataclass(slots=True, eq=False)
+class Deferred:
+    """A call that waits until the graph has run. Meanwhile this stands for its result."""
+
+    function: Callable[..., object]
+    operands: tuple[Value, ...]
+    python_type: type = type(None)
 
 
 @dataclass(slots=True, eq=False)

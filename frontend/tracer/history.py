@@ -19,8 +19,8 @@ class KeepsChanging(GraphBreak):
     """A step needs the very value of a float or a string that is new on nearly every call."""
 
 
-class BecameDynamic(BaseException):
-    """A size changed. Inputs that were read before it must be read again, with symbolic sizes."""
+class Restart(BaseException):
+    """The history has learnt something that bears on steps which are already traced."""
 
 
 class History:
@@ -52,11 +52,14 @@ class History:
     def expect_to_vary(self, path: str) -> None:
         self._varying.add(path)
 
+    def is_expected_to_vary(self, path: str) -> bool:
+        return path in self._varying
+
     def note_shape(self, path: str, shape: Sequence[int]) -> None:
         last, self._shapes[path] = self._shapes.get(path, shape), shape
         if not self.has_dynamic_sizes and len(last) == len(shape) and last != shape:
             self.has_dynamic_sizes = True
-            raise BecameDynamic
+            raise Restart
 
     def is_settled(self, path: str, weight: paddle.Tensor) -> bool:
         """Note the weight at a path, and say whether it is worth compiling for that very tensor."""

@@ -1,6 +1,5 @@
 """Iterators. The trace uses C's own, over containers that it made or shadowed."""
 
-import collections
 import itertools
 import operator
 import types
@@ -12,14 +11,12 @@ from paddlefx.frontend.tensors import GraphBreak
 from . import polyfills, primitives
 from .classes import class_of, special
 from .generators import Generator
+from .lookahead import SIMPLE_ITERATORS, VIEWS, next_item
 from .models import model
 from .trace import Trace
 from .values import ABSENT, NULL, Raised, Value
 
-_SAMPLES: list[Value] = [[], (), range(0), "", "\N{DEGREE SIGN}", b"", collections.deque()]
-_MAPPINGS: list[Value] = [{}, collections.OrderedDict()]
-_VIEWS = [view for each in _MAPPINGS for view in (each.keys(), each.values(), each.items())]
-VIEW_TYPES = frozenset(map(type, _VIEWS))
+VIEW_TYPES = frozenset(map(type, VIEWS))
 
 _NO_DEFAULT = object()
 
@@ -27,7 +24,7 @@ _WRAPPERS = (zip, itertools.zip_longest, itertools.product)
 _WRAPPERS_OF_ONE = (enumerate, itertools.islice, itertools.combinations, itertools.permutations)
 
 ITERATOR_TYPES: frozenset[Value] = frozenset(
-    {type(make(sample)) for make in (iter, reversed) for sample in _SAMPLES + _VIEWS}
+    SIMPLE_ITERATORS
     | {type(iter(set())), itertools.count, itertools.repeat, *_WRAPPERS, *_WRAPPERS_OF_ONE}
 )
 
@@ -61,14 +58,13 @@ def _reversed(trace: Trace, sequence: Value) -> Value:
 def _is_native(trace: Trace, iterator: Value) -> bool:
     """Whether C code may advance this iterator."""
     cls = type(iterator)
-    if cls is not Generator and cls is not types.GeneratorType and cls not in ITERATOR_TYPES:
-        return False
-    if trace.heap.find(iterator):
-        raise GraphBreak(
-            "an iterator that was made before this graph is advanced",
-            "remove the earlier break in this loop, or pass a list",
-        )
-    return True
+    return cls is Generator or (cls in ITERATOR_TYPES and not trace.heap.find(iterator))
+
+
+_FROM_OUTSIDE = (
+    "an iterator that was made before this graph is advanced",
+    "loop over a list, or remove the earlier break",
+)
 
 
 @model(next, settles=False)
@@ -77,6 +73,8 @@ def _next(trace: Trace, iterator: Value, default: Value = _NO_DEFAULT, /) -> Val
     try:
         if _is_native(trace, iterator):
             return trace.native(next, iterator)
+        if type(iterator) in ITERATOR_TYPES or type(iterator) is types.GeneratorType:
+            return _next_from_outside(trace, iterator)
         if (method := special(trace, iterator, "__next__")) is ABSENT:
             raise Raised(TypeError(f"'{class_of(iterator).__name__}' object is not an iterator"))
         return trace.call(method)
@@ -84,6 +82,16 @@ def _next(trace: Trace, iterator: Value, default: Value = _NO_DEFAULT, /) -> Val
         if default is _NO_DEFAULT or not isinstance(raised.exception, StopIteration):
             raise
         return default
+
+
+def _next_from_outside(trace: Trace, iterator: Value) -> Value:
+    try:
+        item = next_item(trace.heap, trace.heap.objects[id(iterator)])
+    except (LookupError, ValueError, RuntimeError):  # The last two are the iterator's own.
+        raise GraphBreak(*_FROM_OUTSIDE) from None
+    if item is ABSENT:
+        raise Raised(StopIteration())
+    return item
 
 
 model(*(cls.__next__ for cls in (*ITERATOR_TYPES, types.GeneratorType)))(_next)
@@ -134,18 +142,24 @@ def _repeat(trace: Trace, item: Value, *times: Value) -> Value:
     return trace.native(itertools.repeat, item, *map(trace.plain, times))
 
 
+def _own(generator: Value) -> Generator:
+    if not isinstance(generator, Generator):
+        raise GraphBreak(*_FROM_OUTSIDE)
+    return generator
+
+
 @model(types.GeneratorType.send)
 def _send(trace: Trace, generator: Value, value: Value) -> Value:
-    return _is_native(trace, generator) and generator.send(value)
+    return _own(generator).send(value)
 
 
 @model(types.GeneratorType.throw)
 def _throw(trace: Trace, generator: Value, kind: Value, value: Value = None, *_: Value) -> Value:
     thrown = kind if value is None else value
     exception = trace.inspect(trace.call(primitives.make_exception, thrown))
-    return _is_native(trace, generator) and generator.throw(exception)
+    return _own(generator).throw(exception)
 
 
 @model(types.GeneratorType.close)
-def _close(trace: Trace, generator: Value) -> Value:
-    return _is_native(trace, generator) and generator.close()
+def _close(trace: Trace, generator: Value) -> None:
+    _own(generator).close()

@@ -3,6 +3,7 @@
 import paddle
 from paddle.base import framework, unique_name
 from paddle.base.dygraph.base import in_to_static_mode
+from paddle.base.dygraph.tensor_patch_methods import TensorHookRemoveHelper
 from paddle.nn import Layer
 from paddle.profiler.utils import in_profiler_mode
 from paddlefx.frontend.tensors import GraphBreak, TracedTensor
@@ -10,7 +11,7 @@ from paddlefx.frontend.tensors import GraphBreak, TracedTensor
 from .attributes import get_attribute, get_without_fallback
 from .classes import class_of, find_in_class, instance_dict
 from .frames import Frame
-from .heap import short_path
+from .heap import Deferred, short_path
 from .models import model
 from .trace import Trace
 from .values import ABSENT, Value
@@ -87,6 +88,7 @@ def _call_layer(trace: Trace, layer: Layer, /, *args: Value, **kwargs: Value) ->
     layer = trace.heap.settle(layer)
     for table in _TABLES:
         _table(trace, layer, table)
+    trace.trains |= vars(layer).get("training") is True  # Only a hint, so it needs no guard.
     is_plain = find_in_class(trace, type(layer), "_build_once") is Layer._build_once and not any(
         _has_hooks(trace, layer, name) for name in ("_forward_pre_hooks", "_forward_post_hooks")
     )
@@ -98,6 +100,21 @@ def _call_layer(trace: Trace, layer: Layer, /, *args: Value, **kwargs: Value) ->
         record = trace.heap.find(layer)
         started.layer = short_path(record.source.path) if record else type(layer).__name__
     return started
+
+
+def _declare_gradient_call(name: str, result: type) -> None:
+    """These matter only to `backward`, so they can wait until the tensor is real."""
+    method = getattr(paddle.Tensor, name)
+
+    @model(method)
+    def defer(trace: Trace, tensor: TracedTensor, *args: Value, **kwargs: Value) -> Value:
+        trace.heap.recorder.expose_gradient(tensor)
+        trace.deferred.append(call := Deferred(method, (tensor, *args, *kwargs.values()), result))
+        return None if result is type(None) else call
+
+
+_declare_gradient_call("register_hook", TensorHookRemoveHelper)
+_declare_gradient_call("retain_grads", type(None))
 
 
 def _declare_query(function: Value) -> None:

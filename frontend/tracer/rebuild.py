@@ -17,7 +17,7 @@ from .classes import dict_of
 from .eager import real_generator
 from .frames import Frame
 from .generators import Generator
-from .heap import Effect, Outside, Unread, Varying
+from .heap import Deferred, Effect, Outside, Unread, Varying
 from .iteration import ITERATOR_TYPES, VIEW_TYPES
 from .storage import Storage, read_field
 from .values import ABSENT, Value
@@ -35,7 +35,6 @@ class Recipe:
     def __init__(self, heap: Storage) -> None:
         self.statements: list[str] = []
         self.live: list[TracedTensor | Symbolic] = []
-        self.has_effects = False
         self._heap = heap
         self._guards = heap.guards
         self._built: dict[int, tuple[Value, str]] = {}
@@ -59,16 +58,19 @@ class Recipe:
             return self._guards.constant(value)
         return self._build(value)
 
-    def add_effects(self, calls: Iterable[Effect]) -> None:
-        """Write the changes to outside objects, and then `calls`. Nothing can be added later."""
+    def add_calls(self, calls: Iterable[Deferred]) -> None:
+        for call in calls:
+            self._name(call, self._call(call.function, *call.operands))
+
+    def add_changes(self) -> None:
+        """Write the changes to outside objects. Nothing can be added later."""
         changed = {id(outside): outside for outside in self._heap.objects.values()}
         changes = [change for outside in changed.values() for change in _changes(outside)]
-        statements = [self._call(function, *operands) for function, operands in [*changes, *calls]]
+        statements = [self._call(function, *operands) for function, operands in changes]
         while self._empty_cells:
             name, cell = self._empty_cells.pop()
             self.statements.append(f"{name}.cell_contents = {self.expression(cell.cell_contents)}")
         self.statements += statements
-        self.has_effects = bool(statements)
 
     def _name(self, value: Value, expression: str) -> str:
         name = self._guards.new_variable()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import paddle
-from paddlefx.frontend.tensors import GraphBreak, Recorder, Recording
+from paddlefx.frontend.tensors import GraphBreak, Recorder, Recording, TracedTensor
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 
@@ -14,12 +14,14 @@ from .calls import call_other
 from .frames import Position, put_together, slot_names, take_apart
 from .guards import Source
 from .heap import Unread
-from .history import BecameDynamic, History, KeepsChanging
+from .history import History, KeepsChanging, Restart
+from .liveness import is_live
+from .lookahead import require_independence
 from .machine import Paused
 from .rebuild import Recipe
 from .storage import Storage
 from .trace import Trace
-from .values import Arguments, Raised, Value
+from .values import NULL, Arguments, Raised, Value
 
 
 @dataclass(frozen=True)
@@ -132,44 +134,64 @@ def trace_segment(
         trace = _start_trace(position, slots, Storage(Recorder(options.evaluate), history), stop)
         try:
             end, results = _run(trace)
-        except BecameDynamic:
-            stop, cause = None, None
+            return _finish(trace, end, results, options, cause if end else None, finishes_eagerly)
+        except Restart:
+            stop, cause, finishes_eagerly = None, None, False
             continue
         except (GraphBreak, Raised, RecursionError) as error:
             cause, step = describe_break(trace, error)
             stop = step if stop is None else max(min(step, stop - 1), 0)
-        else:
-            try:
-                return _finish(
-                    trace, end, results, options, cause if end else None, finishes_eagerly
-                )
-            except _Abandoned as abandoned:
-                cause, stop = Break(abandoned.origin, *_ABANDONED), abandoned.step
-            except GraphBreak as error:
-                if finishes_eagerly:
-                    raise
-                origin = cause.origin if cause else trace.origin
-                cause, stop, finishes_eagerly = Break(origin, error.reason, error.advice), 0, True
+        except _CannotEnd as error:
+            if finishes_eagerly:
+                raise
+            origin = error.origin or (cause.origin if cause else trace.origin)
+            cause = Break(origin, error.reason, error.advice)
+            stop, finishes_eagerly = error.step or 0, error.step is None
         if options.full_graph and not cause.raises:
             raise GraphBreakError(cause)
 
 
-_ABANDONED = "a generator is dropped inside its try or with block", "exhaust or close it"
-
-
 @dataclass
-class _Abandoned(Exception):
-    """Python would close a generator at a moment that only reference counts decide."""
+class _CannotEnd(Exception):
+    """The state that the trace reached cannot be made again. Without a step, nothing compiles."""
 
-    step: int
-    origin: Origin
+    reason: str
+    advice: str
+    step: int | None = None
+    origin: Origin | None = None
 
 
 def _run(trace: Trace) -> tuple[Position | None, list[Value]]:
     try:
         return None, [trace.run()]
     except Paused:
-        return take_apart(trace.frames)
+        pass
+    # A tensor that must be handed back cannot be fused away.
+    for frame in trace.frames:
+        for slot in range(len(frame.locals)):
+            if isinstance(frame.locals[slot], TracedTensor) and not is_live(frame, slot):
+                frame.locals[slot] = NULL
+    return take_apart(trace.frames)
+
+
+def _close(trace: Trace, results: list[Value]) -> tuple[Recording, list[str]]:
+    """Return the graph, and the statements that follow it."""
+    heap, recipe = trace.heap, Recipe(trace.heap)
+    try:
+        recipe.add_calls(trace.deferred)
+        returned = recipe.expression(tuple(results))
+        recipe.add_changes()
+        recording = heap.recorder.finish(recipe.live)
+    except GraphBreak as error:
+        raise _CannotEnd(error.reason, error.advice) from None
+    for generator, step, origin in trace.generators:
+        # Python would close it at a moment that only reference counts decide.
+        if generator.has_cleanup and not recipe.has_built(generator):
+            reason = "a generator is dropped inside its try or with block"
+            raise _CannotEnd(reason, "exhaust or close it", step, origin)
+    heap.require_distinct()
+    require_independence(heap)
+    return recording, [*recipe.statements, f"return {returned}"]
 
 
 def _finish(
@@ -180,18 +202,14 @@ def _finish(
     cause: Break | None,
     finishes_eagerly: bool,
 ) -> Segment:
-    heap, recipe = trace.heap, Recipe(trace.heap)
-    returned = recipe.expression(tuple(results))
-    recipe.add_effects(trace.effects)
-    for generator, step, origin in trace.generators:
-        if generator.has_cleanup and not recipe.has_built(generator):
-            raise _Abandoned(step, origin)
-    heap.require_distinct()
-    recording = heap.recorder.finish(recipe.live)
+    heap = trace.heap
+    recording, statements = _close(trace, results)
+    if trace.trains:
+        recording.graph.marks.function["training"] = True
     executable = None if recording.is_empty else options.compile_graph(recording.graph)
     heap.guards.namespace.update(accepts=recording.accepts, execute=recording.run)
     heap.guards.namespace.update(executable=executable, GraphFailed=GraphFailed)
-    run = generate(heap, [*_RUN_GRAPH, *recipe.statements, f"return {returned}"])
+    run = generate(heap, [*_RUN_GRAPH, *statements])
     return Segment(
         run,
         end,

@@ -15,7 +15,7 @@ from . import kinds
 from .bytecode import decode
 from .frames import ENTRY_CODE, Frame, bind
 from .generators import Generator
-from .heap import Effect, Unread, Varying
+from .heap import Deferred, Unread, Varying
 from .machine import Machine, Paused
 from .models import RULES, Model
 from .storage import Storage
@@ -40,7 +40,10 @@ class Trace(Machine):
     ) -> None:
         super().__init__(frames)
         self.heap = heap
-        self.effects: list[Effect] = []
+        self.deferred: list[Deferred] = []
+        self.trains = False
+        """A layer in training mode has run."""
+
         self.generators: list[tuple[Generator, int, Origin]] = []
         """Each generator made, with the step and the place of the break that would make it real."""
 

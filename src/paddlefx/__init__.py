@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from paddlefx._compile import compile, disable
     from paddlefx._explain import explain
     from paddlefx._export import export
+    from paddlefx._optimize import optimize
     from paddlefx._program import Program, load
     from paddlefx._runtime.watch import refresh
     from paddlefx.frontend.tracer import GraphBreakError
@@ -25,6 +26,7 @@ __all__ = [
     "explain",
     "export",
     "load",
+    "optimize",
     "refresh",
     "stats",
 ]
@@ -36,6 +38,7 @@ _LAZY = {
     "disable": "_compile",
     "explain": "_explain",
     "export": "_export",
+    "optimize": "_optimize",
     "Program": "_program",
     "load": "_program",
     "refresh": "_runtime.watch",

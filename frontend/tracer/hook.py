@@ -1,0 +1,102 @@
+"""Catches calls as their frames start, through Paddle's hook on frame evaluation (PEP 523)."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+
+import paddle
+
+from .kinds import is_library
+from .values import Arguments, Keywords, Value
+
+Handler = Callable[..., Value]
+"""Takes a function, and then the arguments that it was called with."""
+
+_set_callback = paddle.framework.core.set_eval_frame
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_PLACEHOLDER = "the forwarder goes here"
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """What Paddle expects back: the code to run instead, and whether to ignore its callees."""
+
+    code: CodeType | None
+    disable_eval_frame: bool
+
+
+class FrameHook(threading.local):
+    """While it is entered, calls of the user's functions and of layers go to the handler."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._previous: list[object] = []
+
+    # Paddle shows the hook no frame that has a `try`. For any other frame it would put the old
+    # hook back on return, and so undo these two.
+
+    def __enter__(self) -> None:
+        try:
+            self._previous.append(None)
+        finally:
+            self._previous[-1] = _set_callback(self._on_frame)
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            _set_callback(self._previous[-1])
+        finally:
+            self._previous.pop()
+
+    def _on_frame(self, frame: Value) -> _Verdict:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if module.partition(".")[0] == "paddlefx":
+            return _Verdict(None, True)
+        is_wanted = not is_library(module) or code is paddle.nn.Layer.__call__.__code__
+        if is_wanted and _is_plain_function(code):
+            return _Verdict(_forwarding_code(code, code.co_filename, self._handler), True)
+        return _Verdict(None, False)
+
+
+def _is_plain_function(code: CodeType) -> bool:
+    is_function = code.co_flags & inspect.CO_NEWLOCALS and not code.co_flags & _SUSPENDS
+    return bool(is_function) and all(map(str.isidentifier, code.co_varnames + code.co_freevars))
+
+
+@dataclass(frozen=True, eq=False)
+class _Forwarder:
+    code: CodeType
+    handler: Handler
+
+    def forward(self, scope: FunctionType, args: Arguments, kwargs: Keywords) -> Value:
+        """A frame does not name its function, so make one with the same globals and cells."""
+        function = FunctionType(self.code, scope.__globals__, closure=scope.__closure__)
+        return self.handler(function, *args, **kwargs)
+
+
+@functools.lru_cache(maxsize=1024)
+def _forwarding_code(code: CodeType, filename: str, handler: Handler) -> CodeType:
+    """Return code with the same parameters and free variables, which only calls the handler."""
+    positional, star, double_star = inspect.getargs(code)
+    positional, by_keyword = positional[: code.co_argcount], positional[code.co_argcount :]
+    args = [*positional, *([f"*{star}"] if star else [])]
+    more = [f"**{double_star}"] if double_star else []
+    parameters = [*args, *(["*"] if by_keyword and not star else []), *by_keyword, *more]
+    kwargs = [*(f"{name!r}: {name}" for name in by_keyword), *more]
+    free = ", ".join(code.co_freevars)
+    source = (
+        f"lambda {free}: lambda {', '.join(parameters)}: {_PLACEHOLDER!r}"
+        f".forward(lambda: [{free}], [{', '.join(args)}], {{{', '.join(kwargs)}}})"
+    )
+    forwarding = compile(source, filename, "eval")
+    for _level in range(2):
+        forwarding = next(inner for inner in forwarding.co_consts if isinstance(inner, CodeType))
+    forwarder = _Forwarder(code, handler)
+    return forwarding.replace(
+        co_consts=tuple(forwarder if c == _PLACEHOLDER else c for c in forwarding.co_consts),
+        co_name=code.co_name,
+        co_qualname=code.co_qualname,
+        co_firstlineno=code.co_firstlineno,
+    )
