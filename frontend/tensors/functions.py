@@ -1,0 +1,124 @@
+"""Functions of plain numbers whose results can stay symbolic."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base import core
+from paddlefx.frontend.tensors.breaks import GraphBreak
+from paddlefx.frontend.tensors.numbers import (
+    SymbolicFloat,
+    SymbolicInt,
+    size_of,
+    specialize,
+    type_of,
+    wrap,
+)
+from paddlefx.paddle_dialect import Size, sizes
+from paddlefx.paddle_dialect.size_env import broadcast
+
+
+def keeps_symbolic(fn: object) -> bool:
+    """Whether to send a call to `Recorder.call` when one of its arguments holds a Symbolic."""
+    return id(fn) in _RULES
+
+
+def call_on_numbers(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    result = None if kwargs else _RULES[id(fn)](*args)
+    if result is not None:
+        return result
+    args, kwargs = specialize((args, kwargs))
+    try:
+        return fn(*args, **kwargs)
+    except Exception as error:
+        raise GraphBreak(f"{fn.__name__}() raises {type(error).__name__}", raises=True) from None
+
+
+def _integers(values: object) -> list[Size] | None:
+    if isinstance(values, list | tuple) and all(type_of(value) is int for value in values):
+        return [size_of(value) for value in values]
+    return None
+
+
+def _rounding(divide: Callable[[Size, Size], Size | None]) -> Callable[..., Any]:
+    def rule(number: object, *digits: object) -> Any:
+        if isinstance(number, SymbolicInt) and not digits:
+            return wrap(size_of(number))
+        if isinstance(number, SymbolicFloat) and not digits:
+            quotient = divide(*number.sizes)
+            return None if quotient is None else wrap(quotient)
+        return None
+
+    return rule
+
+
+def _ceiling(numerator: Size, denominator: Size) -> Size:
+    return -(-numerator // denominator)
+
+
+def _truncated(numerator: Size, denominator: Size) -> Size:
+    return numerator // denominator if numerator >= 0 else _ceiling(numerator, denominator)
+
+
+def _nearest(numerator: Size, denominator: Size) -> Size:
+    """Python rounds a half to the even neighbour."""
+    above, period = 2 * numerator + denominator, 2 * denominator
+    is_odd_tie = 1 - sizes.minimum((above - period) % (2 * period), 1)
+    return above // period - is_odd_tie
+
+
+def _float(number: object) -> Any:
+    if isinstance(number, SymbolicInt):
+        return SymbolicFloat(size_of(number), 1)
+    return number if isinstance(number, SymbolicFloat) else None
+
+
+def _extreme(choose: Callable[[Size, Size], Size]) -> Callable[..., Any]:
+    def rule(*args: object) -> Any:
+        values = _integers(args[0] if len(args) == 1 else args)
+        return wrap(functools.reduce(choose, values)) if values else None
+
+    return rule
+
+
+def _product(python_type: type) -> Callable[..., Any]:
+    def rule(values: object, *options: object) -> Any:
+        factors = _integers(values)
+        return wrap(sizes.product(factors), python_type) if factors and not options else None
+
+    return rule
+
+
+def _always(answer: object) -> Callable[..., Any]:
+    return lambda number: answer if isinstance(number, SymbolicInt | SymbolicFloat) else None
+
+
+def _broadcast_shape(*given: Iterable[object]) -> Any:
+    shapes = [shape for shape in map(_integers, given) if shape is not None]
+    return [wrap(size) for size in broadcast(*shapes)] if len(shapes) == len(given) else None
+
+
+_FUNCTIONS: list[tuple[object, Callable[..., Any]]] = [
+    (int, _rounding(_truncated)),
+    (math.trunc, _rounding(_truncated)),
+    (math.floor, _rounding(operator.floordiv)),
+    (math.ceil, _rounding(_ceiling)),
+    (round, _rounding(_nearest)),
+    (float, _float),
+    (min, _extreme(sizes.minimum)),
+    (max, _extreme(sizes.maximum)),
+    (math.prod, _product(int)),
+    (np.prod, _product(np.int64)),
+    (paddle.Size.numel, _product(int)),
+    (math.isfinite, _always(True)),
+    (math.isnan, _always(False)),
+    (math.isinf, _always(False)),
+    (np.isfinite, _always(np.True_)),
+    (np.isscalar, _always(True)),
+    (core.broadcast_shape, _broadcast_shape),
+]
+_RULES = {id(fn): rule for fn, rule in _FUNCTIONS}

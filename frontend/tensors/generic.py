@@ -1,0 +1,185 @@
+"""Kernels that the dialect has no op for. A trial shows what the generic op must declare."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import paddle
+from paddle.base import core
+from paddlefx.frontend.tensors.breaks import GraphBreak
+from paddlefx.frontend.tensors.tape import Tape
+from paddlefx.frontend.tensors.trials import Claim, Operand, Outcome, Trial
+from paddlefx.paddle_dialect import DType, Size, Tensor, ops
+from paddlefx.paddle_dialect.arguments import map_leaves
+from paddlefx.paddle_dialect.size_env import hint_of
+from paddlefx.paddle_dialect.sizes import Expr, Symbol, evaluate, product
+
+# The kernels whose results' sizes depend on the values in their tensor operands.
+_SIZED_BY_DATA = frozenset(
+    {"nonzero", "masked_select", "unique", "unique_consecutive", "bincount", "sequence_mask"}
+    | {"arange", "range", "range_v2", "linspace", "logspace", "segment_pool", "viterbi_decode"}
+    | {"repeat_interleave_with_tensor_index", "class_center_sample", "ctc_align", "lstsq"}
+    | {"nms", "matrix_nms", "multiclass_nms3", "generate_proposals", "distribute_fpn_proposals"}
+    | {"collect_fpn_proposals", "reindex_graph", "graph_khop_sampler", "graph_sample_neighbors"}
+    | {"weighted_sample_neighbors", "beam_search", "histogramdd"}
+)
+# Only their first operand's shape matters, whatever else they are given.
+_KEEP_SHAPE = frozenset({"index_put", "scatter", "index_add", "put_along_axis", "roll", "clip"})
+# Prefixes of the kernels that talk to other processes, or work on more than dense tensors.
+_FOREIGN = (
+    *("c_", "all_gather", "all_reduce", "all_to_all", "barrier", "global_", "mp_", "partial_all"),
+    *("reduce_scatter", "send_v2", "recv", "sync_", "sparse_", "strings_", "sequence_", "lod_"),
+    *("print", "run_program", "check_numerics", "memcpy", "copy_to", "get_core", "set_"),
+)
+_MOST_IN_AN_ATTRIBUTE = 16
+
+
+class GenericCall:
+    """`gradients` says of each tensor among the arguments whether it needs one."""
+
+    def __init__(
+        self,
+        tape: Tape,
+        kernel: str,
+        arguments: tuple[Any, ...],
+        gradients: Sequence[bool],
+        place: core.Place,
+    ) -> None:
+        name = kernel.removeprefix("legacy.")
+        if name.startswith(_FOREIGN) and not name.startswith(("sequence_mask", "set_value")):
+            raise GraphBreak(f"{name} does more than compute with dense tensors")
+        self._tape = tape
+        self._tensors: dict[Operand, Tensor] = {}
+        needs = iter(gradients)
+
+        def operand(leaf: object) -> object:
+            if not isinstance(leaf, Tensor):
+                return leaf
+            made = Operand(leaf.shape, leaf.dtype, next(needs))
+            self._tensors[made] = leaf
+            return made
+
+        self._trial = Trial(kernel, map_leaves(operand, arguments), place)
+        self._data: dict[Operand, paddle.Tensor] = {}
+        self.outcome = self._first_run()
+        results = self.outcome.results
+        if not results or any(r._is_initialized() and not r.is_dense() for r in results):
+            raise GraphBreak(f"{name} does not return dense tensors")
+        self.types = tuple(map(Tensor, self._shapes(), self.outcome.dtypes))
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        given: tuple[Any, ...] = map_leaves(
+            lambda leaf: self._tensors[leaf] if isinstance(leaf, Operand) else leaf,
+            self._trial.arguments,
+        )
+        return given
+
+    def emit(self) -> tuple[Tensor, ...]:
+        kernel, is_random = self._trial.kernel, self.outcome.is_random
+        return ops.generic(kernel, self.arguments, is_random, like=self.types)
+
+    @cached_property
+    def _bindings(self) -> dict[Symbol, int]:
+        """The sizes in this call."""
+        return {
+            symbol: int(self._tape.known.actual(ops.full((), symbol, DType.INT64)))
+            if symbol.hint is None
+            else symbol.hint
+            for symbol in self._tape.graph.sizes.symbols
+            if symbol.hint is not None or symbol in self._trial.symbols
+        }
+
+    def _first_run(self) -> Outcome:
+        """Integers are positions and counts, so they keep their values. The rest may need to."""
+        integers = [operand for operand in self._tensors if operand.dtype.is_integer]
+        for actual in (integers, list(self._tensors)):
+            try:
+                for operand in actual:
+                    self._data[operand] = self._tape.known.actual(self._tensors[operand])
+                return self._trial.run(self._bindings, self._data)
+            except Exception as error:
+                failure = type(error).__name__
+        raise GraphBreak(f"{self._trial.kernel} raises {failure}", raises=True)
+
+    def _shapes(self) -> Sequence[Sequence[Size]]:
+        kernel = self._trial.kernel
+        if kernel in _KEEP_SHAPE:
+            return [next(iter(self._tensors)).shape]
+        is_open = kernel.startswith("legacy.") or any(hint_of(n) is None for n in self._trial.sizes)
+        if is_open or self._is_sized_by_data():
+            dimension = self._tape.graph.sizes.dimension
+            shapes = [[dimension() for _ in shape] for shape in self.outcome.shapes]
+            return [[shapes[0][0], self.outcome.shapes[0][1]]] if kernel == "nonzero" else shapes
+        if self._trial.symbols and (guessed := self._guess()) is not None:
+            self._tape.claims.append(Claim(self._trial, guessed))
+            return guessed
+        for size in self._trial.sizes:
+            int(size)
+        return self.outcome.shapes
+
+    def _is_sized_by_data(self) -> bool:
+        known = self._tape.known
+        if self._trial.kernel in _SIZED_BY_DATA:
+            return any(known.value(tensor) is None for tensor in self._tensors.values())
+        for operand in filter(self._is_attribute, list(self._data)):
+            numbers = known.numbers(self._tensors[operand])
+            if numbers is None:
+                return True
+            self._trial = self._with(operand, numbers)
+        return False
+
+    def _is_attribute(self, operand: Operand) -> bool:
+        """Whether the kernel takes a Python number as well: a count or an axis, maybe."""
+        data = self._data[operand]
+        if not operand.dtype.is_integer or data.ndim > 1 or data.size > _MOST_IN_AN_ATTRIBUTE:
+            return False
+        return self._with(operand, data).shapes(self._bindings, self._data) == self.outcome.shapes
+
+    def _with(self, operand: Operand, array: Any) -> Trial:
+        numbers = array.item() if array.size == 1 else tuple(array.tolist())
+        arguments = map_leaves(lambda x: numbers if x is operand else x, self._trial.arguments)
+        return replace(self._trial, arguments=arguments)
+
+    def _guess(self) -> list[list[Size]] | None:
+        """Sizes that explain the results' shapes, both now and in two larger trials."""
+        hints = {symbol: self._bindings[symbol] for symbol in self._trial.symbols}
+        probes = [
+            hints,
+            {symbol: hint + 2 * at for at, (symbol, hint) in enumerate(hints.items(), 1)},
+            {
+                symbol: hint + 12 * at
+                for at, (symbol, hint) in enumerate(reversed(hints.items()), 1)
+            },
+        ]
+        seen = [shapes for probe in probes if (shapes := self._trial.shapes(probe, {})) is not None]
+        ranks = {tuple(map(len, shapes)) for shapes in seen}
+        if len(seen) < len(probes) or len(ranks) > 1 or seen[0] != self.outcome.shapes:
+            return None
+        guessed = []
+        for tried in zip(*seen, strict=True):
+            sizes = [self._explain(values, probes) for values in zip(*tried, strict=True)]
+            guessed.append([size for size in sizes if size is not None])
+        return guessed if {tuple(map(len, guessed))} == ranks else None
+
+    def _explain(
+        self, values: Sequence[int], probes: Sequence[Mapping[Symbol, int]]
+    ) -> Size | None:
+        if len(set(values)) == 1:
+            return values[0]
+        for base in self._candidates():
+            first = evaluate(base, probes[0])
+            scaled = [base * factor for factor in {1, values[0] // max(first, 1)}]
+            for size in (*scaled, base // 2, (base + 1) // 2):
+                guess = size + (values[0] - evaluate(size, probes[0]))
+                if [evaluate(guess, probe) for probe in probes] == list(values):
+                    return guess
+        return None
+
+    def _candidates(self) -> Iterator[Size]:
+        sizes = list(dict.fromkeys(size for size in self._trial.sizes if isinstance(size, Expr)))
+        yield from sizes
+        for count in range(2, min(len(sizes), 4) + 1):
+            yield from map(product, itertools.combinations(sizes, count))

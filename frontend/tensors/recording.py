@@ -1,0 +1,79 @@
+"""A finished graph, with what it assumes of its inputs and how its results reach Python."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import paddle
+from paddle.base import core
+from paddlefx.frontend.tensors.assumptions import Assumptions
+from paddlefx.frontend.tensors.finishing import NumberSource, Plan, TensorSource
+from paddlefx.paddle_dialect.sizes import Symbol, evaluate
+
+
+class Recording:
+    """`inputs` are always the real values behind each `Recorder.input` and `integer`, in order."""
+
+    def __init__(self, plan: Plan, assumptions: Assumptions) -> None:
+        self._plan = plan
+        self.graph = plan.graph
+        self.is_empty = not plan.graph.results and not any(plan.graph.nodes())
+        """The graph computes nothing, so `run` never calls its executable."""
+
+        self.mismatch = assumptions.mismatch
+        """Says in words why `accepts` refuses some inputs, or gives None."""
+
+    def accepts(self, inputs: Sequence[object]) -> bool:
+        """One flat check of all that was assumed about tensors, sizes and Paddle's modes.
+
+        That is type, dtype, place, shape, size guards, stop_gradient, strides and aliasing (`is`
+        too), gradient mode, AMP and default dtype. The caller guards the identity of parameters.
+        """
+        return self.mismatch(inputs) is None
+
+    def run(
+        self, executable: Callable[..., Sequence[paddle.Tensor]], inputs: Sequence[Any]
+    ) -> list[Any]:
+        """Run the graph, and return the real value of each live value that `finish` was given.
+
+        It also leaves Paddle's gradient mode as the traced code did.
+        """
+        plan = self._plan
+        outputs = () if self.is_empty else executable(*[inputs[at] for at in plan.arguments])
+        sizes = self._sizes(inputs, outputs) if plan.given_sizes or plan.computed_sizes else {}
+        values = [
+            source.build([evaluate(size, sizes) for size in source.sizes])
+            if isinstance(source, NumberSource)
+            else _tensor(source, inputs, outputs, sizes)
+            for source in plan.sources
+        ]
+        if plan.grad_enabled is not None:
+            core._set_has_grad(plan.grad_enabled)
+        return values
+
+    def _sizes(self, inputs: Sequence[Any], outputs: Sequence[paddle.Tensor]) -> dict[Symbol, int]:
+        sizes = {symbol: int(outputs[at]) for symbol, at in self._plan.computed_sizes.items()}
+        for symbol, (position, axis) in self._plan.given_sizes.items():
+            sizes[symbol] = inputs[position] if axis is None else inputs[position].shape[axis]
+        return sizes
+
+
+def _tensor(
+    source: TensorSource,
+    inputs: Sequence[Any],
+    outputs: Sequence[paddle.Tensor],
+    sizes: Mapping[Symbol, int],
+) -> paddle.Tensor:
+    if source.output is not None:
+        tensor = outputs[source.output]
+    elif source.input is not None:
+        tensor = inputs[source.input]
+    else:
+        assert source.parameter is not None
+        tensor = source.parameter()
+    for view in source.path:
+        tensor = view.replay(tensor, sizes)
+    if source.place is not None:
+        tensor = tensor._copy_to(source.place, True)
+    if source.needs_gradient and tensor.stop_gradient:
+        tensor.stop_gradient = False
+    return tensor
