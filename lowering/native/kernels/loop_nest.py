@@ -157,6 +157,17 @@ class LoopNest:
                 yield point.at({lane: position}, Lanes(lane, self.width, mask))
 
 
+def _instructions(scalar: Scalar) -> int:
+    if isinstance(scalar, Op):
+        return _INSTRUCTIONS.get(scalar.name, 1)
+    return isinstance(scalar, Load | Reduce)
+
+
+def weigh(stage: Stage) -> int:
+    """About how many instructions one copy of a stage's body is."""
+    return sum(map(_instructions, stage.scalars))
+
+
 def count_operations(stage: Stage) -> tuple[Size, Size]:
     """How many scalar instructions a stage takes, and how many of them are on floats."""
     instructions: Counter[frozenset[Axis]] = Counter({frozenset(stage.axes): len(stage.targets)})
@@ -164,7 +175,7 @@ def count_operations(stage: Stage) -> tuple[Size, Size]:
     for scalar in stage.scalars:
         if isinstance(scalar, Op | Load | Reduce):
             axes = axes_of(scalar).union(scalar.over if isinstance(scalar, Reduce) else ())
-            instructions[axes] += _INSTRUCTIONS.get(scalar.name, 1) if isinstance(scalar, Op) else 1
+            instructions[axes] += _instructions(scalar)
             flops[axes] += scalar.dtype.is_float and not isinstance(scalar, Load)
     return _total(instructions), _total(flops)
 

@@ -7,27 +7,30 @@ block of panels into scratch memory, from where the rest of the stage is compute
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import exact_quotient, product
 
 from ..llvm.target import Target
-from ..llvm.values import PTR, Pointer, Value
+from ..llvm.values import I64, Pointer, Value
 from ..loops.buffers import Temporary, ceil_div, estimate
 from ..loops.contractions import Contraction, weight_in
-from ..loops.order import in_memory_order
+from ..loops.order import in_memory_order, step_along
 from ..loops.packing import Packer
-from ..loops.scalars import Axis, Load, Scalar, Variable, points, row_major
+from ..loops.scalars import Axis, Load, Scalar, Variable, affine, points, row_major
 from ..loops.stages import Stage
-from .iteration import Lanes, runs, shortest_part, storing_loop, sweep, vector_loop
+from .iteration import Lanes, runs, storing_loop, sweep, vector_loop
 from .kernel import Kernel, Work
-from .loop_nest import count_operations
+from .loop_nest import count_operations, weigh
 from .points import Point
 from .storage import register_type
-from .tiles import Depth, Prefetch, Tile, choose_tile, multiply
+from .tiles import Depth, Prefetch, choose_tile, multiply
 
 _WIDEST_BLOCK = 512  # columns, so that a strip of results stays in the first-level cache
+_SHORT_SUM = 256
+_LIGHT = 16
 
 
 def staged_left(found: Contraction) -> tuple[Stage, Stage] | None:
@@ -69,6 +72,25 @@ class Matmul:
             outer = len(self.packed_batch)
             self.packed = packer.pack(weight, axes, self.dtype, self.tile.columns, outer)
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether the last panel overlaps the one before it, instead of being padded."""
+        return isinstance(self.column.extent, int) and self.column.extent >= self.tile.columns
+
+    @cached_property
+    def finishes_in_registers(self) -> bool:
+        """Whether to repeat the epilogue for each accumulator. It pays after a short sum."""
+        accesses = [*self.epilogue.loads, *self.epilogue.targets]
+        is_contiguous = all(step_along(access, self.column) <= 1 for access in accesses)
+        is_short = estimate(points(self.depth)) <= _SHORT_SUM
+        return self.overlaps and is_contiguous and is_short and weigh(self.epilogue) <= _LIGHT
+
+    @property
+    def prefetches(self) -> bool:
+        return (
+            self.packed is not None and estimate(self.packed.bytes) > self.target.cache_bytes // 8
+        )
+
     def _choose_block(self) -> int:
         """How many columns to take at once: what stays in cache while the rows stream past."""
         depth_bytes = estimate(points(self.depth)) * self.dtype.itemsize
@@ -99,7 +121,7 @@ class Matmul:
         start, stop = kernel.share(kernel.size(product(self._piece_extents())))
         for (*batch, block), first, end in runs(extents, start, stop):
             point = root.at(dict(zip(self.batch, batch, strict=True)))
-            _Block(self, point, block * self.block, extents[-1]).emit(first, end)
+            _Block(self, point, block, extents[-1]).emit(first, end)
 
     def heights(self) -> list[int]:
         """The heights of tile to generate. Rows are spread evenly, so two do for a static count."""
@@ -123,11 +145,12 @@ class Matmul:
 class _Block:
     """Emits the work on one block of columns."""
 
-    def __init__(self, plan: Matmul, point: Point, start: Value, strips: Value) -> None:
+    def __init__(self, plan: Matmul, point: Point, number: Value, strips: Value) -> None:
         self.plan, self.point, self.strips = plan, point, strips
         self.kernel, self.code = point.kernel, point.code
-        self.start = start
-        self.stop = (start + plan.block).min(self.kernel.size(plan.column.extent))
+        self.columns = self.kernel.size(plan.column.extent)
+        self.start = number * plan.block
+        self.stop = (self.start + plan.block).min(self.columns)
         self.depth = self.kernel.size(points(plan.depth))
         self.results = Pointer(self.kernel.scratch.address, register_type(plan.dtype))
         self.panels = self._packed_weights() if plan.packed else self._pack()
@@ -138,11 +161,17 @@ class _Block:
         prefetch = self._prefetch(end - first)
         for strip in self.code.loop(first, end):
             top = strip * shortest + strip.min(taller)
-            height = (
-                shortest if taller.known == 0 else (strip < taller).select(shortest + 1, shortest)
-            )
-            self._multiply(self._row_pointers(top, height), height, prefetch)
-            self._finish_rows(top, height)
+            height = shortest
+            if taller.known != 0:
+                height = (strip < taller).select(shortest + 1, shortest)
+            self._multiply(top, height, prefetch)
+            if not self.plan.finishes_in_registers:
+                self._finish_rows(top, height)
+
+    def _first_column(self, position: Value) -> Value:
+        """Where the panel at this position really starts."""
+        is_shifted = self.plan.overlaps and self.plan.column.extent % self.plan.tile.columns != 0
+        return position.min(self.columns - self.plan.tile.columns) if is_shifted else position
 
     def _packed_weights(self) -> Pointer:
         plan = self.plan
@@ -153,9 +182,11 @@ class _Block:
     def _pack(self) -> Pointer:
         plan, width = self.plan, self.plan.tile.columns
         panels = self.results.at(plan.tile.rows * plan.block)
-        for column, mask in vector_loop(self.start, self.stop, width, plan.column.extent):
+        extent = width if plan.overlaps else plan.column.extent
+        for position, mask in vector_loop(self.start, self.stop, width, extent):
+            column = self._first_column(position)
             point = self.point.at({plan.column: column}, Lanes(plan.column, width, mask))
-            panel = panels.at((column - self.start) * self.depth)
+            panel = panels.at((position - self.start) * self.depth)
             for step, bound in self._enumerate(plan.depth, self.code.constant(0), self.depth):
                 panel.at(step * width).store(point.at(bound)[plan.right].splat(width))
         return panels
@@ -163,11 +194,7 @@ class _Block:
     def _prefetch(self, strips: Value) -> Prefetch | None:
         """Spread the fetching of the next block of weights over the work on this one."""
         plan = self.plan
-        if (
-            plan.packed is None
-            or estimate(plan.packed.bytes)
-            <= plan.block * estimate(points(plan.depth)) * plan.dtype.itemsize
-        ):
+        if not plan.prefetches:
             return None
         following = self.panels.at(self.depth * plan.block).address
         step = self.code.constant(2 * plan.tile.columns * plan.dtype.itemsize).ceil_div(strips)
@@ -184,45 +211,66 @@ class _Block:
             yield current, dict(zip(axes, coordinates, strict=True))
             number.value = current + 1
 
-    def _row_pointers(self, top: Value, height: Value) -> Pointer:
-        plan = self.plan
-        table = Pointer(self.code.allocate(PTR, plan.tile.rows), PTR)
-        point = self.point.at(dict.fromkeys(plan.depth, self.code.constant(0)))
-        for row, bound in self._enumerate(plan.rows, top, height):
-            table.at(row).store(point.at(bound).address(plan.left).address)
-        return table
+    def _row_finder(self, top: Value, height: Value) -> Callable[[Value], Point]:
+        """A function from the number of a row in this strip to its point."""
+        axes = self.plan.rows
+        if len(axes) <= 1:
+            return lambda row: self.point.at(dict.fromkeys(axes, top + row))
+        tables = [Pointer(self.code.allocate(I64, self.plan.tile.rows), I64) for _ in axes]
+        pairs = list(zip(axes, tables, strict=True))
+        for row, bound in self._enumerate(axes, top, height):
+            for axis, table in pairs:
+                table.at(row).store(bound[axis])
+        return lambda row: self.point.at({axis: table.at(row).load() for axis, table in pairs})
 
-    def _multiply(self, table: Pointer, height: Value, prefetch: Prefetch | None) -> None:
+    def _multiply(self, top: Value, height: Value, prefetch: Prefetch | None) -> None:
         plan, code, tile = self.plan, self.code, self.plan.tile
         depths = [Depth(*map(self.kernel.size, loop)) for loop in plan.merged_depths()]
-        heights = plan.heights()
-        for lower, rows in zip([0, *heights], heights, strict=False):
-            with code.when((height > lower) & (height <= rows)):
+        row_at, heights = self._row_finder(top, height), plan.heights()
+        for lower, tallest in zip([0, *heights], heights, strict=False):
+            with code.when((height > lower) & (height <= tallest)):
                 # A tile that is too tall repeats its last row.
-                numbers = [row if row <= lower else (height - 1).min(row) for row in range(rows)]
-                pointers = [Pointer(table.at(n).load(), self.results.element) for n in numbers]
-                for column in code.loop(0, self.stop - self.start, tile.columns):
-                    panel = self.panels.at(column * self.depth)
+                is_exact = isinstance(points(plan.rows), int)
+                rows = [
+                    row_at(code.constant(n) if is_exact or n <= lower else (height - 1).min(n))
+                    for n in range(tallest)
+                ]
+                origin: dict[Scalar, Value] = dict.fromkeys(plan.depth, code.constant(0))
+                pointers = [row.at(origin).address(plan.left) for row in rows]
+                for position in code.loop(self.start, self.stop, tile.columns):
+                    panel = self.panels.at((position - self.start) * self.depth)
                     sums = multiply(tile, pointers, panel, depths, prefetch)
-                    self._keep(tile, sums, self.results.at(column))
+                    self._put_away(rows, self._first_column(position), sums)
 
-    def _keep(self, tile: Tile, sums: Sequence[Sequence[Value]], results: Pointer) -> None:
-        for row, vectors in enumerate(sums):
+    def _put_away(self, rows: Sequence[Point], first: Value, sums: list[list[Value]]) -> None:
+        lanes = self.plan.tile.lanes
+        for number, (row, vectors) in enumerate(zip(rows, sums, strict=True)):
             for position, vector in enumerate(vectors):
-                results.at(row * self.plan.block + position * tile.lanes).store(vector)
+                if self.plan.finishes_in_registers:
+                    self._finish(row, first, vector, None, position * lanes)
+                else:
+                    self._kept(number, first).at(position * lanes).store(vector)
+
+    def _kept(self, row: Value | int, column: Value) -> Pointer:
+        return self.results.at(column - self._first_column(self.start)).at(row * self.plan.block)
 
     def _finish_rows(self, top: Value, height: Value) -> None:
         plan, extent = self.plan, self.plan.column.extent
-        (target,), (value,) = plan.epilogue.targets, plan.epilogue.values
-        width = plan.tile.lanes
+        start, width = self._first_column(self.start), plan.tile.lanes
         if plan.block % (2 * width) == 0 and exact_quotient(extent, 2 * width) is not None:
             width *= 2
-        shortest = shortest_part(extent, plan.block)
+        shortest = min(extent, plan.tile.columns) if isinstance(extent, int) else 0
         for row, bound in self._enumerate(plan.rows, top, height):
-            point, results = self.point.at(bound), self.results.at(row * plan.block - self.start)
-            for column, mask in storing_loop(self.start, self.stop, width, extent, shortest):
-                known: dict[Scalar, Value] = {
-                    plan.column: column,
-                    plan.product: results.at(column).load(width),
-                }
-                point.at(known, Lanes(plan.column, width, mask)).store(target, value)
+            point = self.point.at(bound)
+            for column, mask in storing_loop(start, self.stop, width, extent, shortest):
+                self._finish(point, column, self._kept(row, column).load(width), mask)
+
+    def _finish(
+        self, row: Point, column: Value, product: Value, mask: Value | None, shift: int = 0
+    ) -> None:
+        """Compute and store a vector of the stage's results, `shift` columns after `column`."""
+        plan = self.plan
+        stage = plan.epilogue.substitute({plan.column: affine(plan.column) + shift})
+        known: dict[Scalar, Value] = {plan.column: column, plan.product: product}
+        lanes = Lanes(plan.column, product.type.lanes, mask)
+        row.at(known, lanes).store(stage.targets[0], stage.values[0])

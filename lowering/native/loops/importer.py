@@ -116,8 +116,18 @@ class _Importer:
         dynamic = map(self.lowered.size, values)
         return [next(dynamic) if size == DYNAMIC_INDEX else size for size in static.get_values()]
 
+    def _offset(self, value: SSAValue) -> Scalar | Size:
+        """A size, or in a scatter an element of a tensor."""
+        if not isinstance(value.owner, arith.IndexCastOp):
+            return self.lowered.size(value)
+        read = value.owner.input.owner
+        assert isinstance(read, tensor.ExtractOp)
+        at = tuple(affine(self.lowered.size(index)) for index in read.indices)
+        return Load(self.buffers[read.tensor], at)
+
     def _sliced(self, op: tensor.ExtractSliceOp | tensor.InsertSliceOp, at: Indices) -> Indices:
-        offsets = self._sizes(op.static_offsets, op.offsets)
+        dynamic = map(self._offset, op.offsets)
+        offsets = [next(dynamic) if n == DYNAMIC_INDEX else n for n in op.static_offsets.get_values()]
         strides = self._sizes(op.static_strides, op.strides)
         return tuple(i * stride + o for i, stride, o in zip(at, strides, offsets, strict=True))
 
@@ -145,7 +155,9 @@ class _Importer:
 
     def _insert(self, op: tensor.InsertSliceOp, result: Temporary) -> Buffer:
         source, target = self.buffers[op.source], self.buffers[op.dest]
-        if not _updates_in_place(op):
+        if _is_scatter(op) and isinstance(source, Temporary):
+            source.is_rewritten = True  # it reads the target, so it is stored first
+        elif not _updates_in_place(op):
             result.is_rewritten = True
             self.copy(target, result)
             target = result
@@ -181,6 +193,10 @@ class _Importer:
 
 def _is_shape(op: Operation) -> bool:
     return isinstance(op, tensor.FromElementsOp)
+
+
+def _is_scatter(op: tensor.InsertSliceOp) -> bool:
+    return any(isinstance(offset.owner, arith.IndexCastOp) for offset in op.offsets)
 
 
 def _updates_in_place(op: tensor.InsertSliceOp) -> bool:

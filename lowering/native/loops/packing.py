@@ -26,8 +26,9 @@ class Packer:
     ) -> Weight:
         """The loaded elements in row-major order of `axes`.
 
-        With a `panel` width, the last axis is cut into zero-padded panels, and the choice of
-        panel comes right after the first `outer` axes.
+        With a `panel` width, the last axis is cut into panels, and the choice of panel comes
+        right after the first `outer` axes. The last panel overlaps the one before it, or is
+        padded with zeros if it is the only one.
         """
         assert isinstance(load.buffer, Weight)
         extents = tuple(estimate(axis.extent) for axis in axes)
@@ -50,6 +51,9 @@ def _arranged(source: Weight, walk: _Walk, panel: int, outer: int) -> Array:
     view = np.lib.stride_tricks.as_strided(array[offset:], extents, byte_strides)
     if not panel:
         return view
-    if missing := -extents[-1] % panel:
-        view = np.concatenate([view, np.zeros((*extents[:-1], missing), view.dtype)], axis=-1)
+    if rest := extents[-1] % panel:
+        padded = np.pad(
+            view[..., -panel:], [(0, 0)] * (view.ndim - 1) + [(0, max(0, panel - extents[-1]))]
+        )
+        view = np.concatenate([view[..., :-rest], padded], axis=-1)
     return np.moveaxis(view.reshape(*extents[:-1], -1, panel), -2, outer)

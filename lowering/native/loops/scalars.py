@@ -187,9 +187,18 @@ def identity(whole: Reduce) -> Constant:
     """The value that a reduction's associative op leaves the other operand unchanged by."""
     lowest = -1 if whole.dtype is DType.BOOL else -(1 << 8 * whole.dtype.itemsize - 1)
     identities = {
-        "addf": 0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf,
-        "addi": 0, "muli": 1, "maxsi": lowest, "minsi": ~lowest,
-        "maxui": 0, "minui": -1, "ori": 0, "andi": -1,
+        "addf": 0.0,
+        "mulf": 1.0,
+        "maximumf": -math.inf,
+        "minimumf": math.inf,
+        "addi": 0,
+        "muli": 1,
+        "maxsi": lowest,
+        "minsi": ~lowest,
+        "maxui": 0,
+        "minui": -1,
+        "ori": 0,
+        "andi": -1,
     }
     return Constant(identities[str(whole.combiner)], whole.dtype)
 

@@ -6,6 +6,7 @@ from paddlefx.lowering.native.llvm import jit
 from paddlefx.lowering.native.llvm.target import AVX512, NEON, runnable_targets
 from paddlefx.lowering.native.machine.interpreter import machine_text
 
+from native_fuzz import random_case
 from native_programs import PROGRAMS, build, other_inputs
 
 
@@ -29,3 +30,8 @@ def test_compiles_for_other_processors(target, instruction):
         launches = build_program(build(name).lowered, target).launches
         listings = {launch.name: jit.assembly(launch.text, target) for launch in launches}
         assert instruction in listings["matmul"]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_graphs(seed):
+    random_case(seed).compile().check(tolerance=1e-4)
