@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+from paddlefx.paddle_dialect.body import Body
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.size_env import simplify
 from paddlefx.paddle_dialect.sizes import Expr
@@ -105,6 +106,7 @@ _LEAVES: dict[object, Converter] = {
     Expr: _leaf((Expr,), simplify),
     str: _leaf((str,), str),
     DType: _leaf((DType,)),
+    Body: _leaf((Body,)),
     float: _leaf((float, int, np.floating, np.integer), float),
 }
 _any_leaf = _first_of(list(_LEAVES.values()), tuple(_LEAVES))

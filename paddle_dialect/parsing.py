@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.arguments import leaves, map_leaves
+from paddlefx.paddle_dialect.body import Body, FunctionName
 from paddlefx.paddle_dialect.definition import DECLARED, OPS
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import InvalidOp, Origin, PaddlefxError, require
@@ -53,7 +54,7 @@ def parse(
                 raise InvalidOp(f"expected a func.func, not {function.name}")
             name = function.sym_name.data
             require(name not in graphs, f"@{name} is defined twice")
-            graphs[name] = _FunctionReader(parser, Graph(name, weights)).read(function)
+            graphs[name] = _FunctionReader(parser, Graph(name, weights), graphs).read(function)
     return Module(list(graphs.values()))
 
 
@@ -139,9 +140,10 @@ def _context() -> Context:
 class _FunctionReader:
     """Builds a graph by calling each parsed op, which is what verifies it."""
 
-    def __init__(self, parser: _Parser, graph: Graph) -> None:
+    def __init__(self, parser: _Parser, graph: Graph, earlier: Mapping[str, Graph]) -> None:
         self._parser = parser
         self._graph = graph
+        self._earlier = earlier
         self._values: dict[SSAValue, Tensor | Size] = {}
         self._parameters: dict[str, Tensor] = {}
 
@@ -166,6 +168,13 @@ class _FunctionReader:
         require(operand in self._values, "an operand is used before its definition")
         return self._values[operand]
 
+    def _linked(self, leaf: object) -> object:
+        """A function may name only those above it, which rules out recursion."""
+        if not isinstance(leaf, FunctionName):
+            return leaf
+        require(leaf.name in self._earlier, f"{leaf} is not defined above this function")
+        return Body(leaf.name, self._earlier[leaf.name])
+
     def _read_inputs(self, arguments: Sequence[SSAValue], every: list[dict[str, Any]]) -> None:
         graph = self._graph
         shared: dict[str, Size] = {}
@@ -188,7 +197,8 @@ class _FunctionReader:
         require(
             operation.is_well_formed(), f"{op} has properties or operands that it does not take"
         )
-        arguments = operation.stored_arguments(self._value)
+        stored = operation.stored_arguments(self._value)
+        arguments = {name: map_leaves(self._linked, tree) for name, tree in stored.items()}
         declared = tuple(map(self._tensor_of, operation.result_types))
         if op.declares_types:
             single = op.annotations[DECLARED] is Tensor and len(declared) == 1

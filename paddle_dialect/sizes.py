@@ -250,7 +250,17 @@ def _extreme(function: Literal["min", "max"], a: Size, b: Size) -> Size:
     low, high = bounds(a - b)
     if low >= 0 or high <= 0:
         return a if (low >= 0) == (function == "max") else b
-    return Apply(function, *sorted((a, b), key=_key))
+    # Each choice appears once, or a stack of residual layers would double the size at each.
+    result, *others = sorted({*_choices(function, a), *_choices(function, b)}, key=_key)
+    for other in others:
+        result = Apply(function, *sorted((result, other), key=_key))
+    return result
+
+
+def _choices(function: Function, size: Size) -> list[Size]:
+    if isinstance(size, Apply) and size.function == function:
+        return _choices(function, size.left) + _choices(function, size.right)
+    return [size]
 
 
 FUNCTIONS: dict[Function, Callable[[Size, Size], Size]] = {

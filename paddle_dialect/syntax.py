@@ -12,6 +12,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.body import FunctionName
 from paddlefx.paddle_dialect.dtypes import DType
 from xdsl.ir import Attribute, Data, Operation, SSAValue
 from xdsl.irdl import irdl_attr_definition
@@ -161,6 +162,8 @@ def _print_tree(printer: Printer, tree: object) -> None:
             printer.print_ssa_value(tree)
         case str():
             printer.print_string_literal(tree)
+        case FunctionName():
+            printer.print_symbol_name(tree.name)
         case Enum():
             printer.print_string(tree.value)
         case float() if "e" in repr(tree) and "." not in repr(tree):
@@ -179,6 +182,8 @@ def _parse_tree(parser: AttrParser, parse_operand: Callable[[], object]) -> Any:
         return operand
     if (text := parser.parse_optional_str_literal()) is not None:
         return text
+    if (function := parser.parse_optional_symbol_name()) is not None:
+        return FunctionName(function.data)
     if (keyword := parser.parse_optional_keyword_in(_KEYWORDS)) is not None:
         return _KEYWORDS[keyword]
     sign = -1 if parser.parse_optional_punctuation("-") else 1

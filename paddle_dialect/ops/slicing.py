@@ -22,8 +22,8 @@ from paddlefx.paddle_dialect.ops.checks import (
     require_rank,
 )
 from paddlefx.paddle_dialect.ops.composing import reshaped, span
-from paddlefx.paddle_dialect.size_env import require_at_least, require_equal
-from paddlefx.paddle_dialect.sizes import Size
+from paddlefx.paddle_dialect.size_env import hint_of, require_at_least, require_equal
+from paddlefx.paddle_dialect.sizes import Size, maximum, minimum
 from paddlefx.paddle_dialect.tensor import Tensor
 
 
@@ -53,15 +53,19 @@ def slice(
 ) -> Tensor:
     """`input[start:end]` along each of the axes. Those in `decrease_axis` are then dropped."""
     require(len(axes) == len(ends), "axes and ends differ in length")
-    # An index i arrives as i:i+1, which for -1 would select nothing.
     ends = tuple(
-        input.shape[checked_axis(axis, input.ndim)]
-        if axis in decrease_axis and known_equal(end, 0)
-        else end
+        _index_end(end, _size_along(input, axis)) if axis in decrease_axis else end
         for axis, end in zip(axes, ends, strict=True)
     )
     part = strided_slice(input, axes, starts, ends, (1,) * len(axes))
     return reshaped(part, _without(part.shape, decrease_axis))
+
+
+def _index_end(end: Size, size: Size) -> Size:
+    """An index i arrives as i:i+1, which for -1 would select nothing."""
+    if hint_of(end) is None:
+        return end + (1 - minimum(maximum(end, -end), 1)) * size
+    return size if known_equal(end, 0) else end
 
 
 def _size_along(x: Tensor, axis: int) -> Size:

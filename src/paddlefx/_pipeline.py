@@ -14,6 +14,9 @@ from paddlefx.paddle_dialect.passes import PASSES, Context, Pass, fusion
 from paddlefx.paddle_dialect.passes.base import Function
 from paddlefx.paddle_dialect.patterns import Refusal, Report, Rule
 
+Passes = Sequence[str | Pass | Rule]
+"""Names of passes and pipelines, and a user's own passes and rules."""
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -110,7 +113,7 @@ def optimize(
     graph: Graph,
     backend: str,
     device: str,
-    passes: Sequence[str | Pass | Rule] | None = None,
+    passes: Passes | None = None,
 ) -> Statistics:
     """Rewrite a graph in place, by default with the pipeline that suits where it will run.
 
@@ -128,7 +131,7 @@ def _suited(backend: str, device: str) -> Pipeline:
     return GPU if device.startswith("gpu") else CPU
 
 
-def resolve(passes: Sequence[str | Pass | Rule]) -> list[Pass]:
+def resolve(passes: Passes) -> list[Pass]:
     """The passes meant by names of passes and pipelines, with or without the flag's dashes."""
     if isinstance(passes, str):
         raise PaddlefxError(f"passes must be a list of names, such as [{passes!r}]")

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import paddle
 
+from paddlefx._pipeline import Passes, resolve
 from paddlefx._runtime import Executable, check_backend
 from paddlefx._structure import assemble, flatten
+from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import DType, Graph, Module, Size, Tensor, storage
 from paddlefx.paddle_dialect.errors import InvalidOp, Origin, PaddlefxError
 from paddlefx.paddle_dialect.weights import Array, Live
@@ -18,8 +20,9 @@ from paddlefx.paddle_dialect.weights import Array, Live
 class Program:
     """Call it with tensors to get tensors, or with NumPy arrays to get arrays. `str` gives MLIR."""
 
-    def __init__(self, module: Module, backend: str = "auto") -> None:
+    def __init__(self, module: Module, backend: str = "auto", passes: Passes | None = None) -> None:
         check_backend(backend)
+        self._passes = None if passes is None else resolve(passes)
         self._module = module
         self._graph = module.main
         self._backend = backend
@@ -53,7 +56,9 @@ class Program:
     def _executable(self, values: Sequence[Any]) -> Executable:
         on_cpu = all(v.place.is_cpu_place() for v in values if isinstance(v, paddle.Tensor))
         if on_cpu not in self._executables:
-            self._executables.setdefault(on_cpu, Executable(self._graph, self._backend))
+            self._executables.setdefault(
+                on_cpu, Executable(self._graph, self._backend, self._passes)
+            )
         return self._executables[on_cpu]
 
     def _in_order(self, positional: list[Any], named: dict[str, Any]) -> list[Any]:
@@ -112,12 +117,21 @@ def _array_of(tensor: Any) -> Array:
     return array.view(DType.BFLOAT16.numpy) if tensor.dtype == paddle.bfloat16 else array
 
 
-def load(path: str | os.PathLike[str], backend: str = "auto") -> Program:
-    """Open a saved program."""
-    module = storage.load(Path(path))
-    graph = module.main
-    if missing := [name for name in graph.parameters if name not in graph.weights]:
-        file = storage.weights_path(Path(path))
+def load(
+    path: str | os.PathLike[str], backend: str = "auto", passes: Passes | None = None
+) -> Program:
+    """Open a .mlir file, or a model that Paddle saved: its program file, prefix or folder."""
+    return Program(read_module(Path(path)), backend, passes)
+
+
+def read_module(path: Path) -> Module:
+    """A module that can run, because it has all its weights."""
+    if importer.is_saved_model(path):
+        return importer.import_model(path)
+    module = storage.load(path)
+    needed = (name for graph in module.graphs for name in graph.parameters)
+    if missing := [name for name in needed if name not in module.main.weights]:
+        file = storage.weights_path(path)
         cause = "lacks" if file.exists() else "does not exist, and should hold"
         raise PaddlefxError(f"{file.name} {cause} the parameter {missing[0]!r}", Origin(str(path)))
-    return Program(module, backend)
+    return module

@@ -2,10 +2,12 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from paddlefx import _pipeline
+from paddlefx._runtime.control import control_runner, has_control_flow
 from paddlefx._runtime.partition import Piece, chain, partition
 from paddlefx._runtime.routines import routine_runner
 from paddlefx._runtime.runner import Runner
@@ -22,8 +24,8 @@ _ROUTINE_COMPILERS = {"native": native.compile_routine, "reference": reference.c
 @dataclass
 class Compiler:
     backend: str
-    device: str
-    passes: Sequence[str] | None
+    place: Any
+    passes: _pipeline.Passes | None
     full_graph: bool
     statistics: _pipeline.Statistics | None = None
     """What the passes did to the latest graph."""
@@ -40,9 +42,12 @@ class Compiler:
         return Runner(variants.run, variants.reload_weights)
 
     def _whole(self, graph: Graph) -> Runner:
-        self.statistics = _pipeline.optimize(graph, self.backend, self.device, self.passes)
+        if has_control_flow(graph):
+            return control_runner(graph, functools.partial(self._or_eager, self._whole))
+        device = "cpu" if self.place.is_cpu_place() else "gpu" if self.place.is_gpu_place() else ""
+        self.statistics = _pipeline.optimize(graph, self.backend, device, self.passes)
         if self.backend == "paddle":
-            return _kernel_runner(graph)
+            return self._kernels(graph)
         self.fallbacks = [node for node in graph.nodes() if not linalg.supports(node)]
         COUNTERS.fallback_ops.update(node.label for node in self.fallbacks)
         if not self.fallbacks:
@@ -52,10 +57,14 @@ class Compiler:
 
     def _piece(self, piece: Piece) -> Runner:
         if not piece.is_ours:
-            return _kernel_runner(piece.graph)
+            return self._kernels(piece.graph)
         # Paddle's kernels have the last word on their results' shapes, so those are checked.
         variants = Variants(piece.graph, functools.partial(self._or_eager, self._routine))
         return Runner(variants.run, variants.reload_weights)
+
+    def _kernels(self, graph: Graph) -> Runner:
+        compiled = kernels.compile_graph(graph, self.place, strict=self.full_graph)
+        return Runner(compiled, compiled.reload_weights)
 
     def _routine(self, graph: Graph) -> Runner:
         return routine_runner(graph, _ROUTINE_COMPILERS[self.backend])
@@ -71,9 +80,4 @@ class Compiler:
                 raise CompileError(message) from error
             warnings.warn(f"paddlefx: {message}. It runs eagerly.", RuntimeWarning, stacklevel=2)
             COUNTERS.fallback_ops.update(node.label for node in graph.nodes())
-            return Runner(lambda *inputs: kernels.replay(graph, inputs), lambda: None)
-
-
-def _kernel_runner(graph: Graph) -> Runner:
-    compiled = kernels.compile_graph(graph)
-    return Runner(compiled, compiled.reload_weights)
+            return self._kernels(graph)

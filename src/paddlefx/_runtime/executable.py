@@ -7,10 +7,11 @@ from typing import Any
 
 import paddle
 
-from paddlefx._pipeline import Statistics
+from paddlefx._pipeline import Passes, Statistics
 from paddlefx._runtime.compiler import Compiler
 from paddlefx._runtime.gradients import Call, gradient_paths, with_gradients
-from paddlefx._runtime.state import lift_parameters, write_input, write_parameter
+from paddlefx._runtime.sequences import Sequences
+from paddlefx._runtime.state import lift_parameters, write_back
 from paddlefx._runtime.watch import Watch, kind_of, require_kinds
 from paddlefx._stats import COUNTERS
 from paddlefx.paddle_dialect import Graph, Node, Tensor
@@ -22,7 +23,7 @@ BACKENDS = ("auto", "native", "paddle", "reference")
 _is_grad_enabled = paddle.base.core._has_grad
 
 
-def check_backend(backend: str) -> None:
+def check_backend(backend: object) -> None:
     if backend not in BACKENDS:
         raise ValueError(f"unknown back end {backend!r}: choose from {', '.join(BACKENDS)}")
 
@@ -36,13 +37,13 @@ class Executable:
         self,
         graph: Graph,
         backend: str = "auto",
-        passes: Sequence[str] | None = None,
+        passes: Passes | None = None,
         full_graph: bool = False,
     ) -> None:
         check_backend(backend)
-        self.graph = graph
+        self._sequences = Sequences(graph)
+        self.graph = graph = self._sequences.graph
         self._options = backend, passes, full_graph
-        self._output_count = len(graph.outputs)
         self._updated = list(graph.updates)
         names = dict.fromkeys(
             [*graph.parameters, *(s for s in self._updated if isinstance(s, str))]
@@ -64,16 +65,11 @@ class Executable:
         return self._compiler.fallbacks if self._compiler else []
 
     def __call__(self, *inputs: Any) -> list[Any]:
+        inputs = self._sequences.with_offsets(inputs)
         results = self._run_for_autograd(inputs) if _is_grad_enabled() else self._run(inputs)
+        self._sequences.mark(results, inputs)
         COUNTERS.graph_runs += 1
-        if not self._updated:
-            return results
-        for state, value in zip(self._updated, results[self._output_count :], strict=True):
-            if isinstance(state, str):
-                write_parameter(self._live[state].tensor, value)
-            else:
-                write_input(inputs[state], value)
-        return results[: self._output_count]
+        return write_back(self.graph, inputs, results) if self._updated else results
 
     def _run(self, inputs: Sequence[Any], training: bool = False) -> list[Any]:
         forward = self._forwards.get(training) or self._compile(inputs, training)
@@ -135,13 +131,12 @@ class Executable:
         backend, passes, full_graph = self._options
         tensors = [*inputs, *(weight.tensor for weight in self._live.values())]
         places = [tensor.place for tensor in tensors if isinstance(tensor, paddle.Tensor)]
-        places = places or [paddle.empty([0]).place]
-        device = "cpu" if all(place.is_cpu_place() for place in places) else "gpu"
+        place = min(places or [paddle.empty([0]).place], key=lambda place: place.is_cpu_place())
         if backend == "auto":
-            backend = "native" if device == "cpu" else "paddle"
-        if backend != "paddle" and device != "cpu":
+            backend = "native" if place.is_cpu_place() else "paddle"
+        if backend != "paddle" and not place.is_cpu_place():
             raise PaddlefxError(f'the {backend} back end needs CPU tensors: use backend="paddle"')
-        return Compiler(backend, device, passes, full_graph)
+        return Compiler(backend, place, passes, full_graph)
 
     @cached_property
     def _pure(self) -> Graph:

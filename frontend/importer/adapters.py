@@ -1,0 +1,97 @@
+"""The kernels that only saved programs call, or that they call in a form of their own."""
+
+import math
+from collections.abc import Callable
+from typing import ParamSpec
+
+from paddlefx.frontend.paddle_ops import Kernel
+from paddlefx.paddle_dialect import DType, Size, Tensor, ops
+from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ops.checks import Ints, Sizes
+from paddlefx.paddle_dialect.sizes import product
+
+P = ParamSpec("P")
+Numbers = tuple[bool | int | float, ...]
+
+SAVED_KERNELS: dict[str, Kernel] = {}
+
+
+def _saved(*names: str) -> Callable[[Callable[P, Tensor]], Callable[P, Tensor]]:
+    def register(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+        SAVED_KERNELS.update({name: Kernel(name, function) for name in names})
+        return function
+
+    return register
+
+
+@_saved("full_int_array")
+def _full_int_array(value: Ints, dtype: DType = DType.INT64) -> Tensor:
+    return ops.constant(value, like=Tensor([len(value)], dtype))
+
+
+@_saved("assign_value")
+def _assign_value(
+    shape: Ints, dtype: DType, values: Numbers, output: Tensor | None = None
+) -> Tensor:
+    """Integers and truth values may be saved as floats."""
+    require(dtype.is_float or all(map(math.isfinite, values)), f"{dtype} needs finite values")
+    convert = float if dtype.is_float else bool if dtype is DType.BOOL else int
+    return ops.constant(tuple(map(convert, values)), like=Tensor(shape, dtype))
+
+
+@_saved("share_data", "shadow_feed", "memcpy", "memcpy_d2h", "memcpy_h2d", "nop")
+def _identity(x: Tensor, dst_place_type: int = 0) -> Tensor:
+    return x
+
+
+@_saved("assign_out")
+def _assign_out(x: Tensor, output: Tensor) -> Tensor:
+    return x
+
+
+@_saved("increment")
+def _increment(x: Tensor, value: float = 1.0) -> Tensor:
+    return ops.scale(x, 1.0, value)
+
+
+@_saved("argmax")
+def _argmax(
+    x: Tensor, axis: int, keepdims: bool, flatten: bool, dtype: DType = DType.INT64
+) -> Tensor:
+    return ops.argmax(x, None if flatten else axis, keepdims, dtype)
+
+
+@_saved("argmin")
+def _argmin(
+    x: Tensor, axis: int, keepdims: bool, flatten: bool, dtype: DType = DType.INT64
+) -> Tensor:
+    return ops.argmin(x, None if flatten else axis, keepdims, dtype)
+
+
+@_saved("legacy_matmul")
+def _legacy_matmul(
+    x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1.0
+) -> Tensor:
+    result = ops.matmul(x, y, transpose_x, transpose_y)
+    return result if alpha == 1 else ops.scale(result, alpha)
+
+
+@_saved("matmul_with_flatten")
+def _matmul_with_flatten(
+    x: Tensor, y: Tensor, x_num_col_dims: int = 1, y_num_col_dims: int = 1
+) -> Tensor:
+    rows, columns = x.shape[:x_num_col_dims], y.shape[y_num_col_dims:]
+    depth: Size = product(y.shape[:y_num_col_dims])
+    left = x if x.shape == (*rows, depth) else ops.reshape(x, (*rows, depth))
+    result = ops.matmul(left, y if y.ndim == 2 else ops.reshape(y, (depth, product(columns))))
+    return result if len(columns) == 1 else ops.reshape(result, (*rows, *columns))
+
+
+@_saved("legacy_reshape")
+def _legacy_reshape(x: Tensor, shape: Sizes) -> Tensor:
+    return ops.reshape(x, shape)
+
+
+@_saved("legacy_expand")
+def _legacy_expand(x: Tensor, shape: Sizes) -> Tensor:
+    return ops.tile(x, shape)

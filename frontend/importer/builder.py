@@ -1,0 +1,123 @@
+"""From a saved program and its arrays to a module."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from paddlefx.frontend.importer import arrays, regions
+from paddlefx.frontend.importer.calls import call_kernel
+from paddlefx.frontend.importer.pir_json import PARAMETER
+from paddlefx.frontend.importer.saved import (
+    ABSENT,
+    UNKNOWN,
+    SavedOp,
+    SavedProgram,
+    TensorType,
+    Value,
+    walk,
+)
+from paddlefx.frontend.importer.scope import Handler, Item, Scope, Shared
+from paddlefx.frontend.importer.usage import Usage, is_training
+from paddlefx.paddle_dialect import DType, Module, Tensor, control, ops
+from paddlefx.paddle_dialect.errors import InvalidOp, PaddlefxError
+from paddlefx.paddle_dialect.graph import State
+from paddlefx.paddle_dialect.weights import Array, Stored, Weights
+
+_INPUTS = ("data", "feed")
+_OUTPUT = "fetch"
+
+
+def build(program: SavedProgram, stored: Mapping[str, Array]) -> Module:
+    usage = Usage(program.ops)
+    numbers = {op.results[0].number: op for op in program.ops if op.name == PARAMETER}
+    changing = {op.attributes["name"]: n for n, op in numbers.items() if n in usage.written}
+    weights = Weights(
+        (name, Stored(_shaped(stored[name], type))) for name, type in program.stored.items() if type
+    )
+    scope = Scope(Shared(usage, weights, _handle, set(changing)), "main")
+    # Inputs come first, so that their sizes are the ones that others are expressed in.
+    scope.run(_in_order(program, _INPUTS))
+    scope.run([op for op in program.ops if op.name not in _INPUTS])
+    _finish(scope, program, {name: scope.tensor(number) for name, number in changing.items()})
+    module = Module([*control.bodies_of(scope.graph), scope.graph])
+    weights.keep_only(module.weights)
+    return module
+
+
+def _shaped(array: Array, type: TensorType) -> Array:
+    return array if UNKNOWN in type.shape else array.reshape(type.shape)
+
+
+def _in_order(program: SavedProgram, names: Sequence[str]) -> list[SavedOp]:
+    found = [op for op in program.ops if op.name in names]
+    is_numbered = all(isinstance(op.attributes.get("col"), int) for op in found)
+    return sorted(found, key=lambda op: op.attributes["col"]) if is_numbered else found
+
+
+def _finish(scope: Scope, program: SavedProgram, updates: Mapping[State, Tensor]) -> None:
+    fetches = _in_order(program, [_OUTPUT])
+    if not fetches:
+        raise PaddlefxError("the program has no outputs", program.origin)
+    graph = scope.graph
+    graph.set_outputs([scope.tensor(op.results[0].number) for op in fetches], updates)
+    graph.erase_dead_nodes()
+    marks = graph.marks.function
+    marks["outputs"] = tuple(str(op.attributes.get("name", "")) for op in fetches)
+    if len(fetches) > 1:
+        marks["returns"] = ("list", *range(len(fetches)))
+    if any(map(is_training, walk(program.ops))):
+        marks["trainable"] = True
+
+
+def _handle(scope: Scope, op: SavedOp) -> Sequence[Item]:
+    return _HANDLERS.get(op.name, call_kernel)(scope, op)
+
+
+def _input(scope: Scope, op: SavedOp) -> list[Item]:
+    if scope.graph.name != "main":
+        raise InvalidOp("an input cannot be declared in a branch or a loop")
+    (value,) = op.results
+    like = scope.like(value.type)
+    return [scope.graph.add_input(like.shape, like.dtype, str(op.attributes["name"]))]
+
+
+def _output(scope: Scope, op: SavedOp) -> list[Item]:
+    (number,), (_,) = op.operands, op.results
+    return [scope.tensor(number)]
+
+
+def _parameter(scope: Scope, op: SavedOp) -> list[Item]:
+    name = op.attributes["name"]
+    if name not in scope.graph.weights:
+        return []
+    array = scope.graph.weights.array(name)
+    return [ops.parameter(name, like=Tensor(array.shape, DType.of_numpy(array.dtype)))]
+
+
+def _rnn(scope: Scope, op: SavedOp) -> Sequence[Item]:
+    """The state of its dropout is no weight: the op takes none, and returns none."""
+    (*operands, _), (out, state, *rest) = op.operands, op.results
+    results = [out, Value(state.number, None), *rest]
+    return call_kernel(scope, replace(op, operands=[*operands, ABSENT], results=results))
+
+
+def _members(scope: Scope, op: SavedOp) -> tuple[Tensor, ...]:
+    (members,) = scope.operands(op)
+    if not isinstance(members, tuple):
+        raise InvalidOp("its operand must be a list")
+    return members
+
+
+_HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(_INPUTS, _input),
+    _OUTPUT: _output,
+    PARAMETER: _parameter,
+    "rnn": _rnn,
+    "rnn_": _rnn,
+    "builtin.combine": lambda scope, op: [tuple(map(scope.tensor, op.operands))],
+    "builtin.split": _members,
+    "builtin.slice": lambda scope, op: [_members(scope, op)[op.attributes["index"]]],
+    "builtin.shadow_output": lambda scope, op: [],
+    "print": lambda scope, op: scope.operands(op)[:1],
+    **regions.HANDLERS,
+    **arrays.HANDLERS,
+}

@@ -1,0 +1,50 @@
+"""Reads a legacy .pdmodel, by having Paddle translate it to the current format.
+
+The translator can crash on a damaged file, so it runs in a process of its own. That also keeps
+it away from this process's Paddle, if there is one.
+"""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from paddlefx.frontend.importer import pir_json
+from paddlefx.frontend.importer.saved import SavedProgram
+from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+
+_TRANSLATOR = Path(__file__).with_name("translator.py")
+_PATIENCE = 300
+
+
+def read(path: Path) -> SavedProgram:
+    pir_json.require_moderate_size(path)
+    with tempfile.TemporaryDirectory() as folder:
+        translation, report = Path(folder, "program.json"), Path(folder, "report.json")
+        match _translate(path, translation, report):
+            case {"stored": list(names)}:
+                program = pir_json.parse(translation.read_text("utf-8", "replace"), str(path))
+                return dataclasses.replace(program, stored=dict.fromkeys(names) | program.stored)
+            case {"error": str(message)}:
+                raise PaddlefxError(message, Origin(str(path)))
+    raise PaddlefxError("the program is damaged: Paddle crashed on it", Origin(str(path)))
+
+
+def _translate(path: Path, translation: Path, report: Path) -> object:
+    """What the translator reported, if it lived to do so."""
+    command = [sys.executable, "-P", _TRANSLATOR, path, translation, report]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
+    try:
+        subprocess.run(
+            [str(word) for word in command],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PATIENCE,
+        )
+    except subprocess.TimeoutExpired:
+        return {"error": f"Paddle did not translate the program in {_PATIENCE} seconds"}
+    return json.loads(report.read_text("utf-8")) if report.exists() else None

@@ -1,0 +1,69 @@
+"""The script that `legacy` runs: translator.py MODEL TRANSLATION REPORT."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+
+class Refused(Exception):
+    """Why the model cannot be translated."""
+
+
+def translate(model: Path, translation: Path) -> list[str]:
+    """Write the program in the current format, and return the names in its weights file."""
+    try:
+        import paddle
+    except ImportError as error:
+        raise Refused(f"reading a .pdmodel needs PaddlePaddle: {error}") from None
+
+    data = model.read_bytes()
+    program = _checked(data, paddle.__version__)
+    core = paddle.base.core
+    try:
+        translated = paddle.pir.translate_to_pir(core.ProgramDesc(data))
+        core.serialize_pir_program(translated, str(translation))
+    except Exception as error:
+        raise Refused(_cause(str(error))) from None
+    variables = (variable for block in program.blocks for variable in block.vars)
+    return [v.name for v in variables if v.persistable and v.type.type == v.type.DENSE_TENSOR]
+
+
+def _checked(data: bytes, version: str) -> Any:
+    from paddle.base.proto.framework_pb2 import ProgramDesc
+
+    program = ProgramDesc()
+    try:
+        program.ParseFromString(data)
+    except Exception:
+        raise Refused("this is not a .pdmodel, or it is truncated or damaged") from None
+    if not program.blocks or not program.IsInitialized():
+        raise Refused("this is not a .pdmodel, or it is truncated or damaged")
+    # Paddle 2.4.1 writes 2004001. A build from source calls itself 0.0.0.
+    written = divmod(program.version.version // 1000, 1000)
+    if written > tuple(map(int, re.findall(r"\d+", version)[:2])) > (0, 0):
+        raise Refused(f"Paddle {written[0]}.{written[1]} saved this, and {version} is installed")
+    return program
+
+
+def _cause(message: str) -> str:
+    if unknown := re.search(r"Op (\S+) should have corresponding OpInfo", message):
+        return f"unknown op {unknown[1]!r}: the installed Paddle cannot translate it"
+    summary = message.rpartition("Error Message Summary:")[2].strip("-\n ")
+    return f"Paddle cannot translate this program: {' '.join(summary.split())[:300]}"
+
+
+def main(model: Path, translation: Path, report: Path) -> None:
+    outcome: dict[str, object]
+    try:
+        outcome = {"stored": translate(model, translation)}
+    except Refused as error:
+        outcome = {"error": str(error)}
+    except OSError as error:
+        outcome = {"error": f"cannot read this file: {error.strerror}"}
+    report.write_text(json.dumps(outcome), "utf-8")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

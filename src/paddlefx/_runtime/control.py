@@ -1,0 +1,77 @@
+"""Runs branches and loops from Python. Their bodies, and the ops round them, are compiled."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import paddle
+
+from paddlefx._runtime.partition import chain, partition
+from paddlefx._runtime.runner import Runner
+from paddlefx._runtime.variants import Variants
+from paddlefx.paddle_dialect import Graph, Node, Tensor, control, ops
+from paddlefx.paddle_dialect.arguments import map_leaves
+from paddlefx.paddle_dialect.interpret import Values, rebuild
+
+Build = Callable[[Graph], Runner]
+
+
+def has_control_flow(graph: Graph) -> bool:
+    return any(node.op in control.OPS for node in graph.nodes())
+
+
+def control_runner(graph: Graph, build: Build) -> Runner:
+    """`build` gets each body, and each stretch of ordinary ops, once its sizes are known."""
+    graph = rebuild(graph, _with_computed_operands)
+    pieces = partition(graph, lambda node: node.op not in control.OPS)
+    runners = [
+        _checked(piece.graph, build) if piece.is_ours else _steer(piece.graph, build)
+        for piece in pieces
+    ]
+    return chain(graph, pieces, runners)
+
+
+def _with_computed_operands(node: Node, arguments: dict[str, Any]) -> Sequence[Tensor]:
+    """Leaves it to a stretch to make tensors of parameters and constants."""
+
+    def computed(leaf: object) -> object:
+        source = leaf.producer if isinstance(leaf, Tensor) else None
+        is_stored = source is not None and source.op in (ops.parameter, ops.constant)
+        return ops.assign(source.result) if source and is_stored else leaf
+
+    if node.op in control.OPS:
+        arguments = {
+            name: tree if name == "like" else map_leaves(computed, tree)
+            for name, tree in arguments.items()
+        }
+    return node.apply(arguments)
+
+
+def _checked(graph: Graph, build: Build) -> Runner:
+    """Compiles on the first call, so a branch that is never taken costs nothing."""
+    variants = Variants(graph, build)
+    return Runner(variants.run, variants.reload_weights)
+
+
+def _steer(graph: Graph, build: Build) -> Runner:
+    """Runs a graph that holds nothing but control flow."""
+    nodes, inputs, results = list(graph.nodes()), graph.inputs, graph.results
+    bodies = {body: _checked(body, build) for body in control.bodies_of(graph)}
+
+    def run(*given: Any) -> list[Any]:
+        values: Values[Any] = Values()
+        values.assign(inputs, given)
+        for node in nodes:
+            arguments = values.arguments(node)
+            returned = control.run(node, arguments, lambda body, inputs: bodies[body].run(*inputs))
+            # A loop that never ran hands back its own operands.
+            lent = {id(tensor) for tensor in arguments.get("carried", ())}
+            values.assign(
+                node.results, [paddle.assign(t) if id(t) in lent else t for t in returned]
+            )
+        return [values[result] for result in results]
+
+    def reload_weights() -> None:
+        for runner in bodies.values():
+            runner.reload_weights()
+
+    return Runner(run, reload_weights)
