@@ -13,7 +13,7 @@ from paddlefx.paddle_dialect.sizes import Symbol, minimum
 
 from .kernels.kernel import Kernel, Template, Work
 from .kernels.loop_nest import LoopNest
-from .kernels.matmul import Matmul, staged_left
+from .kernels.matmul import Matmul
 from .llvm.target import Target
 from .loops.axes import merge_axes, split_axes
 from .loops.buffers import Buffer
@@ -25,6 +25,7 @@ from .loops.packing import Packer
 from .loops.partial_sums import split_reductions
 from .loops.scalars import points
 from .loops.stages import Loop, Stage, Step, map_stages
+from .loops.staging import staged
 from .loops.winograd import apply_winograd
 
 
@@ -83,7 +84,7 @@ def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
     found = match_contraction(stage)
     if found is None:
         return [LoopNest(stage, target, packer)]
-    if parts := staged_left(found):
+    if parts := staged(found):
         return [template for part in parts for template in _templates(part, target, packer)]
     return [Matmul(found, target, packer)]
 

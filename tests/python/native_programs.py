@@ -80,6 +80,13 @@ def views(weight, x, y):
     return ops.relu(flat), stepped, ops.pad(y, (0, 1, 2, 2, 0, 3), 1.5), x, ops.tile(y, (1, 2, 2))
 
 
+@program((3, 37, 150), vary={37: (1, 8, 21), 150: (3, 64, 9)})
+def transposes(weight, x):
+    pairs = ops.stack((x, ops.exp(x), x, x), 3)
+    planes = ops.transpose(ops.reshape(x, (-1, 3)), (1, 0)), ops.transpose(pairs, (3, 0, 1, 2))
+    return ops.relu(ops.transpose(x, (0, 2, 1))), ops.transpose(x, (2, 1, 0)), pairs, *planes
+
+
 @program((2, 13, 35), vary={2: (1, 1, 3), 13: (1, 4, 29)})
 def linears(weight, x):
     hidden = ops.relu(linear(weight, x, 57))

@@ -36,22 +36,17 @@ def vector_loop(
 
 
 def storing_loop(
-    start: Value, stop: Value, width: int, extent: Size, shortest: int
+    start: Value, stop: Value, width: int, extent: Size
 ) -> Iterator[tuple[Value, Value | None]]:
-    """Like `vector_loop`, for a body that may be repeated and a part of at least `shortest`.
+    """Like `vector_loop`, for a body that gives the same results however often it runs.
 
     Masked stores are slow, so the last vector overlaps the one before where it can.
     """
-    if shortest >= width and exact_quotient(extent, width) is None:
+    if isinstance(extent, int) and extent >= width and extent % width:
         for position in start.code.loop(start, stop, width):
             yield position.min(stop - width), None
     else:
         yield from vector_loop(start, stop, width, extent)
-
-
-def shortest_part(extent: Size, part: int) -> int:
-    """The least that is sure to be in each part, when an axis is cut into parts of this length."""
-    return (extent % part or part) if isinstance(extent, int) else 0
 
 
 def runs(

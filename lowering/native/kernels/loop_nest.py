@@ -16,7 +16,7 @@ from ..loops.order import in_memory_order, order_of, step_along
 from ..loops.packing import Packer
 from ..loops.scalars import Axis, Load, Op, Reduce, Scalar, affine, axes_of, points, row_major
 from ..loops.stages import Stage
-from .iteration import Lanes, shortest_part, storing_loop, sweep
+from .iteration import Lanes, storing_loop, sweep
 from .kernel import Kernel, Work
 from .points import Point
 
@@ -27,8 +27,9 @@ _INSTRUCTIONS = {"exp": 16, "log": 20, "tanh": 16, "erf": 16, "divf": 4, "powf":
 class LoopNest:
     """From the outside in: `outer` axes, shared among threads; `inner` axes; and the `lane` axis.
 
-    A stage with a reduction for each row has the axes along the row inside. Any other stage with
-    reductions does `jam` neighbours along its last outer axis at once, to share their loads.
+    A stage with a reduction for each row has the axes along the row inside. Others may do `jam`
+    neighbours along the last outer axis at once: to share the loads of a reduction, or to move
+    the `crossing` accesses, which are contiguous along that axis, in transposed blocks.
     """
 
     def __init__(self, stage: Stage, target: Target, packer: Packer) -> None:
@@ -41,68 +42,92 @@ class LoopNest:
         self.outer = [axis for axis in axes if axis not in along_row and axis is not self.lane]
         self.stage = _with_packed_weights(stage, self.lane, packer)
         self.is_row_wise = bool(along_row)
-        self.jam = self._choose_jam()
+        self.crossing: list[Load] = []
+        if not stage.reductions and len(stage.targets) == 1:
+            self.outer.sort(key=lambda axis: len(self._crossing(axis)))
+            self.crossing = self._crossing(self.outer[-1]) if self.outer else []
         self.width = self._choose_width()
+        self.jam = self._choose_jam()
         self.chunk = self._choose_chunk()
 
     @property
     def name(self) -> str:
         if self.stage.reductions:
             return "rows" if self.is_row_wise else "reduction"
-        return "elementwise" if self.stage.loads else "fill"
+        return "transpose" if self.crossing else "elementwise" if self.stage.loads else "fill"
 
-    def _choose_jam(self) -> int:
-        reductions = self.stage.reductions
-        if not (self.lane and self.outer and len(reductions) == 1) or self.is_row_wise:
-            return 1
-        extent = self.outer[-1].extent
-        if isinstance(extent, int):
-            return extent if extent <= 8 else next((n for n in (7, 8, 6, 5) if extent % n == 0), 4)
-        return 4 if estimate(extent) >= 4 else 1
+    @property
+    def _accesses(self) -> list[Load]:
+        return [*self.stage.loads, *self.stage.targets]
+
+    def _crossing(self, axis: Axis) -> list[Load]:
+        return [
+            access
+            for access in self._accesses
+            if self.lane and access.offset.stride(self.lane) not in (0, 1, None)
+            if access.offset.stride(axis) == 1
+        ]
+
+    @property
+    def _shares_loads(self) -> bool:
+        is_simple = len(self.stage.reductions) == 1 and not self.is_row_wise
+        return is_simple and bool(self.lane and self.outer) and estimate(self.outer[-1].extent) > 1
 
     def _choose_width(self) -> int:
         if self.lane is None:
             return 1
         extent, native = self.lane.extent, self.target.lanes
         if isinstance(extent, int) and extent < native:
-            return 1 << extent.bit_length() - 1
-        accesses = [*self.stage.loads, *self.stage.targets]
-        if self.jam > 1 or any(step_along(access, self.lane) > 1 for access in accesses):
+            return _power_of_two_below(extent)
+        if self._shares_loads or any(step_along(a, self.lane) > 1 for a in self._accesses):
             return native
         # Several vectors at once hide latencies and the loop's own cost, until registers run out.
-        most = 4 if len(self.stage.scalars) < 30 else 2 if len(self.stage.targets) == 1 else 1
+        most = 4 if weigh(self.stage) < 30 else 2 if len(self.stage.targets) == 1 else 1
         widths = [native * n for n in (4, 2) if n <= most]
         is_long = estimate(extent) >= 32 * native
         return next((w for w in widths if is_long or exact_quotient(extent, w) is not None), native)
 
+    def _choose_jam(self) -> int:
+        if not self.crossing and not self._shares_loads:
+            return 1
+        extent = self.outer[-1].extent
+        if self.crossing:
+            return _power_of_two_below(min(estimate(extent), self.width, 8))
+        if isinstance(extent, int):
+            return extent if extent <= 8 else next((n for n in (7, 8, 6, 5) if extent % n == 0), 4)
+        return 4
+
     def _choose_chunk(self) -> int | None:
-        """The length of the lane axis in one piece, if the outer axes give too few pieces."""
+        """The length of the lane axis in one piece, if the whole would be too much."""
         pieces = estimate(product(self._outer_extents()))
-        if self.lane is None or self.is_row_wise or pieces >= _ENOUGH_PIECES:
+        if (
+            self.lane is None
+            or self.is_row_wise
+            or (pieces >= _ENOUGH_PIECES and not self.crossing)
+        ):
             return None
         extent = self.lane.extent
         fewest = 1 if self.stage.reductions else 8
-        vectors = estimate(extent) * pieces // (self.width * _ENOUGH_PIECES)
-        chunk = self.width * (
-            min(max(vectors, fewest), 64) if isinstance(extent, int) else 4 * fewest
-        )
         if not isinstance(extent, int):
-            return chunk
-        while (
-            chunk < extent
-            and shortest_part(extent, chunk) < self.width
-            and chunk < 128 * self.width
-        ):
-            chunk += self.width
+            return 4 * fewest * self.width
+        vectors = extent * pieces // (self.width * _ENOUGH_PIECES)
+        chunk = self.width * min(max(vectors, fewest), 16 if self.crossing else 64)
         return chunk if chunk < extent else None
 
     def _outer_extents(self) -> list[Size]:
         extents = [axis.extent for axis in self.outer]
         return [*extents[:-1], *(ceil_div(extent, self.jam) for extent in extents[-1:])]
 
+    @property
+    def _chunk_position(self) -> int:
+        """A transpose crosses all of one chunk before the next, to use whole cache lines."""
+        return len(self.outer) - bool(self.crossing)
+
     def _piece_extents(self) -> list[Size]:
+        extents = self._outer_extents()
         chunks = ceil_div(self.lane.extent, self.chunk) if self.lane and self.chunk else 1
-        return [*self._outer_extents(), chunks]
+        extents.insert(self._chunk_position, chunks)
+        return extents
 
     def work(self) -> Work:
         instructions, flops = count_operations(self.stage)
@@ -113,13 +138,26 @@ class LoopNest:
         root = Point(kernel)
         extents = [kernel.size(extent) for extent in self._piece_extents()]
         start, stop = kernel.share(kernel.size(product(self._piece_extents())))
-        for *positions, chunk in sweep(extents, start, stop):
+        for positions in sweep(extents, start, stop):
+            chunk = positions.pop(self._chunk_position)
             for point, stage in self._jammed(root, positions):
                 for innermost in self._points(point, self.inner, chunk):
-                    if len(stage.targets) > 1 and stage.reductions:
-                        innermost.reduce_together(stage.reductions)
-                    for target, value in zip(stage.targets, stage.values, strict=True):
-                        innermost.store(target, value)
+                    self._emit_body(innermost, stage)
+
+    def _emit_body(self, point: Point, stage: Stage) -> None:
+        if stage is not self.stage and stage.reductions:
+            point.reduce_together(stage.reductions)
+        elif stage is not self.stage and point.lanes and point.lanes.mask is None:
+            for load in self.crossing:
+                if load in self.stage.loads:
+                    point.read_together(
+                        [Load(load.buffer, (load.offset + n,)) for n in range(self.jam)]
+                    )
+            if self.stage.targets[0] in self.crossing:
+                point.store_together(stage.targets, stage.values)
+                return
+        for target, value in zip(stage.targets, stage.values, strict=True):
+            point.store(target, value)
 
     def _jammed(self, root: Point, positions: Sequence[Value]) -> Iterator[tuple[Point, Stage]]:
         bound: dict[Scalar, Value] = dict(zip(self.outer, positions, strict=True))
@@ -134,10 +172,10 @@ class LoopNest:
         if isinstance(axis.extent, int):  # the last group overlaps the one before
             yield root.at(bound | {axis: first.min(extent - self.jam)}), jammed
             return
-        with code.when(first + self.jam <= extent):
-            yield root.at(bound | {axis: first}), jammed
-        with code.when(first + self.jam > extent):
-            for position in code.loop(first, extent):
+        with code.when(extent >= self.jam):
+            yield root.at(bound | {axis: first.min(extent - self.jam)}), jammed
+        with code.when(extent < self.jam):
+            for position in code.loop(0, extent):
                 yield root.at(bound | {axis: position}), self.stage
 
     def _points(self, point: Point, inner: Sequence[Axis], chunk: Value) -> Iterator[Point]:
@@ -152,9 +190,12 @@ class LoopNest:
             if self.chunk:
                 start = chunk * self.chunk
                 stop = (start + self.chunk).min(stop)
-            shortest = shortest_part(lane.extent, self.chunk or estimate(lane.extent))
-            for position, mask in storing_loop(start, stop, self.width, lane.extent, shortest):
+            for position, mask in storing_loop(start, stop, self.width, lane.extent):
                 yield point.at({lane: position}, Lanes(lane, self.width, mask))
+
+
+def _power_of_two_below(number: int) -> int:
+    return 1 << number.bit_length() - 1
 
 
 def _instructions(scalar: Scalar) -> int:

@@ -15,12 +15,11 @@ from paddlefx.paddle_dialect.sizes import exact_quotient, product
 
 from ..llvm.target import Target
 from ..llvm.values import I64, Pointer, Value
-from ..loops.buffers import Temporary, ceil_div, estimate
+from ..loops.buffers import ceil_div, estimate
 from ..loops.contractions import Contraction, weight_in
 from ..loops.order import in_memory_order, step_along
 from ..loops.packing import Packer
 from ..loops.scalars import Axis, Load, Scalar, Variable, affine, points, row_major
-from ..loops.stages import Stage
 from .iteration import Lanes, runs, storing_loop, sweep, vector_loop
 from .kernel import Kernel, Work
 from .loop_nest import count_operations, weigh
@@ -33,19 +32,6 @@ _SHORT_SUM = 256
 _LIGHT = 16
 
 
-def staged_left(found: Contraction) -> tuple[Stage, Stage] | None:
-    """If rows cannot be read through pointers: a stage that stores them, and one that uses that."""
-    left, over = found.left, found.reduction.over
-    if isinstance(left, Load) and all(left.offset.stride(axis) is not None for axis in over):
-        return None
-    axes = tuple(axis for axis in (*found.stage.axes, *over) if axis in left.free)
-    buffer = Temporary(tuple(axis.extent for axis in axes), left.dtype)
-    stored = Load(buffer, (row_major(axes),))
-    return Stage(axes, (stored,), (left,), found.stage.sources), found.stage.substitute(
-        {left: stored}
-    )
-
-
 class Matmul:
     name = "matmul"
 
@@ -53,7 +39,7 @@ class Matmul:
         assert isinstance(found.left, Load)
         self.target, self.left, self.right = target, found.left, found.right
         self.dtype = found.reduction.dtype
-        self.column = max(found.columns, key=lambda axis: estimate(axis.extent))
+        self.column = found.column
         self.rows = in_memory_order(found.rows, self.left)
         self.depth = in_memory_order(found.reduction.over, self.left)
         self.batch = [a for a in found.stage.axes if a not in self.rows and a is not self.column]
@@ -259,10 +245,9 @@ class _Block:
         start, width = self._first_column(self.start), plan.tile.lanes
         if plan.block % (2 * width) == 0 and exact_quotient(extent, 2 * width) is not None:
             width *= 2
-        shortest = min(extent, plan.tile.columns) if isinstance(extent, int) else 0
         for row, bound in self._enumerate(plan.rows, top, height):
             point = self.point.at(bound)
-            for column, mask in storing_loop(start, self.stop, width, extent, shortest):
+            for column, mask in storing_loop(start, self.stop, width, extent):
                 self._finish(point, column, self._kept(row, column).load(width), mask)
 
     def _finish(

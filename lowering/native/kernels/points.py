@@ -11,6 +11,7 @@ from .arithmetic import compute
 from .iteration import Lanes
 from .kernel import Kernel
 from .storage import from_memory, register_type, to_memory
+from .transposes import read_block, store_block
 
 
 class Point:
@@ -58,6 +59,25 @@ class Point:
     def reduce_together(self, group: Sequence[Reduce]) -> None:
         """Run reductions over the same axes in one loop, where they can share loads."""
         self._values.update(zip(group, reductions.emit(self, group), strict=True))
+
+    def read_together(self, neighbours: Sequence[Load]) -> None:
+        """Load consecutive elements, each strided along the lanes, as one transposed block."""
+        assert self.lanes is not None
+        first = neighbours[0]
+        stride = self._stride(first)
+        vectors = read_block(self.address(first), stride, self.lanes.count, len(neighbours))
+        for load, vector in zip(neighbours, vectors, strict=True):
+            self._values[load] = from_memory(vector, load.dtype)
+
+    def store_together(self, neighbours: Sequence[Load], scalars: Sequence[Scalar]) -> None:
+        assert self.lanes is not None
+        first = neighbours[0]
+        vectors = [to_memory(self[s], first.dtype).splat(self.lanes.count) for s in scalars]
+        store_block(self.address(first), self._stride(first), vectors)
+
+    def _stride(self, access: Load) -> Value:
+        assert self.lanes is not None
+        return self.kernel.size(dict(access.offset.terms)[self.lanes.axis])
 
     def _evaluate(self, scalar: Scalar) -> Value:
         match scalar:
@@ -107,7 +127,7 @@ class Point:
             return self.address(access)
         if stride is None or lanes.mask is not None:
             return self.kernel.pointer(access.buffer).at(self[access.offset])
-        first, step = self.address(access), self.kernel.size(stride)
+        first, step = self.address(access), self._stride(access)
         return [first.at(step * lane) for lane in range(lanes.count)]
 
     def _read(self, load: Load) -> Value:

@@ -30,6 +30,11 @@ class Contraction:
     def columns(self) -> list[Axis]:
         return [a for a in self.stage.axes if a in self.right.free and a not in self.left.free]
 
+    @property
+    def column(self) -> Axis:
+        """The one of `columns` that is vectorized. The others count as batch axes."""
+        return max(self.columns, key=lambda axis: estimate(axis.extent))
+
 
 def weight_in(scalar: Scalar) -> Load | None:
     """The load, if this is just an element of a weight at a fixed, affine place."""
@@ -58,7 +63,7 @@ def match_contraction(stage: Stage) -> Contraction | None:
 
 def _is_worth_tiling(found: Contraction) -> bool:
     is_float = found.reduction.dtype in (DType.FLOAT32, DType.FLOAT64)
-    is_wide = bool(found.columns) and estimate(points(found.columns)) >= _FEWEST_COLUMNS
+    is_wide = bool(found.columns) and estimate(found.column.extent) >= _FEWEST_COLUMNS
     repays_packing = weight_in(found.right) is not None or points(found.rows) not in (1, 2)
     is_whole = found.reduction.free == set(found.stage.axes)
     return is_float and is_wide and repays_packing and is_whole

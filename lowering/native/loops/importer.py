@@ -127,7 +127,9 @@ class _Importer:
 
     def _sliced(self, op: tensor.ExtractSliceOp | tensor.InsertSliceOp, at: Indices) -> Indices:
         dynamic = map(self._offset, op.offsets)
-        offsets = [next(dynamic) if n == DYNAMIC_INDEX else n for n in op.static_offsets.get_values()]
+        offsets = [
+            next(dynamic) if n == DYNAMIC_INDEX else n for n in op.static_offsets.get_values()
+        ]
         strides = self._sizes(op.static_strides, op.strides)
         return tuple(i * stride + o for i, stride, o in zip(at, strides, offsets, strict=True))
 

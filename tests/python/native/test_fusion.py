@@ -31,7 +31,7 @@ def test_views_and_concat_need_no_kernel():
     def function(weight, x):
         first = conv(weight, x, 16)
         both = ops.concat((first, conv(weight, first, 16)), 1)
-        return conv(weight, ops.channel_shuffle(both, 2), 8)
+        return conv(weight, ops.channel_shuffle(both, 2), 6)
 
     assert compiled(function, (1, 4, 5, 6)).kernels == ["matmul"] * 3
 
