@@ -120,12 +120,13 @@ def unfold(x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilatio
     return ops.reshape(ops.stack(tuple(taps), 2), shape)
 
 
-def _as_forward_filter(filter: Tensor, groups: int) -> Tensor:
+def swap_filter_roles(filter: Tensor, groups: int) -> Tensor:
     """[inputs, outputs / groups, ...] becomes [outputs, inputs / groups, ...]."""
     inputs, outputs, *kernel = filter.static_shape
     depth = exact_division(inputs, groups, f"{inputs} channels do not make {groups} groups")
     grouped = ops.reshape(filter, (groups, depth, outputs, *kernel))
-    return ops.reshape(ops.transpose(grouped, (0, 2, 1, 3, 4)), (groups * outputs, depth, *kernel))
+    swapped = ops.transpose(grouped, (0, 2, 1, *range(3, grouped.ndim)))
+    return ops.reshape(swapped, (groups * outputs, depth, *kernel))
 
 
 def _phase(
@@ -192,7 +193,7 @@ def conv2d_transpose(
     require(len(output_size) in (0, 2), "'output_size' must hold two sizes")
     kernel = filter.static_shape[2:]
     windows = slide(x.shape, data_format, kernel, strides, paddings, padding_algorithm, dilations)
-    forward = _as_forward_filter(filter, groups)
+    forward = swap_filter_roles(filter, groups)
     phases = [
         _phase(x, forward, groups, data_format, windows, phase)
         for phase in itertools.product(*map(range, strides))

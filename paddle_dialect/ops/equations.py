@@ -56,7 +56,7 @@ def _multiply(left: _Term, right: _Term, wanted: str) -> _Term:
 
 
 @composite
-def einsum(x: tuple[Tensor, ...], equation: str) -> Tensor:
+def einsum(x: tuple[Tensor, ...], equation: str) -> tuple[Tensor]:
     """The sum of products that an equation such as `bij,bjk->bik` spells out. No diagonals."""
     well_formed = re.fullmatch("[A-Za-z,]*->[A-Za-z]*", equation)
     require(well_formed, f"cannot read the equation {equation!r}")
@@ -69,4 +69,4 @@ def einsum(x: tuple[Tensor, ...], equation: str) -> Tensor:
     total, *rest = map(_Term, x, given)
     for position, term in enumerate(rest, 2):
         total = _multiply(total, term, wanted + "".join(given[position:]))
-    return ops.assign(total.keeping(wanted).arranged(wanted))
+    return (ops.assign(total.keeping(wanted).arranged(wanted)),)

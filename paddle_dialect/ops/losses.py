@@ -113,8 +113,8 @@ def nll_loss(
     weight: Tensor | None = None,
     ignore_index: int = -100,
     reduction: Literal["none", "sum", "mean"] = "mean",
-) -> Tensor:
-    """Minus the log-probability of each row's label, times that class's weight."""
+) -> tuple[Tensor, Tensor]:
+    """Minus the log-probability of each row's label times its weight, and the total weight."""
     require_float(input)
     require_rank(input, 2, "input")
     require_shape(label, input.shape[:1], "label")
@@ -123,7 +123,8 @@ def nll_loss(
     picked = ops.reshape(ops.index_sample(input, along(classes, 0, 2)), label.shape)
     weights = ops.full_like(picked, 1.0) if weight is None else ops.index_select(weight, classes)
     losses = choose(counted, -picked * weights, 0.0)
-    if reduction != "mean":
-        return losses if reduction == "none" else ops.sum(losses)
-    total = ops.sum(choose(counted, weights, 0.0))
-    return ops.sum(losses) / choose(ops.cast(total, DType.BOOL), total, 1.0)
+    if reduction == "none":
+        return losses, scalar(0.0, input)
+    loss, total = ops.sum(losses), ops.sum(choose(counted, weights, 0.0))
+    divisor = choose(ops.cast(total, DType.BOOL), total, 1.0)
+    return loss / divisor if reduction == "mean" else loss, total

@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.definition import composite
+from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
@@ -17,6 +19,7 @@ from paddlefx.paddle_dialect.ops.checks import (
 )
 from paddlefx.paddle_dialect.ops.composing import (
     along,
+    choose,
     converted,
     on_floats,
     reshaped,
@@ -28,19 +31,34 @@ from paddlefx.paddle_dialect.sizes import product
 from paddlefx.paddle_dialect.tensor import Tensor
 
 
-def _below_peak(x: Tensor, axis: int) -> Tensor:
+def _below(peak: Tensor, x: Tensor) -> Tensor:
     """How far each logit lies below the largest. Paddle's CPU kernels stop at 64."""
-    return ops.clip(x - ops.max(x, (axis,), keepdim=True), -64.0, math.inf)
+    return ops.clip(x - peak, -64.0, math.inf)
+
+
+def _softmax_peak(x: Tensor, axis: int) -> Tensor:
+    """The largest logit. A row that is all -inf gives NaN, unless its peak is made finite.
+
+    Paddle's vector code makes such a row uniform, if it is float32, contiguous and fills whole
+    vectors of 8. Padded batches under an attention mask depend on that.
+    """
+    peak = ops.max(x, (axis,), keepdim=True)
+    spare = x.shape[axis] % 8
+    is_contiguous = product(x.shape[axis + 1 :]) == 1
+    if x.dtype is not DType.FLOAT32 or not is_contiguous or spare in range(1, 8):
+        return peak
+    finite = ops.clip(peak, float(np.finfo(np.float32).min), math.inf)
+    return finite if spare == 0 else choose(ops.full((), spare, DType.BOOL), peak, finite)
 
 
 @composite
 @on_floats
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`exp(x)`, scaled to add up to 1 along an axis."""
-    checked_axis(axis, x.ndim)
+    axis = checked_axis(axis, x.ndim)
     if x.ndim == 0 or x.numel == 0:
         return ops.full_like(x, 1.0)
-    powers = ops.exp(_below_peak(x, axis))
+    powers = ops.exp(_below(_softmax_peak(x, axis), x))
     return powers * ops.reciprocal(ops.sum(powers, (axis,), keepdim=True))
 
 
@@ -51,11 +69,11 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     checked_axis(axis, x.ndim)
     if x.ndim == 0 or x.numel == 0:
         return ops.full_like(x, 0.0)
-    shifted = _below_peak(x, axis)
+    shifted = _below(ops.max(x, (axis,), keepdim=True), x)
     return shifted - ops.log(ops.sum(ops.exp(shifted), (axis,), keepdim=True))
 
 
-def _moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor, Tensor]:
+def moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the deviations from it, and the variance. Two passes survive a large mean."""
     mean = ops.mean(x, axes, keepdim=True)
     centered = x - mean
@@ -63,7 +81,7 @@ def _moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _standardized(x: Tensor, axes: Ints, epsilon: float) -> Tensor:
-    _, centered, variance = _moments(x, axes)
+    _, centered, variance = moments(x, axes)
     return centered * ops.rsqrt(variance + epsilon)
 
 
@@ -78,7 +96,7 @@ def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None, shape: Sizes) 
     return x
 
 
-def _channels(x: Tensor, data_format: str) -> tuple[int, Sizes]:
+def channel_layout(x: Tensor, data_format: str) -> tuple[int, Sizes]:
     """The channel axis, and the shape in which a vector broadcasts along it."""
     require(x.ndim >= 2, f"{x} has no channels")
     axis = 1 if data_format == "NCHW" else x.ndim - 1
@@ -96,25 +114,27 @@ def layer_norm(
 ) -> Tensor:
     """Standardises over the axes from `begin_norm_axis` on. `scale` and `bias` are flat."""
     require(x.ndim and begin_norm_axis, "cannot begin at the first axis")
+    require(0 <= np.float32(epsilon) <= 0.001, f"epsilon must be in [0, 0.001], not {epsilon}")
     first = checked_axis(begin_norm_axis, x.ndim)
     standard = _standardized(x, tuple(range(first, x.ndim)), single(epsilon, x))
     return _affine(standard, scale, bias, x.shape[first:])
 
 
 @composite
-@on_floats
 def rms_norm(
     x: Tensor, scale: Tensor | None = None, normalized_shape: Sizes = (), epsilon: float = 1e-5
-) -> Tensor:
-    """Divides by the root mean square over the last axes, which have `normalized_shape`."""
-    count = len(normalized_shape)
+) -> tuple[Tensor, Tensor]:
+    """`x` over its root mean square in the last axes, and the reciprocal of that root."""
+    require_float(x)
+    count, wide = len(normalized_shape), widened(x)
     require(0 < count <= x.ndim, f"{x} does not end in {list(normalized_shape)}")
     require_shape(x, (*x.shape[:-count], *normalized_shape), "x")
-    result = x * ops.rsqrt(ops.mean(x * x, tuple(range(-count, 0)), keepdim=True) + epsilon)
+    factor = ops.rsqrt(ops.mean(wide * wide, tuple(range(-count, 0)), keepdim=True) + epsilon)
+    result = wide * factor
     if scale is not None:
         require_shape(scale, normalized_shape, "scale")
-        result = result * scale
-    return result
+        result = result * widened(scale)
+    return converted(result, x.dtype), ops.reshape(factor, x.shape[:-count])
 
 
 @composite
@@ -128,7 +148,7 @@ def group_norm(
     data_format: ImageLayout = "NCHW",
 ) -> Tensor:
     """Standardises each group of channels of each sample."""
-    axis, shape = _channels(x, data_format)
+    axis, shape = channel_layout(x, data_format)
     each = exact_division(shape[0], groups, f"{shape[0]} channels do not make {groups} groups")
     grouped = ops.reshape(x, replaced(x.shape, axis, groups, each))
     axes = tuple(other for other in range(1, grouped.ndim) if other != axis)
@@ -143,7 +163,7 @@ def instance_norm(
     """Standardises each channel of each sample."""
     require(x.ndim >= 3, f"{x} has no spatial axis")
     standard = _standardized(x, tuple(range(2, x.ndim)), single(epsilon, x))
-    return _affine(standard, scale, bias, _channels(x, "NCHW")[1])
+    return _affine(standard, scale, bias, channel_layout(x, "NCHW")[1])
 
 
 def _with_statistics(
@@ -175,7 +195,7 @@ def batch_norm(
     In training there are two more results: the new running mean and variance.
     """
     require_float(x)
-    axis, shape = _channels(x, data_format)
+    axis, shape = channel_layout(x, data_format)
     require_shape(mean, shape[:1], "mean")
     require_shape(variance, shape[:1], "variance")
     momentum, epsilon = single(momentum, x), single(epsilon, x)
@@ -184,7 +204,7 @@ def batch_norm(
     if x.numel == 0 or known_equal(product(replaced(x.shape, axis)), 1):
         return ops.assign(x), ops.assign(mean), ops.assign(variance)
     others = tuple(other for other in range(x.ndim) if other != axis)
-    batch_mean, centered, batch_variance = _moments(widened(x), others)
+    batch_mean, centered, batch_variance = moments(widened(x), others)
     result = _affine(centered * ops.rsqrt(batch_variance + epsilon), scale, bias, shape)
 
     def updated(running: Tensor, batch: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import itertools
 from typing import Literal
 
-from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect import ops, sizes
 from paddlefx.paddle_dialect.definition import composite, primitive
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops import ranges
@@ -23,7 +23,7 @@ from paddlefx.paddle_dialect.ops.checks import (
 )
 from paddlefx.paddle_dialect.ops.composing import reshaped, span
 from paddlefx.paddle_dialect.size_env import hint_of, require_at_least, require_equal
-from paddlefx.paddle_dialect.sizes import Size, maximum, minimum
+from paddlefx.paddle_dialect.sizes import Size
 from paddlefx.paddle_dialect.tensor import Tensor
 
 
@@ -64,7 +64,7 @@ def slice(
 def _index_end(end: Size, size: Size) -> Size:
     """An index i arrives as i:i+1, which for -1 would select nothing."""
     if hint_of(end) is None:
-        return end + (1 - minimum(maximum(end, -end), 1)) * size
+        return end + (1 - sizes.minimum(sizes.maximum(end, -end), 1)) * size
     return size if known_equal(end, 0) else end
 
 

@@ -1,0 +1,91 @@
+"""Every plain op gives eager's result, on each back end, for static and changing shapes."""
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+import pytest
+from paddlefx.paddle_dialect.arguments import leaves
+
+import paddlefx
+from op_cases import CASES
+from op_inputs import SIZES
+from paddlefx._stats import COUNTERS
+
+BACKENDS = ["reference", "native", "paddle"]
+TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1e-2}
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def assert_same(got, expected, signed_zeros, where):
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype), where
+    tolerance = TOLERANCES.get(str(expected.dtype).removeprefix("paddle."))
+    if expected.size == 0:
+        return
+    if tolerance is None:
+        np.testing.assert_array_equal(got.numpy(), expected.numpy(), err_msg=where)
+        return
+    got, expected = got.astype("float64").numpy(), expected.astype("float64").numpy()
+    np.testing.assert_allclose(got, expected, tolerance, tolerance, equal_nan=True, err_msg=where)
+    if signed_zeros:
+        zeros = expected == 0
+        assert np.array_equal(np.signbit(got[zeros]), np.signbit(expected[zeros])), where
+
+
+def run(function, case, sizes):
+    """Each run gets inputs of its own, because some ops write to theirs."""
+    rng = np.random.default_rng(sum(sizes.values()))
+    with paddle.no_grad():
+        return list(leaves(function(*(given.make(sizes, rng) for given in case.inputs))))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", CASES)
+def test_op(name, backend, monkeypatch):
+    case = CASES[name]
+    monkeypatch.setattr(COUNTERS, "fallback_ops", set())
+    compiled = paddlefx.compile(case.function, backend=backend, full_graph=True)
+    for sizes in SIZES:
+        runs = paddlefx.stats().graph_runs
+        pairs = zip(run(compiled, case, sizes), run(case.function, case, sizes), strict=True)
+        for position, (got, expected) in enumerate(pairs):
+            assert_same(got, expected, case.signed_zeros, f"result {position} for {sizes}")
+        assert paddlefx.stats().graph_runs > runs
+    assert not paddlefx.stats().fallback_ops
+
+
+BAD_POSITIONS = {
+    "embedding": (lambda x, i: F.embedding(i, x), 2**40),
+    "gather": (lambda x, i: x.gather(i), -4),
+    "index_select": (lambda x, i: x.index_select(i), 3),
+    "gather_nd": (lambda x, i: x.gather_nd(i[:, None]), 3),
+    "index_sample": (lambda x, i: x[:1].index_sample(i[None]), -1),
+    "take_along_axis": (lambda x, i: paddle._C_ops.take_along_axis(x, i[None], 1), 3),
+    "one_hot": (lambda x, i: F.one_hot(i, 3), 3),
+    "cross_entropy": (lambda x, i: F.softmax_with_cross_entropy(x[:2], i[:, None]), -1),
+}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", BAD_POSITIONS)
+def test_a_position_out_of_range_raises_what_eager_raises(name, backend):
+    function, position = BAD_POSITIONS[name]
+    compiled = paddlefx.compile(function, backend=backend, full_graph=True)
+    x, good, bad = paddle.rand([3, 3]), paddle.to_tensor([0, 2]), paddle.to_tensor([0, position])
+    assert_same(compiled(x, good), function(x, good), False, "before the fault")
+    with pytest.raises((ValueError, IndexError)) as eager:
+        function(x, bad)
+    with pytest.raises(eager.type):
+        compiled(x, bad)
+    assert_same(compiled(x, good), function(x, good), False, "after the fault")
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+@pytest.mark.parametrize("divide", [paddle.floor_divide, paddle.remainder])
+def test_integer_division_never_traps(divide, backend):
+    compiled = paddlefx.compile(lambda a, b: divide(a, b), backend=backend, full_graph=True)
+    least = paddle.to_tensor([-(2**63)])
+    wrapped = -(2**63) if divide is paddle.floor_divide else 0
+    assert compiled(least, paddle.to_tensor([-1])).item() == wrapped
+    with pytest.raises(ZeroDivisionError):
+        compiled(least, paddle.to_tensor([0]))
