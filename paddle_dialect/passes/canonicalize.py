@@ -6,7 +6,7 @@ So `x * 0`, `x - x` and `x + 0` stay: NaN, infinity and -0.0 would tell the diff
 import numpy as np
 from paddlefx.paddle_dialect import DType, Node, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import Ints, Number
-from paddlefx.paddle_dialect.ops.composing import converted, reshaped
+from paddlefx.paddle_dialect.ops.composing import reshaped
 from paddlefx.paddle_dialect.passes.base import simplification
 from paddlefx.paddle_dialect.passes.idioms.arithmetic import number
 from paddlefx.paddle_dialect.passes.idioms.views import reshaping
@@ -53,13 +53,12 @@ def transpose_twice(x: Tensor, first: Ints, second: Ints) -> Tensor:
 
 
 @rule(op.cast(shared(op.cast(v.x, v.between)), v.dtype))
-def cast_through_wider(x: Tensor, between: DType, dtype: DType) -> Tensor:
+def cast_there_and_back(x: Tensor, between: DType, dtype: DType) -> Tensor:
     both_floats = x.dtype.is_float and between.is_float
     both_integers = x.dtype.is_integer and between.is_integer
-    is_lossless = both_floats or both_integers
-    require(is_lossless and np.can_cast(x.dtype.numpy, between.numpy), "it may lose digits")
-    require(dtype is x.dtype, "Paddle may round the two ways differently")
-    return converted(x, dtype)
+    is_wider = (both_floats or both_integers) and np.can_cast(x.dtype.numpy, between.numpy)
+    require(is_wider and dtype is x.dtype, "it does not come back unchanged")
+    return x
 
 
 @rule((v.x * number().named("by") | v.x / number().named("by")).named("result"))
@@ -112,7 +111,7 @@ PASSES = (
         reshape_twice,
         transpose_nothing,
         transpose_twice,
-        cast_through_wider,
+        cast_there_and_back,
         times_one,
         integers_times_one,
         relu_twice,

@@ -119,6 +119,8 @@ def _check(match: Match, replacements: Mapping[Tensor, Tensor], made: list[Opera
     reason = escape(match.consumed, inside, replacements)
     require(not reason, reason)
     for old, new in replacements.items():
+        is_circular = new is old or any(old.value in operation.operands for operation in made)
+        require(not is_circular, "the result needs a value that it replaces")
         require(old.type == new.type, f"the result would be {new.type}, not {old.type}")
 
 

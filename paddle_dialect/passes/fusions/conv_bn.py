@@ -12,7 +12,6 @@ from paddlefx.paddle_dialect.passes.base import simplification
 from paddlefx.paddle_dialect.passes.idioms.arithmetic import finite, is_weight, lies_along
 from paddlefx.paddle_dialect.patterns import Idiom, Pattern, op, optional, require, rule, v
 
-_FORWARD = ops.conv2d, ops.depthwise_conv2d, ops.conv3d
 _TRANSPOSED = ops.conv2d_transpose, ops.depthwise_conv2d_transpose
 
 
@@ -37,37 +36,38 @@ class _Convolution:
         fits = is_single or lies_along(weight, self.result.shape, self.axis)
         require(fits, "an operand is not one value for each channel")
         require(is_weight(weight), "an operand does not come from parameters alone")
-        return widened(reshaped(weight, (weight.numel,)))
+        return _flat(weight)
 
     def times(self, factor: Tensor, plus: Tensor | None = None) -> Tensor:
         """The result times one vector, and plus another."""
         filter = self.node["filter"]
-        if self.node.op in _FORWARD:
-            scaled = widened(filter) * along(factor, 0, filter.ndim)
-        else:  # The filter is [inputs, outputs / groups, ...].
-            groups = self.node["groups"]
-            grouped = ops.reshape(
-                widened(filter), (groups, filter.shape[0] // groups, filter.shape[1], -1)
-            )
-            factors = factor if factor.numel == 1 else ops.reshape(factor, (groups, 1, -1, 1))
-            scaled = ops.reshape(grouped * factors, filter.shape)
-        bias = self.bias and self._own_bias() * factor
-        return self._rebuilt(
-            converted(scaled, filter.dtype), bias + plus if bias and plus else bias or plus
-        )
+        scaled = converted(self._scaled_filter(widened(filter), factor), filter.dtype)
+        if self.bias is not None:
+            bias = _flat(self.bias) * factor
+            plus = bias if plus is None else bias + plus
+        return self._rebuilt(scaled, plus)
 
     def plus(self, shift: Tensor) -> Tensor:
-        return self._rebuilt(self.node["filter"], self._own_bias() + shift)
+        bias = shift if self.bias is None else _flat(self.bias) + shift
+        return self._rebuilt(self.node["filter"], bias)
 
-    def _own_bias(self) -> Tensor:
-        assert self.bias is not None
-        return widened(reshaped(self.bias, (self.bias.numel,)))
+    def _scaled_filter(self, filter: Tensor, factor: Tensor) -> Tensor:
+        if self.node.op not in _TRANSPOSED or factor.numel == 1:
+            return filter * along(factor, 0, filter.ndim)
+        groups, (inputs, outputs_of_a_group, *_) = self.node["groups"], filter.shape
+        grouped = ops.reshape(filter, (groups, inputs // groups, outputs_of_a_group, -1))
+        return ops.reshape(grouped * ops.reshape(factor, (groups, 1, -1, 1)), filter.shape)
 
     def _rebuilt(self, filter: Tensor, bias: Tensor | None) -> Tensor:
         (out,) = self.node.apply(self.node.arguments | {"filter": filter})
         if bias is not None:
             out += along(converted(bias, out.dtype), self.axis % out.ndim, out.ndim)
         return out if self.squeeze is None else ops.squeeze(out, self.squeeze["axis"])
+
+
+def _flat(weight: Tensor) -> Tensor:
+    """As a vector. Half precision is folded in float32, and rounded once."""
+    return widened(reshaped(weight, (weight.numel,)))
 
 
 def _read(node: Node, bias: Tensor | None = None, squeeze: Node | None = None) -> _Convolution:

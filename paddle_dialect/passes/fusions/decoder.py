@@ -27,13 +27,15 @@ from paddlefx.paddle_dialect.patterns import Idiom, Pattern, chain, idiom, requi
 
 @dataclass(frozen=True)
 class _Layer(Generic[L]):
+    """An attention block, and then a feed-forward block."""
+
     input: Tensor
     first: Block[MultiHead[L]]
     second: Block[FeedForward[L]]
 
     def __post_init__(self) -> None:
         first, second = self.first, self.second
-        require(first.norm_is_first == second.norm_is_first, "a layer's norms are placed unalike")
+        require(first.norm_is_first == second.norm_is_first, "a layer mixes pre-norm and post-norm")
         require(first.norm.epsilon == second.norm.epsilon, "a layer's norms differ in epsilon")
 
     @property
@@ -108,13 +110,12 @@ def _int8_operands(layer: _Layer[QuantizedLinear]) -> dict[str, Tensor]:
         operands |= {f"{name}_scale": norm.scale_or_ones(), f"{name}_bias": norm.bias_or_zeros()}
     for name, fc in {"out_linear": heads.out, "ffn1": feed.up, "ffn2": feed.down}.items():
         operands |= {
-            "out_linear_w" if fc is heads.out else f"{name}_weight": ops.transpose(
-                fc.weight, (1, 0)
-            ),
+            f"{name}_weight": ops.transpose(fc.weight, (1, 0)),
             f"{name}_bias": fc.bias_or_zeros(),
             f"{name}_out_scale": fc.out_scale(),
             f"{name}_in_range": fc.in_range,
         }
+    operands["out_linear_w"] = operands.pop("out_linear_weight")  # as the kernel spells it
     return operands
 
 

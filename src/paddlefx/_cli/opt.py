@@ -102,6 +102,8 @@ def _lowered_text(module: Module) -> str:
 
 
 def _write(results: Sequence[Module | str], options: Options) -> None:
+    if options.emit in ("dot", "svg") and isinstance(results[0], Module):
+        results = [_picture(results[0], options.emit)]
     to_file, first = options.output != "-", results[0]
     if to_file and len(results) == 1 and isinstance(first, Module):
         _save(first, Path(options.output), options)
@@ -118,13 +120,24 @@ def _write(results: Sequence[Module | str], options: Options) -> None:
         sys.stdout.flush()
 
 
+def _picture(module: Module, form: str) -> str:
+    from paddlefx.paddle_dialect.drawing import draw  # which takes a while to import
+
+    return draw(module).to_dot() if form == "dot" else draw(module).to_svg()
+
+
 def _save(module: Module, path: Path, options: Options) -> None:
     if options.emit == "paddle":
         from paddlefx.lowering.kernels import save_inference_model  # which imports Paddle
 
         save_inference_model(module.main, path, options.device)
-    else:
-        storage.save(module, path)
+        return
+    source = Path(options.input).resolve()
+    shares_weights = storage.weights_path(path.resolve()) == storage.weights_path(source)
+    if shares_weights and module.weights and source.suffix == ".mlir" and path.resolve() != source:
+        message = f"its weights would replace those of {options.input}: choose another stem"
+        raise PaddlefxError(message, Origin(str(path)))
+    storage.save(module, path)
 
 
 def _diagnose(error: Exception, file: str) -> Diagnostic:

@@ -63,8 +63,8 @@ def parse_options(argv: Sequence[str] | None) -> Options:
     parser.parse_args(argv, options)
     if _TO_LINALG in options.flags[:-1]:
         parser.error(f"--{_TO_LINALG} must be the last pass: the others work on the paddle dialect")
-    if options.emit == "paddle" and (options.lowers or options.split_input_file):
-        parser.error("--emit paddle takes one module of the paddle dialect")
+    if options.emit != "mlir" and (options.lowers or options.split_input_file):
+        parser.error(f"--emit {options.emit} takes one module of the paddle dialect")
     if options.emit == "paddle" and options.output == "-":
         parser.error("--emit paddle writes several files: name them with -o")
     return options
@@ -82,7 +82,8 @@ def _parser(loader: argparse.ArgumentParser, own: dict[str, Pass]) -> argparse.A
     add = parser.add_argument
     add("input", nargs="?", default="-", help="a .mlir file, a saved Paddle model, or -")
     add("-o", dest="output", help="write here, with the weights beside it, and not to stdout")
-    add("--emit", choices=("mlir", "paddle"), help="paddle: write a model for Paddle Inference")
+    forms = "mlir", "paddle", "dot", "svg"
+    add("--emit", choices=forms, help="paddle: a model for Paddle Inference; dot, svg: a picture")
     for flag, summary in _SWITCHES.items():
         add(flag, action="store_true", help=summary)
     summaries = {name: each.summary for name, each in (PASSES | PIPELINES | own).items()}

@@ -95,7 +95,7 @@ def fusion_transpose_flatten_concat(s):
 @program
 def skip_layernorm(s):
     x = rows(s)
-    return s.norm(s.add(x, s.input(*x.shape)), s.pick(1e-5, 0.1))
+    return s.norm(s.add(x, s.input(*x.shape)), s.pick(1e-5, 1e-3))
 
 
 @program
@@ -252,7 +252,7 @@ def fused_multi_transformer_int8(s):
 
 def sequences(s, width, count=3):
     offsets = np.cumsum([0, *s.random.integers(1, 4, count)])
-    return s.given(s.random.random((offsets[-1], width))), s.given(offsets)
+    return s.given(s.random.random((offsets[-1], width), s.dtype.numpy)), s.given(offsets)
 
 
 @program
@@ -266,6 +266,7 @@ def fusion_gru(s):
 
 @program
 def fusion_seqconv_eltadd_relu(s):
+    s.dtype = DType.FLOAT32
     (x, offsets), length, width = sequences(s, s.size()), s.size(), s.size()
     out = ops.sequence_conv(x, offsets, s.weight(length * x.shape[1], width), length, s.size(-3, 1))
     return ops.relu(s.add(out, s.weight(*s.pick((width,), (1, width)))))

@@ -75,6 +75,16 @@ def test_folded_weights_follow_the_output(tmp_path):
     )
 
 
+def test_the_inputs_weights_are_not_overwritten_by_accident(tmp_path, capsys):
+    model = tmp_path / "model.mlir"
+    storage.save(Module([Sample(lambda s: ops.exp(s.weight(3))).graph]), model)
+    assert main([str(model), "--const-fold", "-o", str(tmp_path / "model.folded")]) == 1
+    assert "choose another stem" in capsys.readouterr().err
+    assert list(storage.load(model).weights) == ["w"]
+    assert main([str(model), "--const-fold", "-o", str(model)]) == 0
+    assert list(storage.load(model).weights) == ["w.folded"]
+
+
 def test_statistics_say_what_fired_and_what_nearly_did(opt):
     assert "1 fc" in opt(LINEAR, "--fc-fuse", "--pass-statistics")[2]
     transposed = LINEAR.replace("%x, %x", "%x, %x {transpose_x = true}")
@@ -140,7 +150,10 @@ def test_help_and_the_manual_list_every_pass(capsys):
 
 
 def test_it_needs_no_paddle():
-    script = "import sys, paddlefx._cli.opt as o; o.main(sys.argv[1:]); assert 'paddle' not in sys.modules"
+    script = (
+        "import sys; from paddlefx._cli.opt import main\n"
+        "main(sys.argv[1:]); assert 'paddle' not in sys.modules"
+    )
     command = [sys.executable, "-c", script, "--gpu-pipeline", "--convert-paddle-to-linalg"]
     done = subprocess.run(command, input=LINEAR, capture_output=True, text=True, check=True)
     assert "linalg.generic" in done.stdout

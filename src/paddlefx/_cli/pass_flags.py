@@ -1,0 +1,42 @@
+"""The flags that choose passes, which pfx-opt and pfx-run share."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from paddlefx._pipeline import PIPELINES, load_passes
+from paddlefx.paddle_dialect.passes import PASSES, Pass
+
+
+def parser_with_passes(
+    prog: str, usage: str, description: str, argv: Sequence[str] | None
+) -> tuple[argparse.ArgumentParser, dict[str, Pass]]:
+    """A parser, and the user's own passes. These have flags too, so their files are read first."""
+    loader = argparse.ArgumentParser(prog=prog, add_help=False, allow_abbrev=False)
+    summary = "give a flag to each pass in this Python file's list PASSES"
+    loader.add_argument("--load-passes", metavar="FILE", type=Path, action="append", help=summary)
+    own: dict[str, Pass] = {}
+    for path in loader.parse_known_args(argv)[0].load_passes or ():
+        own |= load_passes(path)
+    parser = argparse.ArgumentParser(
+        prog=prog,
+        usage=usage,
+        description=description,
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=40, width=120),
+        parents=[loader],
+        allow_abbrev=False,
+    )
+    return parser, own
+
+
+def add_pass_flags(
+    parser: argparse.ArgumentParser,
+    own: Mapping[str, Pass],
+    extra: Mapping[str, str] | None = None,
+) -> None:
+    """Each flag appends its name to the option `flags`. `extra` holds further names' summaries."""
+    summaries = {name: each.summary for name, each in {**PASSES, **PIPELINES, **own}.items()}
+    add = parser.add_argument_group("passes, run in the order given").add_argument
+    for name, summary in {**summaries, **(extra or {})}.items():
+        summary = summary.replace("%", "%%")
+        add(f"--{name}", dest="flags", action="append_const", const=name, help=summary)

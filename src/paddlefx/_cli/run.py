@@ -1,0 +1,33 @@
+"""pfx-run: run a saved model, time it, or check that passes keep the results of many."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+from paddlefx._cli.diagnostics import guarded
+from paddlefx._cli.run_options import parse_options
+from paddlefx._paddle import require_paddle
+from paddlefx.paddle_dialect.errors import PaddlefxError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return guarded("pfx-run", lambda: _main(argv))
+
+
+def _main(argv: Sequence[str] | None) -> int:
+    options = parse_options(argv)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Paddle misses a compiler cache
+            require_paddle()
+    except ImportError as error:
+        raise PaddlefxError(str(error)) from None
+    # These import Paddle, which --help and a wrong flag need not wait for.
+    from paddlefx._cli.run_check import check_models
+    from paddlefx._cli.run_model import run_model
+    from paddlefx.lowering.native import set_num_threads
+
+    if options.threads:
+        set_num_threads(options.threads)
+    status = check_models(options) if options.check else run_model(options)
+    sys.stdout.flush()
+    return status

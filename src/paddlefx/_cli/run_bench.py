@@ -1,0 +1,90 @@
+"""pfx-run --bench. Each engine has a process of its own, since Paddle Inference may crash."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from paddlefx._checking.check import truth_for
+from paddlefx._checking.distance import largest_error, tolerance_for
+from paddlefx._checking.isolation import Announce, isolated
+from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine
+from paddlefx._cli.run_options import Options
+from paddlefx._cli.tables import table
+from paddlefx.frontend import importer
+from paddlefx.lowering.native import get_num_threads
+from paddlefx.paddle_dialect import Module
+from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.weights import Array
+
+_SECONDS, _FEWEST_CALLS, _MOST_CALLS = 2.0, 5, 1000
+_OURS = "paddlefx"
+
+
+@dataclass(frozen=True)
+class _Timing:
+    first: float
+    """The seconds until the first result, compilation included."""
+
+    median: float
+    outputs: list[Array]
+
+
+def bench(module: Module, values: Inputs, options: Options) -> str:
+    (path,) = options.models
+    expected = isolated(lambda announce: truth_for(module, path)(values), options.timeout)
+    tolerance = options.tolerance or tolerance_for(module.main)
+    rows, working = [["engine", "ms a call", "first call, s", "error"]], {}
+    for name, make in _engines(module, options).items():
+        try:
+            timing = isolated(functools.partial(_time, make, values), options.timeout)
+        except PaddlefxError as failure:
+            if name == _OURS:
+                raise
+            rows.append([name, "", "", f"failed: {failure}"])
+            continue
+        error = largest_error(timing.outputs, expected)
+        verdict = f"{error:.1e}" + ("" if error <= tolerance else " (wrong)")
+        rows.append([name, f"{timing.median * 1e3:.3f}", f"{timing.first:.2f}", verdict])
+        if error <= tolerance:
+            working[name] = timing.median
+    return f"{table(rows, numeric={1, 2})}\n{_conclusion(working)}"
+
+
+def _engines(module: Module, options: Options) -> dict[str, Callable[[], Engine]]:
+    (path,), graph = options.models, module.main
+    engines = {_OURS: lambda: our_engine(graph, options.backend, options.passes)}
+    if not importer.is_saved_model(path):
+        return engines | {"Paddle, op by op": lambda: truth_for(module, None)}
+    model, threads = importer.locate(path), get_num_threads()
+    peer = functools.partial(paddle_engine, model, graph.input_names, optimize=True, threads=threads)
+    return engines | {
+        "Paddle Inference, oneDNN": functools.partial(peer, onednn=True),
+        "Paddle Inference, no oneDNN": peer,
+    }
+
+
+def _time(make: Callable[[], Engine], values: Inputs, announce: Announce) -> _Timing:
+    announce("its first call")
+    start = time.perf_counter()
+    engine = make()
+    outputs = engine(values)
+    first = time.perf_counter() - start
+    announce("its later calls")
+    times: list[float] = []
+    while len(times) < _FEWEST_CALLS or (sum(times) < _SECONDS and len(times) < _MOST_CALLS):
+        start = time.perf_counter()
+        engine(values)
+        times.append(time.perf_counter() - start)
+    return _Timing(first, statistics.median(times), outputs)
+
+
+def _conclusion(working: dict[str, float]) -> str:
+    if _OURS not in working:
+        raise PaddlefxError("our results differ from Paddle's: pfx-run --check says where")
+    if not (others := {name: time for name, time in working.items() if name != _OURS}):
+        return "No other engine gave the right results."
+    best = min(others, key=others.__getitem__)
+    ratio, threads = others[best] / working[_OURS], get_num_threads()
+    return f"paddlefx runs at {ratio:.2f} times the speed of {best}, on {threads} threads."

@@ -1,0 +1,131 @@
+"""pfx-run --check: many models, each in a process of its own."""
+
+import dataclasses
+import functools
+import json
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from paddlefx._checking import inputs
+from paddlefx._checking.check import Check, Outcome, truth_for
+from paddlefx._checking.isolation import Announce, Died, isolated
+from paddlefx._checking.running import Inputs, summary
+from paddlefx._cli.run_options import Options
+from paddlefx._cli.tables import table
+from paddlefx._program import read_module
+from paddlefx.frontend import importer
+from paddlefx.paddle_dialect import Graph, storage
+from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+
+_OWN_INPUTS = "inputs.npz"
+_CLOCKS = ("load", "passes", "run", "paddle")
+
+
+@dataclass
+class _Row:
+    model: Path
+    status: str
+    """ok, mismatch, error or crash."""
+
+    message: str = ""
+    outcome: Outcome = field(default_factory=Outcome)
+
+
+def check_models(options: Options) -> int:
+    models = list(dict.fromkeys(_models(options.models)))
+    rows = []
+    for number, model in enumerate(models, 1):
+        _progress(f"[{number}/{len(models)}] {model} ... ")
+        job = functools.partial(_check, model, options, len(models) > 1)
+        try:
+            rows.append(isolated(job, options.timeout))
+        except Died as death:
+            rows.append(_Row(model, "crash", str(death)))
+        _progress(f"{rows[-1].status}\n")
+    print(_report(rows), file=sys.stderr if options.json == "-" else sys.stdout)
+    if options.json == "-":
+        sys.stdout.write(_json(rows))
+    elif options.json:
+        storage.write_text(Path(options.json), _json(rows))
+    return int(any(row.status != "ok" for row in rows))
+
+
+def _progress(text: str) -> None:
+    print(text, end="", file=sys.stderr, flush=True)
+
+
+def _models(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield path
+            continue
+        found = [*(model.program for model in importer.find_models(path)), *path.rglob("*.mlir")]
+        if not found:
+            raise PaddlefxError("there is no model in this folder or below it", Origin(str(path)))
+        yield from sorted(found)
+
+
+def _check(model: Path, options: Options, is_one_of_many: bool, announce: Announce) -> _Row:
+    stages = []
+
+    def enter(stage: str) -> None:
+        stages.append(stage)
+        announce(stage)
+
+    check = Check(options.backend, options.passes, options.tolerance, enter)
+    try:
+        with check.stage("loading", "load"):
+            module = read_module(model)
+            values = _inputs(model, module.main, options, is_one_of_many)
+        mismatch = check.run(module, truth_for(module, model), values).mismatch()
+    except Exception as error:
+        return _Row(model, "error", f"during {stages[-1]}: {summary(error)}", check.outcome)
+    return _Row(model, "mismatch" if mismatch else "ok", mismatch or "", check.outcome)
+
+
+def _inputs(model: Path, graph: Graph, options: Options, is_one_of_many: bool) -> Inputs:
+    shapes = options.shapes if not is_one_of_many or inputs.fits(graph, options.shapes) else []
+    arrays, own = options.arrays(), (model if model.is_dir() else model.parent) / _OWN_INPUTS
+    if not arrays and not shapes and own.is_file():
+        arrays = inputs.read_arrays(own)
+    return inputs.prepare(graph, arrays, shapes, options.seed)
+
+
+def _report(rows: Sequence[_Row]) -> str:
+    heading = ["model", "result", "ops", "after", "error", *(f"{c} s" for c in _CLOCKS), "fused"]
+    lines = [table([heading, *map(_cells, rows)], numeric=range(2, len(heading) - 1))]
+    for row in rows:
+        if row.message:
+            lines.append(f"{row.model}: {row.status}: {row.message}")
+        elif left := row.outcome.fallback_ops:
+            lines.append(f"{row.model}: note: left to Paddle's kernels: {', '.join(left)}")
+    passed = sum(row.status == "ok" for row in rows)
+    return "\n".join([*lines, f"{passed} of {len(rows)} models passed"])
+
+
+def _cells(row: _Row) -> list[str]:
+    outcome = row.outcome
+    return [
+        str(row.model),
+        row.status,
+        *(str(ops.total() or "-") for ops in (outcome.ops_before, outcome.ops_after)),
+        "-" if outcome.error is None else f"{outcome.error:.1e}",
+        *(f"{outcome.seconds[c]:.2f}" if c in outcome.seconds else "-" for c in _CLOCKS),
+        ", ".join(f"{count} {name}" for name, count in outcome.fused.items()) or "-",
+    ]
+
+
+def _json(rows: Sequence[_Row]) -> str:
+    records = []
+    for row in rows:
+        outcome = row.outcome
+        record = {"model": str(row.model), "status": row.status, "message": row.message}
+        extras = {
+            "culprit": outcome.culprit and dataclasses.asdict(outcome.culprit),
+            "error": "inf" if outcome.error == math.inf else outcome.error,  # which JSON lacks
+        }
+        records.append(record | vars(outcome) | extras)
+    return json.dumps(records, indent=2) + "\n"

@@ -1,0 +1,77 @@
+"""pfx-run on one model: its outputs, its speed and its kernels."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from paddlefx._checking import inputs
+from paddlefx._checking.running import Inputs, flat_program, our_engine, summary
+from paddlefx._cli.run_bench import bench
+from paddlefx._cli.run_options import Options
+from paddlefx._program import read_module
+from paddlefx.paddle_dialect import Graph, Module, storage
+from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.weights import Array
+
+
+def run_model(options: Options) -> int:
+    (path,) = options.models
+    try:
+        module = read_module(path)
+        values = inputs.prepare(module.main, options.arrays(), options.shapes, options.seed)
+        _run(module, values, options)
+    except PaddlefxError as error:
+        raise error if error.origin.file else PaddlefxError(error.message, Origin(str(path))) from None
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        raise PaddlefxError(summary(error), Origin(str(path))) from None
+    return 0
+
+
+def _run(module: Module, values: Inputs, options: Options) -> None:
+    graph = module.main
+    if options.output and options.output.suffix == ".npy" and len(graph.outputs) != 1:
+        raise PaddlefxError(f"the model has {len(graph.outputs)} outputs: write them to a .npz")
+    if options.bench:  # which forks, and so comes before any kernel has run here
+        print(bench(module, values, options))
+    if options.profile:
+        from paddlefx import profile
+
+        print(profile(flat_program(graph, options.backend, options.passes), *values))
+    if options.output or not (options.bench or options.profile):
+        arrays = our_engine(graph, options.backend, options.passes)(values)
+        outputs = dict(zip(_output_names(graph), arrays, strict=True))
+        if options.output:
+            _write(outputs, options.output)
+        for name, array in outputs.items():
+            print(f"{name}: {_described(array)}")
+
+
+def _output_names(graph: Graph) -> Sequence[str]:
+    saved = graph.marks.function.get("outputs")
+    count = len(graph.outputs)
+    is_usable = isinstance(saved, tuple) and len(saved) == len({*map(str, saved)} - {""}) == count
+    return [str(saved[i]) if saved and is_usable else f"output_{i}" for i in range(count)]
+
+
+def _described(array: Array) -> str:
+    text = f"{array.dtype}{list(array.shape)}"
+    if not array.size or array.dtype.kind == "c":
+        return text
+    values = array.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return f"{text}, min {values.min():.4g}, mean {values.mean():.4g}, max {values.max():.4g}"
+
+
+def _write(outputs: dict[str, Array], path: Path) -> None:
+    with storage.replacing(path) as scratch, scratch.open("wb") as file:
+        if path.suffix == ".npy":
+            return np.save(file, next(iter(outputs.values())))
+        # np.savez takes names as keywords, and an output may be called "file".
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

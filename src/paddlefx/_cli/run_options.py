@@ -1,0 +1,103 @@
+"""The command line of pfx-run."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from paddlefx._checking import inputs
+from paddlefx._checking.inputs import Labelled, Shape
+from paddlefx._cli.pass_flags import add_pass_flags, parser_with_passes
+from paddlefx._pipeline import resolve
+from paddlefx.paddle_dialect.passes import Pass
+from paddlefx.paddle_dialect.weights import Array
+
+
+@dataclass
+class Options(argparse.Namespace):
+    models: list[Path] = field(default_factory=list)
+    files: list[Labelled[Path]] = field(default_factory=list)
+    shapes: list[Labelled[Shape]] = field(default_factory=list)
+    seed: int = 0
+    backend: str = "auto"
+    threads: int | None = None
+    output: Path | None = None
+    bench: bool = False
+    profile: bool = False
+    check: bool = False
+    json: str | None = None
+    tolerance: float | None = None
+    timeout: float = 600
+    flags: list[str] = field(default_factory=list)
+    own_passes: dict[str, Pass] = field(default_factory=dict)
+
+    @property
+    def passes(self) -> list[Pass] | None:
+        """None stands for the back end's own pipeline."""
+        return resolve([self.own_passes.get(flag, flag) for flag in self.flags]) or None
+
+    def arrays(self) -> list[Labelled[Array]]:
+        return [each for name, path in self.files for each in inputs.read_arrays(path, name)]
+
+
+def parse_options(argv: Sequence[str] | None) -> Options:
+    parser, own = parser_with_passes(
+        "pfx-run",
+        "pfx-run MODEL [options] [--pass ...]\n"
+        "       pfx-run --check MODEL_OR_FOLDER... [options] [--pass ...]",
+        "Run a saved model, time it, or check that passes keep the results of many.",
+        argv,
+    )
+    _add_options(parser)
+    add_pass_flags(parser, own)
+    options = parser.parse_intermixed_args(argv, Options(own_passes=own))
+    if options.files and options.shapes:
+        parser.error("--shape is for random inputs, so it cannot go with --input")
+    if options.check and (options.output or options.bench or options.profile):
+        parser.error("--check cannot go with -o, --bench or --profile")
+    if not options.check and (options.json or len(options.models) > 1):
+        parser.error("--json and several models need --check; inputs follow --input")
+    return options
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    summary = "a .mlir file, or a Paddle model: its .json or .pdmodel, prefix or folder"
+    add("models", metavar="MODEL", nargs="+", type=Path, help=summary)
+    summary = "a .npy for one input, or a .npz for several; may be repeated"
+    add("--input", dest="files", metavar="[NAME=]FILE", type=_file, action="append", help=summary)
+    summary = "the shape of a random input, such as 1,3,224,224; may be repeated"
+    add("--shape", dest="shapes", metavar="[NAME=]DIMS", type=_shape, action="append", help=summary)
+    add("--seed", type=_at_least(0, int), help="for the random inputs (0)")
+    add("--backend", choices=("auto", "native", "paddle", "reference"))
+    add("--threads", type=_at_least(1, int), help="for native code and Paddle Inference")
+    add("-o", dest="output", type=Path, help="write the outputs to a .npz, or one to a .npy")
+    add("--bench", action="store_true", help="time the model beside Paddle Inference")
+    add("--profile", action="store_true", help="print the time of each kernel")
+    add = parser.add_argument_group("checking").add_argument
+    add("--check", action="store_true", help="compare each model with Paddle's unoptimised run")
+    add("--json", metavar="FILE", help="also write the table as JSON; - is stdout")
+    add("--tolerance", type=_at_least(0, float), help="the largest relative error that passes")
+    add("--timeout", metavar="SECONDS", type=_at_least(0, float), help="for each model (600)")
+
+
+def _file(text: str) -> Labelled[Path]:
+    name, equals, path = text.partition("=")
+    return (name, Path(path)) if equals and not Path(text).exists() else (None, Path(text))
+
+
+def _shape(text: str) -> Labelled[Shape]:
+    name, _, sizes = text.rpartition("=")
+    if not re.fullmatch(r"(\d{1,9}([,x]\d{1,9})*)?", sizes := sizes.strip("[]()").replace(" ", "")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,224,224")
+    return name or None, tuple(map(int, re.findall(r"\d+", sizes)))
+
+
+def _at_least(least: int, kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) < 1e9:
+            raise argparse.ArgumentTypeError(f"{text} must be at least {least}, and not absurd")
+        return value
+
+    return number
