@@ -4,7 +4,6 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 from numpy.typing import DTypeLike
 from paddlefx.paddle_dialect.errors import InvalidOp
@@ -46,6 +45,10 @@ class DType(Enum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        if self is DType.BFLOAT16:
+            import ml_dtypes  # which takes most of a second
+
+            return np.dtype(ml_dtypes.bfloat16)
         return np.dtype(self.value)
 
     @property

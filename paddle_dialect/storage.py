@@ -119,7 +119,10 @@ def load_weights(path: Path, text: str) -> Weights:
     if expected and recorded and recorded != expected:
         raise PaddlefxError(f"these weights were not saved with {path.name}", Origin(str(file)))
     with _reporting("read", file), safetensors.safe_open(file, "numpy") as opened:
-        arrays = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+        names = opened.keys()
+        if any(opened.get_slice(name).get_dtype() == "BF16" for name in names):
+            import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+        arrays = {name: opened.get_tensor(name) for name in names}
     if recorded and recorded != _checksum(arrays):
         raise PaddlefxError("these weights are damaged: the checksum differs", Origin(str(file)))
     return Weights((name, Stored(array)) for name, array in arrays.items())

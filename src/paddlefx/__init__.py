@@ -3,56 +3,75 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from paddlefx._paddle import require_paddle
-from paddlefx._stats import stats
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx._paddle import require_paddle as _require_paddle
+from paddlefx._stats import stats as stats
+from paddlefx.paddle_dialect.errors import PaddlefxError as PaddlefxError
 
-if TYPE_CHECKING:
-    from paddlefx._compile import compile, disable
-    from paddlefx._explain import explain
-    from paddlefx._export import export
-    from paddlefx._optimize import optimize
-    from paddlefx._program import Program, load
-    from paddlefx._runtime.watch import refresh
-    from paddlefx.frontend.tracer import GraphBreakError
+version_tuple = (0, 1, 0)
+__version__ = ".".join(map(str, version_tuple))
 
-__version__ = "0.1.0"
-__all__ = [
-    "GraphBreakError",
-    "PaddlefxError",
-    "Program",
-    "compile",
-    "disable",
-    "explain",
-    "export",
-    "load",
-    "optimize",
-    "refresh",
-    "stats",
-]
-
-# These import Paddle, which takes a second and which pfx-opt does without.
+# These import Paddle, which takes a second and which pfx-opt does without, so they load late.
 _LAZY = {
-    "GraphBreakError": "frontend.tracer",
-    "compile": "_compile",
-    "disable": "_compile",
-    "explain": "_explain",
-    "export": "_export",
-    "optimize": "_optimize",
-    "Program": "_program",
-    "load": "_program",
-    "refresh": "_runtime.watch",
+    "_compile": ["compile", "disable"],
+    "_explain": ["explain"],
+    "_export": ["export"],
+    "_optimize": ["optimize"],
+    "_program": ["Program", "load"],
+    "_runtime.watch": ["refresh"],
+    "frontend.fx.features": ["extract_features"],
+    "frontend.fx.graph": ["Graph"],
+    "frontend.fx.graph_layer": ["GraphLayer"],
+    "frontend.fx.interception": ["wrap"],
+    "frontend.fx.interpreter": ["Interpreter", "Transformer", "propagate_shapes"],
+    "frontend.fx.node": ["Node"],
+    "frontend.fx.proxy": ["Proxy"],
+    "frontend.fx.subgraphs": ["replace_pattern"],
+    "frontend.fx.to_torch": ["to_torch_fx"],
+    "frontend.fx.tracer": ["Tracer", "symbolic_trace"],
+    "frontend.fx.viewer": ["FxGraphViewer"],
+    "frontend.tracer": ["GraphBreakError"],
+    "lowering.native": ["get_num_threads", "set_num_threads"],
 }
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from paddlefx._compile import compile as compile
+    from paddlefx._compile import disable as disable
+    from paddlefx._explain import explain as explain
+    from paddlefx._export import export as export
+    from paddlefx._optimize import optimize as optimize
+    from paddlefx._program import Program as Program
+    from paddlefx._program import load as load
+    from paddlefx._runtime.watch import refresh as refresh
+    from paddlefx.frontend.fx.features import extract_features as extract_features
+    from paddlefx.frontend.fx.graph import Graph as Graph
+    from paddlefx.frontend.fx.graph_layer import GraphLayer as GraphLayer
+    from paddlefx.frontend.fx.interception import wrap as wrap
+    from paddlefx.frontend.fx.interpreter import Interpreter as Interpreter
+    from paddlefx.frontend.fx.interpreter import Transformer as Transformer
+    from paddlefx.frontend.fx.interpreter import propagate_shapes as propagate_shapes
+    from paddlefx.frontend.fx.node import Node as Node
+    from paddlefx.frontend.fx.proxy import Proxy as Proxy
+    from paddlefx.frontend.fx.subgraphs import replace_pattern as replace_pattern
+    from paddlefx.frontend.fx.to_torch import to_torch_fx as to_torch_fx
+    from paddlefx.frontend.fx.tracer import Tracer as Tracer
+    from paddlefx.frontend.fx.tracer import symbolic_trace as symbolic_trace
+    from paddlefx.frontend.fx.viewer import FxGraphViewer as FxGraphViewer
+    from paddlefx.frontend.tracer import GraphBreakError as GraphBreakError
+    from paddlefx.lowering.native import get_num_threads as get_num_threads
+    from paddlefx.lowering.native import set_num_threads as set_num_threads
+else:
+    _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}
+    __all__ = sorted(["PaddlefxError", "stats", *_MODULE_OF])
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        if name in ("compiler", "testing"):
+            _require_paddle()
+            return importlib.import_module(f"paddlefx.{name}")
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'paddlefx' has no attribute {name!r}")
-        require_paddle()
-        value = globals()[name] = getattr(importlib.import_module(f"paddlefx.{_LAZY[name]}"), name)
-        return value
+        _require_paddle()
+        globals()[name] = getattr(importlib.import_module(f"paddlefx.{_MODULE_OF[name]}"), name)
+        return globals()[name]
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 from paddlefx._pipeline import resolve
 from paddlefx._runtime import Executable, check_backend
@@ -10,10 +10,28 @@ from paddlefx._wrappers import Model, wrap
 from paddlefx.frontend.tracer import Cache, Options, run_eagerly
 from paddlefx.lowering.kernels import replay
 
+Backend: TypeAlias = str | Callable[[Any, list[Any]], Callable[..., Any]]
+"""A name, or a function from a GraphLayer and example inputs to what is to run."""
+
+
+def _cache_for_callable(backend: Callable[..., Any], full_graph: bool, passes: object) -> Cache:
+    from paddlefx._callable_backend import CallableExecutable  # which imports the FX toolkit
+
+    if passes is not None:
+        raise ValueError(
+            "a callable back end gets each graph as it was traced, and takes no passes"
+        )
+    full_graph = full_graph or getattr(backend, "full_graph", False)
+    return Cache(
+        Options(functools.partial(CallableExecutable, backend=backend), replay, full_graph)
+    )
+
 
 def new_cache(
-    backend: str = "auto", full_graph: bool = False, passes: Sequence[str] | None = None
+    backend: Backend = "auto", full_graph: bool = False, passes: Sequence[str] | None = None
 ) -> Cache:
+    if callable(backend):
+        return _cache_for_callable(backend, full_graph, passes)
     check_backend(backend)
     if isinstance(passes, str):
         raise TypeError(f"passes must be a list of names, such as [{passes!r}]")
@@ -28,19 +46,19 @@ def new_cache(
 
 @overload
 def compile(
-    model: Model, backend: str = ..., full_graph: bool = ..., passes: Sequence[str] | None = ...
+    model: Model, backend: Backend = ..., full_graph: bool = ..., passes: Sequence[str] | None = ...
 ) -> Model: ...
 
 
 @overload
 def compile(
-    *, backend: str = ..., full_graph: bool = ..., passes: Sequence[str] | None = ...
+    *, backend: Backend = ..., full_graph: bool = ..., passes: Sequence[str] | None = ...
 ) -> Callable[[Model], Model]: ...
 
 
 def compile(
     model: Callable[..., Any] | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     full_graph: bool = False,
     passes: Sequence[str] | None = None,
 ) -> Callable[..., Any]:
@@ -51,6 +69,7 @@ def compile(
 
     Args:
         backend: "native", "paddle", "reference", or "auto": native for CPU tensors, else paddle.
+            Or a function `backend(graph_layer, example_inputs)` that returns what is to run.
         full_graph: raise at a graph break, and where the compiler fails, instead of going eager.
         passes: the names of the passes to run, in place of the back end's own pipeline.
     """

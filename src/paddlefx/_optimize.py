@@ -7,8 +7,7 @@ from typing import Any, overload
 
 import paddle
 
-from paddlefx._compile import compile, new_cache
-from paddlefx._runtime import check_backend
+from paddlefx._compile import Backend, compile, new_cache
 from paddlefx._wrappers import Model
 from paddlefx.frontend.tracer import Cache, FrameHook
 
@@ -16,7 +15,7 @@ from paddlefx.frontend.tracer import Cache, FrameHook
 class _CaughtCalls:
     """The caches of the calls caught for one back end. They outlive each `with` block."""
 
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._of_layers = weakref.WeakKeyDictionary[paddle.nn.Layer, Cache]()
         self._of_code = functools.lru_cache(maxsize=1024)(self._new_cache)
@@ -39,7 +38,7 @@ _caught_calls = functools.lru_cache(maxsize=16)(_CaughtCalls)
 class Optimizer(FrameHook):
     """A decorator, and a context manager."""
 
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: Backend) -> None:
         super().__init__(_caught_calls(backend))
         self._backend = backend
 
@@ -48,17 +47,17 @@ class Optimizer(FrameHook):
 
 
 @overload
-def optimize(model: Model, *, backend: str = ...) -> Model: ...
+def optimize(model: Model, *, backend: Backend = ...) -> Model: ...
 
 
 @overload
-def optimize(model: None = ..., *, backend: str = ...) -> Optimizer: ...
+def optimize(model: None = ..., *, backend: Backend = ...) -> Optimizer: ...
 
 
-def optimize(model: Model | None = None, *, backend: str = "auto") -> Model | Optimizer:
+def optimize(model: Model | None = None, *, backend: Backend = "auto") -> Model | Optimizer:
     """Compile a function or layer. Without one, return a decorator that is a context manager too.
 
     Inside `with optimize():`, the functions and layers that this thread calls run compiled.
     """
-    check_backend(backend)
+    new_cache(backend)  # which refuses an unknown back end
     return Optimizer(backend) if model is None else compile(model, backend)

@@ -8,6 +8,7 @@ import paddle
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.arguments import Arguments
 from paddlefx.paddle_dialect.interpret import add_input_like, blank_like, rebuild
+from paddlefx.paddle_dialect.weights import Live
 
 
 def lift_parameters(graph: Graph, names: Collection[str]) -> Graph:
@@ -28,7 +29,18 @@ def lift_parameters(graph: Graph, names: Collection[str]) -> Graph:
     return target
 
 
-def write_input(tensor: Any, value: Any) -> None:
+def write_back(graph: Graph, inputs: Sequence[Any], results: list[Any]) -> list[Any]:
+    """Carry out the updates among a graph's results, and return its outputs."""
+    count = len(graph.outputs)
+    for state, value in zip(graph.updates, results[count:], strict=True):
+        if isinstance(state, int):
+            _write_input(inputs[state], value)
+        elif isinstance(weight := graph.weights[state], Live):
+            _write_parameter(weight.tensor, value)
+    return results[:count]
+
+
+def _write_input(tensor: Any, value: Any) -> None:
     """As an in-place op does: through the tensor's strides, and seen by autograd."""
     # Eager code can have written to a leaf that wants a gradient only under no_grad.
     is_tracked = paddle.is_grad_enabled() and (tensor.stop_gradient or not tensor.is_leaf)
@@ -39,7 +51,7 @@ def write_input(tensor: Any, value: Any) -> None:
             tensor[...] = value
 
 
-def write_parameter(tensor: Any, value: Any) -> None:
+def _write_parameter(tensor: Any, value: Any) -> None:
     """As batch norm does to its statistics: unseen by autograd."""
     with paddle.no_grad():
         tensor.copy_(value.detach(), True)

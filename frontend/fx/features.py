@@ -1,0 +1,64 @@
+"""A model cut down to return some of its inner activations."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from paddlefx.frontend.fx.graph_layer import GraphLayer
+from paddlefx.frontend.fx.node import Node, leaves
+from paddlefx.frontend.fx.proxy import TraceError
+from paddlefx.frontend.fx.tracer import Tracer
+
+
+class _FeatureTracer(Tracer):
+    def __init__(self, paths: Iterable[str]) -> None:
+        super().__init__()
+        self._wanted = set(paths)
+        self.features: dict[str, Any] = {}
+
+    def is_leaf_layer(self, layer: Any, path: str) -> bool:
+        holds_a_feature = any(wanted.startswith(f"{path}.") for wanted in self._wanted)
+        return super().is_leaf_layer(layer, path) and not holds_a_feature
+
+    def _call_layer(
+        self, layer: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        result = super()._call_layer(layer, call, args, kwargs)
+        if (path := self._path(layer)) in self._wanted:
+            self.features[path] = self.create_arg(result)
+        return result
+
+
+def extract_features(
+    model: Any,
+    layers: Iterable[str] | Mapping[str, str],
+    concrete_args: dict[str, Any] | None = None,
+) -> GraphLayer:
+    """A layer that returns a dict of these sublayers' outputs, and computes nothing beyond them.
+
+    Args:
+        layers: dotted paths, or a dict from each path to its key in the result. A layer that is
+            called several times gives its last output.
+    """
+    paths = [layers] if isinstance(layers, str) else layers
+    keys = dict(paths) if isinstance(paths, Mapping) else {path: path for path in paths}
+    known = [path for path, _ in model.named_sublayers()]
+    for path in keys.keys() - known:
+        close = difflib.get_close_matches(path, known, n=1)
+        raise TraceError(
+            f"the model has no layer {path!r}" + "".join(f": did you mean {c!r}?" for c in close)
+        )
+    tracer = _FeatureTracer(keys)
+    traced = tracer.trace(model, concrete_args)
+    for path in keys.keys() - tracer.features.keys():
+        raise TraceError(f"the layer {path!r} is never called")
+    features = {key: tracer.features[path] for path, key in keys.items()}
+    needed = {leaf for leaf in leaves(features) if isinstance(leaf, Node)}
+    for node in reversed(traced.graph.nodes):
+        if node in needed or node.op == "placeholder":
+            break
+        traced.graph.erase_node(node)
+    traced.graph.output(features)
+    traced.graph.eliminate_dead_code()
+    traced.delete_unused_layers()
+    return traced

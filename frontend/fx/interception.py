@@ -1,0 +1,202 @@
+"""While a tracer is active, calls to Paddle's functions, methods and layers reach it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MethodType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import paddle
+from paddle.nn.layer.transformer import _convert_attention_mask
+from paddlefx.frontend.fx.codegen import BINARY, COMPARISONS, UNARY
+from paddlefx.frontend.fx.naming import library_functions
+from paddlefx.frontend.fx.node import Node, is_writer, leaves, target_name
+from paddlefx.frontend.fx.patching import Patcher
+from paddlefx.frontend.fx.proxy import Mode, Proxy, refuse
+
+if TYPE_CHECKING:
+    from paddlefx.frontend.fx.tracer import Tracer
+
+F = TypeVar("F", bound=Callable[..., Any] | str)
+
+_active: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+_lock = threading.RLock()
+_whole: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary()
+_whole_names: list[tuple[dict[str, Any], str]] = []
+
+
+def wrap(function: F) -> F:
+    """Record calls to a function, or to the global of that name, instead of tracing into it."""
+    if isinstance(function, str):
+        _whole_names.append((sys._getframe(1).f_globals, function))
+    elif callable(function):
+        _whole[id(function)] = function
+    else:
+        raise TypeError(f"wrap takes a function or its name, not {function!r}")
+    return function
+
+
+wrap(_convert_attention_mask)  # it branches on a dtype, in every transformer layer
+
+
+def original(target: Any) -> Any:
+    """The function that a recording one stands for."""
+    return target.function if isinstance(target, _Recording) else target
+
+
+@contextmanager
+def tracing(tracer: Tracer | None) -> Iterator[None]:
+    """Send this thread's calls to `tracer`; with None, let them through."""
+    token = _active.set(tracer)
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+@contextmanager
+def intercepting(tracer: Tracer, root: object) -> Iterator[None]:
+    """Patch Paddle and all that `root` can reach, for this thread's calls, until the block ends."""
+    with _lock:
+        named = [scope[name] for scope, name in _whole_names if name in scope]
+        whole = {id(function): _Recording(function) for function in (*_whole.values(), *named)}
+        recording = _library_recordings() | whole
+        builtins: dict[str, Any] = {"len": _Recording(len), "isinstance": _isinstance}
+        with Patcher(lambda value: recording.get(id(value)), tracer._is_leaf, builtins) as patcher:
+            with tracing(None):
+                patcher.patch_reachable(root)
+                for module in {name.rpartition(".")[0] for name, _ in library_functions().values()}:
+                    patcher.patch_module(sys.modules[module])
+                _patch_tensors(patcher)
+                _patch_layers(patcher)
+            with tracing(tracer):
+                yield
+
+
+class _Recording:
+    """Stands for a function while tracing, and compares equal to it."""
+
+    def __init__(
+        self, function: Callable[..., Any], op: str = "call_function", target: Any = None
+    ) -> None:
+        self.function = function
+        self.__name__ = target_name(function)
+        self._op = op
+        self._target = target or function
+        self._writes = is_writer(self._target)
+
+    def __eq__(self, other: object) -> bool:
+        return self.function is original(other)
+
+    def __hash__(self) -> int:
+        return hash(self.function)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        binds = instance is not None and hasattr(self.function, "__get__")
+        return MethodType(self, instance) if binds else self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.function, name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (tracer := _active.get()) is None:
+            return self.function(*args, **kwargs)
+        recorded = (Proxy, paddle.Tensor) if self._writes else Proxy
+        if any(isinstance(leaf, recorded) for leaf in leaves([args, kwargs])):
+            return tracer.create_proxy(self._op, self._target, args, kwargs)
+        with tracing(None):
+            result = self.function(*args, **kwargs)
+        if not isinstance(result, paddle.Tensor) or result is next(iter(args), None):
+            return result
+        # Not a constant: it may be random, be written to, or come from a tensor that changes.
+        return with_shape_of(result, tracer.create_proxy(self._op, self._target, args, kwargs))
+
+
+@functools.cache
+def _library_recordings() -> dict[int, _Recording]:
+    return {key: _Recording(function) for key, (_, function) in library_functions().items()}
+
+
+def as_patched(function: Any) -> Any:
+    """What the name of one of Paddle's functions stands for while tracing."""
+    return _library_recordings().get(id(function), function)
+
+
+def with_shape_of(tensor: Any, proxy: Proxy) -> Proxy:
+    """Let traced code read, and branch on, a shape that no input can change."""
+    vars(proxy).update(shape=list(tensor.shape), ndim=tensor.ndim)
+    return proxy
+
+
+def _isinstance(value: Any, classes: Any) -> bool:
+    if not isinstance(value, Proxy) or isinstance(value, classes):
+        return isinstance(value, classes)
+    if isinstance(value, Mode):
+        return issubclass(bool, classes)
+    if not _is_tensor(value.node):
+        refuse(f"a test of the type of {value.node}")
+    return issubclass(paddle.Tensor, classes)
+
+
+def _is_tensor(node: Node) -> bool:
+    """Inputs and the results of calls are taken for tensors; sizes and dtypes are not."""
+    if node.target is getattr or node.target is len:
+        return node.args[-1] in ("T", "mT", "data", "grad")
+    is_operator = getattr(node.target, "__module__", None) in ("_operator", "math")
+    return not is_operator or any(map(_is_tensor, node.all_input_nodes))
+
+
+def _patch_tensors(patcher: Patcher) -> None:
+    """A real tensor meets a proxy where the traced code captured it."""
+    functions = (*BINARY, *COMPARISONS, *UNARY, operator.getitem, operator.setitem)
+    operators = {f"__{function.__name__.strip('_')}__": function for function in functions}
+    for name, member in list(vars(paddle.Tensor).items()):
+        is_reflected = name.replace("__r", "__", 1) in operators
+        if name in operators:
+            patcher.set_attribute(
+                paddle.Tensor, name, _Recording(member, "call_function", operators[name])
+            )
+        elif is_reflected or (inspect.isroutine(member) and not name.startswith("_")):
+            patcher.set_attribute(paddle.Tensor, name, _Recording(member, "call_method", name))
+
+
+def _patch_layers(patcher: Patcher) -> None:
+    layer_class = paddle.nn.Layer
+    call, get, assign = layer_class.__call__, layer_class.__getattr__, layer_class.__setattr__
+
+    def traced_call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (tracer := _active.get()) is None:
+            return call(layer, *args, **kwargs)
+        return tracer._call_layer(layer, functools.partial(call, layer), args, kwargs)
+
+    def traced_get(layer: Any, name: str) -> Any:
+        value, tracer = get(layer, name), _active.get()
+        if tracer is None or not isinstance(value, paddle.Tensor):
+            return value
+        return with_shape_of(value, Proxy(tracer.create_arg(value), tracer))
+
+    def traced_assign(layer: Any, name: str, value: object) -> None:
+        if _active.get() and any(isinstance(leaf, Proxy) for leaf in leaves(value)):
+            refuse(f"a traced value being stored in the attribute {name!r}")
+        assign(layer, name, value)
+
+    def get_mode(layer: Any) -> Any:
+        training, tracer = vars(layer)["training"], _active.get()
+        path = None if tracer is None else tracer._paths.get(id(layer))
+        return training if tracer is None or path is None else Mode(tracer, path, training)
+
+    def set_mode(layer: Any, training: bool) -> None:
+        vars(layer)["training"] = bool(training)
+
+    patcher.set_attribute(layer_class, "__call__", traced_call)
+    patcher.set_attribute(layer_class, "__getattr__", traced_get)
+    patcher.set_attribute(layer_class, "__setattr__", traced_assign)
+    patcher.set_attribute(layer_class, "training", property(get_mode, set_mode))

@@ -1,0 +1,159 @@
+"""The stand-in for a value while tracing: whatever is done to it becomes a node."""
+
+from __future__ import annotations
+
+import dis
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import paddle
+from paddlefx.frontend.fx.codegen import BINARY, COMPARISONS, UNARY
+from paddlefx.frontend.fx.node import Node
+from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, Origin, PaddlefxError
+
+if TYPE_CHECKING:
+    from paddlefx.frontend.fx.tracer import Tracer
+
+_OWN_FOLDER = str(Path(__file__).parent)
+_LAYER_CLASS_FILE = paddle.nn.Layer.__init__.__code__.co_filename
+
+
+class TraceError(PaddlefxError, TypeError):
+    """Code that a graph of calls cannot hold."""
+
+
+def calling_line() -> Origin:
+    """The line of the traced code that is running."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(_OWN_FOLDER) and file != _LAYER_CLASS_FILE:
+            return Origin(file, frame.f_lineno)
+        frame = frame.f_back
+    return UNKNOWN_ORIGIN
+
+
+def refuse(what: str) -> NoReturn:
+    raise TraceError(
+        f"symbolic_trace cannot record {what}. Use paddlefx.compile, which takes any Python; or "
+        "fix the value with concrete_args, or keep the code whole with paddlefx.wrap.",
+        calling_line(),
+    )
+
+
+class Proxy:
+    def __init__(self, node: Node, tracer: Tracer | None = None) -> None:
+        """Without a tracer, new nodes go to the node's graph, at its insertion point."""
+        from paddlefx.frontend.fx.tracer import Tracer  # which makes proxies
+
+        vars(self).update(node=node, tracer=tracer or Tracer(node.graph))
+
+    node: Node
+    tracer: Tracer
+
+    # NumPy must leave `array * proxy` to us.
+    __array_ufunc__ = None
+
+    def __repr__(self) -> str:
+        return f"Proxy({self.node})"
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return _Attribute(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._record(setattr, self, name, value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Proxy:
+        return self.tracer.create_proxy("call_method", "__call__", (self, *args), kwargs, "call")
+
+    def __getitem__(self, index: Any) -> Proxy:
+        return self._record(operator.getitem, self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._record(operator.setitem, self, index, value)
+
+    def __abs__(self) -> Proxy:
+        return self._record(abs, self)
+
+    def __iter__(self) -> Iterator[Proxy]:
+        """Only `a, b = proxy` says how many items there are."""
+        frame = sys._getframe(1)
+        steps = dis.get_instructions(frame.f_code)
+        step = next((step for step in steps if step.offset == frame.f_lasti), None)
+        if step is None or step.opname != "UNPACK_SEQUENCE":
+            refuse(f"a loop over the traced value {self.node}")
+        return iter([self[index] for index in range(step.argval)])
+
+    def __bool__(self) -> bool:
+        refuse(f"a branch on the traced value {self.node}")
+
+    def __len__(self) -> int:
+        refuse(f"the length of the traced value {self.node}")
+
+    def __index__(self) -> int:
+        refuse(f"a Python number made from the traced value {self.node}")
+
+    def _record(self, function: Callable[..., Any], *args: Any) -> Proxy:
+        return self.tracer.create_proxy("call_function", function, args)
+
+
+class _Attribute(Proxy):
+    """`proxy.name`, which is a method if it is called, and a node of its own if it is used."""
+
+    def __init__(self, owner: Proxy, name: str) -> None:
+        vars(self).update(tracer=owner.tracer, _owner=owner, _name=name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "node":
+            return super().__getattr__(name)
+        args = self._owner, self._name
+        made = self.tracer.create_proxy("call_function", getattr, args, name=self._name)
+        return vars(self).setdefault("node", made.node)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Proxy:
+        return self.tracer.create_proxy("call_method", self._name, (self._owner, *args), kwargs)
+
+
+class Mode(Proxy):
+    """A layer's `training` flag. As an argument it stays live; a branch on it is noted."""
+
+    def __init__(self, tracer: Tracer, path: str, training: bool) -> None:
+        vars(self).update(tracer=tracer, _path=path, _training=training)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "node":
+            raise AttributeError(name)
+        target = f"{self._path}.training".removeprefix(".")
+        return vars(self).setdefault("node", self.tracer.get_param(target).node)
+
+    def __bool__(self) -> bool:
+        self.tracer.graph._modes[self._path] = self._training
+        return bool(self._training)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return bool(self) != other
+
+
+def _add_operators() -> None:
+    def method(function: Callable[..., Any], step: int) -> Callable[..., Proxy]:
+        return lambda *operands: operands[0]._record(function, *operands[::step])
+
+    for function in (*BINARY, *COMPARISONS, *UNARY):
+        name = function.__name__.strip("_")
+        setattr(Proxy, f"__{name}__", method(function, 1))
+        if function in BINARY:
+            setattr(Proxy, f"__r{name}__", method(function, -1))
+
+
+_add_operators()

@@ -1,0 +1,164 @@
+"""Finding one traced function in a graph, and putting another in its place."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from paddlefx.frontend.fx.graph_layer import GraphLayer, fetch
+from paddlefx.frontend.fx.node import GraphError, Node, leaves, map_arg
+from paddlefx.frontend.fx.tracer import symbolic_trace
+
+Bindings = dict[Node, Any]
+"""For each node of the pattern, the node or the literal that it stands for."""
+
+
+class Match(NamedTuple):
+    anchor: Node
+    """The node that gave the pattern's first result."""
+    nodes_map: Bindings
+
+
+def replace_pattern(
+    layer: GraphLayer, pattern: Callable[..., Any], replacement: Callable[..., Any]
+) -> list[Match]:
+    """Wherever the graph does what `pattern` does, make it do what `replacement` does.
+
+    Both take the same arguments, which match anything. A match is passed over if other code uses
+    a value from inside it, or if something between its nodes writes to a tensor.
+    """
+    wanted, offered = symbolic_trace(pattern), symbolic_trace(replacement)
+    if [len(_inputs(wanted)), len(_results(wanted))] != [
+        len(_inputs(offered)),
+        len(_results(offered)),
+    ]:
+        raise GraphError("the pattern and its replacement must take and return equally many values")
+    if not all(isinstance(r, Node) and r.op != "placeholder" for r in _results(wanted)):
+        raise GraphError("the pattern must compute each value that it returns")
+    if unused := [node for node in _inputs(wanted) if not node.users]:
+        raise GraphError(f"the pattern does not use its argument {unused[0]}")
+    matcher, matches = _Matcher(layer, wanted), []
+    inserted: set[Node] = set()
+    for anchor in list(layer.graph.nodes):
+        bindings = None if anchor._is_erased else matcher.match(anchor, inserted)
+        if bindings is not None:
+            inserted |= _substitute(layer, wanted, offered, bindings)
+            matches.append(Match(anchor, bindings))
+    return matches
+
+
+def _inputs(traced: GraphLayer) -> list[Node]:
+    return [node for node in traced.graph.nodes if node.op == "placeholder"]
+
+
+def _results(traced: GraphLayer) -> list[Any]:
+    return leaves(next(reversed(traced.graph.nodes)).args)
+
+
+def _inside(bindings: Bindings) -> list[Node]:
+    """The nodes that a match replaces, in the graph's order."""
+    inside = {found for node, found in bindings.items() if node.op.startswith("call")}
+    return [node for node in next(iter(inside)).graph.nodes if node in inside]
+
+
+class _Matcher:
+    def __init__(self, layer: GraphLayer, pattern: GraphLayer) -> None:
+        self._layer = layer
+        self._pattern = pattern
+        self._results = _results(pattern)
+
+    def match(self, anchor: Node, excluded: set[Node]) -> Bindings | None:
+        for bindings in self._extend({}, self._results, [anchor]):
+            inside = _inside(bindings)
+            if excluded.isdisjoint(inside) and self._can_replace(inside, bindings):
+                return bindings
+        return None
+
+    def _extend(
+        self, bindings: Bindings, results: list[Node], candidates: Iterable[Node]
+    ) -> Iterator[Bindings]:
+        if not results:
+            yield bindings
+            return
+        for candidate in candidates:
+            trial = dict(bindings)
+            if self._unify(results[0], candidate, trial):
+                yield from self._extend(trial, results[1:], self._layer.graph.nodes)
+
+    def _unify(self, wanted: Any, found: Any, bindings: Bindings) -> bool:
+        if isinstance(wanted, Node):
+            if wanted in bindings:
+                return _same(bindings[wanted], found)
+            bindings[wanted] = found
+            return wanted.op == "placeholder" or (
+                self._same_step(wanted, found)
+                and self._unify(_arguments(wanted), _arguments(found), bindings)
+            )
+        if isinstance(wanted, dict) and isinstance(found, dict) and wanted.keys() == found.keys():
+            return all(self._unify(wanted[key], found[key], bindings) for key in wanted)
+        if isinstance(wanted, slice) and isinstance(found, slice):
+            return self._unify(leaves(wanted), leaves(found), bindings)
+        if isinstance(wanted, tuple | list) and isinstance(found, tuple | list):
+            pairs = zip(wanted, found, strict=False)
+            return len(wanted) == len(found) and all(self._unify(*p, bindings) for p in pairs)
+        return _same(wanted, found)
+
+    def _same_step(self, wanted: Node, found: Any) -> bool:
+        if not isinstance(found, Node) or wanted.op != found.op:
+            return False
+        if wanted.op not in ("call_module", "get_param"):
+            return bool(wanted.target == found.target)
+        ours, theirs = fetch(self._pattern, wanted.target), fetch(self._layer, found.target)
+        is_stateless = wanted.op == "call_module" and not ours.state_dict()
+        return ours is theirs or (is_stateless and repr(ours) == repr(theirs))
+
+    def _can_replace(self, inside: list[Node], bindings: Bindings) -> bool:
+        """The replacement goes where the last node of the match is."""
+        results = [bindings[result] for result in self._results]
+        given = leaves([found for node, found in bindings.items() if node.op == "placeholder"])
+        if any(isinstance(value, Node) and value in inside for value in given):
+            return False
+        if any(not set(node.users) <= set(inside) for node in inside if node not in results):
+            return False
+        node = inside[0]
+        while (node := node.next).prev is not inside[-1]:
+            is_in_the_way = node.is_impure() or not set(results).isdisjoint(node.all_input_nodes)
+            if node not in inside and is_in_the_way and node.op != "placeholder":
+                return False
+        return len({bool(node.meta.get("no_grad")) for node in inside}) == 1
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and not isinstance(a, Node) and repr(a) == repr(b))
+
+
+def _arguments(node: Node) -> Any:
+    """By name where the signature is known, so that spelling makes no difference."""
+    try:
+        bound = inspect.signature(node.target).bind(*node.args, **node.kwargs)
+    except (TypeError, ValueError):
+        return node.args, node.kwargs
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def _substitute(
+    layer: GraphLayer, wanted: GraphLayer, offered: GraphLayer, bindings: Bindings
+) -> set[Node]:
+    graph, inside = layer.graph, _inside(bindings)
+    values = {
+        new: bindings[old] for new, old in zip(_inputs(offered), _inputs(wanted), strict=True)
+    }
+    made = set()
+    with graph.inserting_after(inside[-1]):
+        for node in offered.graph.nodes:
+            if node.op not in ("placeholder", "output"):
+                values[node] = copy = graph.node_copy(node, values.__getitem__)
+                copy.meta |= {k: v for k, v in inside[-1].meta.items() if k in ("layer", "no_grad")}
+                if node.op in ("call_module", "get_param"):
+                    copy.target = layer._attach(fetch(offered, node.target))
+                made.add(copy)
+    for old, new in zip(_results(wanted), _results(offered), strict=True):
+        bindings[old].replace_all_uses_with(map_arg(new, values.__getitem__))
+    for node in reversed(inside):
+        graph.erase_node(node)
+    return made

@@ -1,0 +1,212 @@
+"""Symbolic tracing: run a model on proxies, and keep the calls that it makes."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import paddle
+from paddle.base import core
+from paddlefx.frontend.fx.graph import Graph
+from paddlefx.frontend.fx.graph_layer import GraphLayer, unused_name
+from paddlefx.frontend.fx.interception import intercepting, original, tracing, wrap
+from paddlefx.frontend.fx.node import GraphError, Node, Target, map_aggregate, target_name
+from paddlefx.frontend.fx.proxy import Proxy, TraceError, calling_line, refuse
+
+
+class Tracer:
+    """Subclass it to choose the leaf layers, or to watch nodes being made."""
+
+    def __init__(self, graph: Graph | None = None) -> None:
+        self._start(Graph() if graph is None else graph, None)
+
+    def _start(self, graph: Graph, root: Any) -> None:
+        self.graph = graph
+        self._root = root
+        self._paths: dict[int, str] = {}
+        """Where each layer and tensor is in the root, by `id`."""
+        self._strays: dict[str, Any] = {}
+        """The layers and tensors that the root does not hold, under names made for them."""
+        self._reads: dict[str, Node] = {}
+        self._running: list[str] = [""]
+        self._amp_level: object = None
+        """Set while a trace is under way."""
+        if root is not None:
+            self._index(root, "")
+
+    def _index(self, root: Any, prefix: str) -> None:
+        for path, layer in root.named_sublayers(prefix, include_self=True):
+            self._paths.setdefault(id(layer), path)
+            for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
+                self._paths.setdefault(id(tensor), f"{path}.{name}".removeprefix("."))
+
+    def is_leaf_layer(self, layer: Any, path: str) -> bool:
+        """Whether a call to this layer is one node. By default, those of `paddle.nn` are."""
+        is_container = isinstance(
+            layer, paddle.nn.Sequential | paddle.nn.LayerList | paddle.nn.LayerDict
+        )
+        return type(layer).__module__.startswith("paddle.nn.") and not is_container
+
+    def trace(self, root: Any, concrete_args: dict[str, Any] | None = None) -> GraphLayer:
+        if isinstance(root, type) or not callable(root):
+            raise TraceError(f"expected a layer or a function to trace, not {root!r}")
+        is_layer = isinstance(root, paddle.nn.Layer)
+        owner = root if is_layer else getattr(root, "__self__", None)
+        self._start(Graph(), owner if isinstance(owner, paddle.nn.Layer) else None)
+        signature = _signature(root.forward if is_layer else root)
+        holder = [root]  # so that a root which is one of Paddle's functions is patched too
+        with self._recording(holder):
+            args, kwargs = self._create_inputs(signature, concrete_args or {})
+            result = holder[0](*args, **kwargs)
+            self.create_node("output", "output", (self.create_arg(result),), {})
+        return self._graph_layer()
+
+    def create_node(
+        self,
+        op: str,
+        target: Target,
+        args: tuple[Any, ...] | None = None,
+        kwargs: dict[str, Any] | None = None,
+        name: str | None = None,
+    ) -> Node:
+        node = self.graph.create_node(op, original(target), args, kwargs, name)
+        node.meta |= {"layer": target if op == "call_module" else self._running[-1]}
+        node.meta |= {"origin": calling_line()}
+        if self._amp_level is not None and op.startswith("call"):
+            if core._get_amp_attrs()._amp_level != self._amp_level:
+                refuse("auto_cast inside the traced code")
+            node.meta |= {} if core._has_grad() else {"no_grad": True}
+        return node
+
+    def create_proxy(
+        self,
+        op: str,
+        target: Target,
+        args: tuple[Any, ...] | None = None,
+        kwargs: dict[str, Any] | None = None,
+        name: str | None = None,
+    ) -> Proxy:
+        arguments = self.create_arg(tuple(args or ())), self.create_arg(kwargs or {})
+        with tracing(None):
+            return Proxy(self.create_node(op, target, *arguments, name), self)
+
+    def create_arg(self, a: Any) -> Any:
+        """A value as a node holds it: with nodes in place of proxies, tensors and layers."""
+        return map_aggregate(a, self._argument)
+
+    def placeholder(self, name: str) -> Proxy:
+        return self.create_proxy("placeholder", name)
+
+    def get_param(self, target: str) -> Proxy:
+        return self.create_proxy("get_param", target)
+
+    def call_module(self, target: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Proxy:
+        return self.create_proxy("call_module", target, args, kwargs)
+
+    @contextmanager
+    def _recording(self, root: object) -> Iterator[None]:
+        random_state = paddle.get_rng_state()
+        self._amp_level = core._get_amp_attrs()._amp_level
+        try:
+            with paddle.enable_grad(), intercepting(self, root):
+                yield
+        finally:
+            self._amp_level = None
+            paddle.set_rng_state(random_state)
+
+    def _graph_layer(self) -> GraphLayer:
+        holder = GraphLayer(self._root, Graph())
+        for name, stray in self._strays.items():
+            holder._attach(stray, name)
+        return GraphLayer(holder, self.graph)
+
+    def _create_inputs(
+        self, signature: inspect.Signature, concrete: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        if unknown := concrete.keys() - signature.parameters.keys():
+            raise TraceError(f"concrete_args names {sorted(unknown)}, which {signature} lacks")
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        for name, parameter in signature.parameters.items():
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                # Nothing says how many there are, but concrete_args may give them.
+                given = concrete.get(name, ())
+                args += given if parameter.kind is parameter.VAR_POSITIONAL else ()
+                kwargs |= given if parameter.kind is parameter.VAR_KEYWORD else ()
+                continue
+            default = concrete.get(name, parameter.default)
+            node = self.create_node(
+                "placeholder", name, () if default is parameter.empty else (default,)
+            )
+            value = self._fixed(node, concrete[name]) if name in concrete else Proxy(node, self)
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                node.meta["keyword_only"] = True
+                kwargs[name] = value
+            else:
+                args.append(value)
+        return args, kwargs
+
+    def _fixed(self, placeholder: Node, value: Any) -> Any:
+        if isinstance(value, bool | int | float | str | None):
+            args = placeholder, value, placeholder.target
+            self.create_node("call_function", require_concrete, args)
+        return value
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, Proxy):
+            if value.node.graph is not self.graph:
+                refuse(f"the use of {value.node}, which is left over from another trace")
+            return value.node
+        if not isinstance(value, paddle.Tensor | paddle.nn.Layer):
+            return original(value)
+        path = self._path(value)
+        if path not in self._reads or self._reads[path]._is_erased:
+            self._reads[path] = self.get_param(path).node
+        return self._reads[path]
+
+    def _path(self, value: Any) -> str:
+        if id(value) not in self._paths:
+            name = unused_name(value, lambda name: name in self._strays or name in dir(self._root))
+            self._paths[id(value)], self._strays[name] = name, value
+            if isinstance(value, paddle.nn.Layer):
+                self._index(value, name)
+        return self._paths[id(value)]
+
+    def _is_leaf(self, layer: Any) -> bool:
+        return layer is not self._root and self.is_leaf_layer(layer, self._paths.get(id(layer), ""))
+
+    def _call_layer(
+        self, layer: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        with tracing(None):
+            path, is_leaf = self._path(layer), self._is_leaf(layer)
+        if is_leaf:
+            return self.call_module(path, args, kwargs)
+        self._running.append(path)
+        try:
+            return call(*args, **kwargs)
+        finally:
+            self._running.pop()
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        name = target_name(function)
+        raise TraceError(f"{name} has no signature: trace a lambda that calls it") from None
+
+
+@wrap
+def require_concrete(value: object, traced: object, name: str) -> None:
+    if value != traced:
+        raise GraphError(f"this graph was traced with {name}={traced!r}, and got {value!r}")
+
+
+def symbolic_trace(root: Any, concrete_args: dict[str, Any] | None = None) -> GraphLayer:
+    """Trace a layer or any callable, with no example input.
+
+    Args:
+        concrete_args: values for the arguments that are not to be traced, by name.
+    """
+    return Tracer().trace(root, concrete_args)

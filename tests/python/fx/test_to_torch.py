@@ -1,0 +1,57 @@
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+
+import paddlefx
+
+torch = pytest.importorskip("torch")
+
+FAMILIES = """alexnet densenet121 googlenet inception_v3 mobilenet_v1 mobilenet_v2
+mobilenet_v3_small resnet18 shufflenet_v2_swish squeezenet1_0"""
+
+
+class Encoder(nn.Layer):
+    def __init__(self, normalize_before):
+        super().__init__()
+        self.words, self.positions = nn.Embedding(50, 16, padding_idx=0), nn.Embedding(8, 16)
+        block = nn.TransformerEncoderLayer(
+            16, 2, 32, activation="gelu", normalize_before=normalize_before
+        )
+        self.encoder = nn.TransformerEncoder(block, 2)
+
+    def forward(self, ids):
+        keep = (ids > 0).astype("float32")
+        x = self.words(ids) + self.positions(paddle.arange(ids.shape[1]))
+        return nn.functional.normalize(self.encoder(x, (1 - keep).unsqueeze([1, 2]) * -1e4).sum(1))
+
+
+def assert_converts(model, x):
+    model.eval()
+    for weight in model.parameters():
+        if weight.ndim == 1:
+            weight.set_value(weight + 0.2 * paddle.rand(weight.shape))
+    converted = paddlefx.to_torch_fx(paddlefx.symbolic_trace(model))
+    assert isinstance(converted, torch.fx.GraphModule)
+    with paddle.no_grad(), torch.no_grad():
+        got, expected = converted(torch.from_numpy(x.numpy())), model(x)
+    for a, b in zip(paddle.utils.flatten(got), paddle.utils.flatten(expected), strict=True):
+        np.testing.assert_allclose(a.numpy(), b.numpy(), atol=1e-4 * float(b.abs().max()))
+
+
+@pytest.mark.parametrize("name", FAMILIES.split())
+def test_vision_families(name):
+    size = {"alexnet": 224, "googlenet": 224, "inception_v3": 75}.get(name, 64)
+    assert_converts(getattr(paddle.vision.models, name)(), paddle.randn([1, 3, size, size]))
+
+
+@pytest.mark.parametrize("normalize_before", [False, True])
+def test_a_transformer_encoder(normalize_before):
+    assert_converts(Encoder(normalize_before), paddle.to_tensor([[4, 7, 9, 0], [3, 1, 0, 0]]))
+
+
+def test_an_unmapped_op_is_named():
+    with pytest.raises(
+        paddlefx.PaddlefxError, match=r"to_torch.py:\d+: paddle.kron has no mapping"
+    ):
+        paddlefx.to_torch_fx(paddlefx.symbolic_trace(lambda x: paddle.kron(x, x)))
