@@ -17,6 +17,7 @@ from .classes import (
     is_data_descriptor,
     missing,
     special,
+    symbolic_method,
 )
 from .heap import Deferred
 from .models import model
@@ -78,6 +79,8 @@ def _find_without_fallback(trace: Trace, owner: Value, name: str) -> Value:
         return found if found is ABSENT else bind_to(trace, found, instance, receiver_class)
     if cls is types.MethodType and name not in ("__self__", "__func__", "__class__", "__call__"):
         return get_attribute(trace, owner.__func__, name, ABSENT)
+    if (method := symbolic_method(owner, name)) is not ABSENT:
+        return method
     if cls is np.ndarray:
         owner = trace.plain(owner)
     if type(owner) is Deferred:

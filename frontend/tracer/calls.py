@@ -14,7 +14,7 @@ from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_
 
 from . import kinds, polyfills
 from .attributes import get_attribute, get_without_fallback, store_attribute
-from .classes import class_of, find_in_class, special, visible_class
+from .classes import call_by_name, class_of, find_in_class, special
 from .containers import CONTAINER_TYPES, call_method
 from .eager import caller_at
 from .heap import Deferred
@@ -87,7 +87,7 @@ def _is_pure(trace: Trace, callee: Value, owner: type | None, args: Arguments) -
     is_value = kinds.is_scalar(receiver) or kinds.is_definition(receiver)
     found = getattr(type(receiver), callee.__name__, None)
     is_python = isinstance(receiver, types.FunctionType | types.ModuleType)
-    return is_value and not is_python and found is callee
+    return is_value and not is_python and getattr(found, "__func__", found) is callee
 
 
 def call_pure(trace: Trace, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
@@ -184,6 +184,13 @@ def _list(trace: Trace, items: Value = ()) -> Value:
     return collect(trace, items)
 
 
+@model(paddle.Size)
+def _size(trace: Trace, sizes: Value = ()) -> Value:
+    shape = paddle.Size()
+    list.extend(shape, trace.plain(collect(trace, sizes)))
+    return shape
+
+
 def _declare_holder(cls: Value) -> None:
     """These only keep their arguments, so they may be given anything."""
     model(cls)(lambda trace, *args: trace.native(cls, *args))
@@ -204,7 +211,7 @@ def _super(trace: Trace, cls: type, receiver: Value) -> Value:
 def _type(trace: Trace, value: Value, *definition: Value) -> type:
     if definition:
         raise GraphBreak("a class is defined", "define it outside the compiled function")
-    return visible_class(trace.heap.force(value))
+    return class_of(trace.heap.force(value))
 
 
 def _alternatives(trace: Trace, classes: Value) -> list[Value]:
@@ -220,8 +227,8 @@ def _passes(trace: Trace, check: str, subject: Value, cls: type, classes: Value)
             return True
         custom = find_in_class(trace, type(candidate), check)
         is_standard = custom is vars(abc.ABCMeta)[check] or type(candidate).__module__ == "typing"
-        if type(custom) is types.FunctionType and not is_standard:
-            if truth(trace, trace.call(custom, candidate, subject)):
+        if not isinstance(custom, kinds.C_FUNCTIONS) and not is_standard:
+            if truth(trace, trace.call(special(trace, candidate, check), subject)):
                 return True
         elif trace.native(issubclass, cls, candidate):
             return True
@@ -231,7 +238,7 @@ def _passes(trace: Trace, check: str, subject: Value, cls: type, classes: Value)
 @model(isinstance, settles=False)
 def _is_instance(trace: Trace, value: Value, classes: Value) -> bool:
     value = trace.heap.force(value)
-    return _passes(trace, "__instancecheck__", value, visible_class(value), classes)
+    return _passes(trace, "__instancecheck__", value, class_of(value), classes)
 
 
 @model(issubclass)
@@ -247,6 +254,11 @@ def _callable(trace: Trace, value: Value) -> bool:
 @model(types.FunctionType.__call__, types.MethodType.__call__, settles=False)
 def _call_function(trace: Trace, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     return trace.begin(function, args, kwargs)
+
+
+@model(call_by_name)
+def _call_symbolic(trace: Trace, name: str, number: Symbolic, *args: Value) -> Value:
+    return trace.native(getattr(number, name), *map(trace.plain, args))
 
 
 @model(str.join)
@@ -309,7 +321,7 @@ def _call_declared(function: Value, trace: Trace, /, *args: Value, **kwargs: Val
 
 
 declare_pure(
-    paddle.Size, re.compile, re.findall, re.fullmatch, re.match, re.search, re.split, re.sub
+    re.compile, re.findall, re.fullmatch, re.match, re.search, re.split, re.sub
 )
 
 

@@ -24,7 +24,7 @@ _NONE = Unread(Source(("None",), "None", variable="None"), None, None)
 
 
 def class_of(value: Value) -> type:
-    """The class whose methods a value has."""
+    """What `type(value)` gives in the traced program."""
     cls = type(value)
     if cls is Varying:
         return type(value.real)
@@ -34,12 +34,6 @@ def class_of(value: Value) -> type:
         stood_for: type = value.python_type
         return stood_for
     return cls
-
-
-def visible_class(value: Value) -> type:
-    """What `type(value)` gives."""
-    cls = class_of(value)
-    return vars(cls).get("python_type", cls) if cls.__module__.startswith("paddlefx") else cls
 
 
 def is_fixed(cls: type) -> bool:
@@ -102,7 +96,10 @@ def bind_to(trace: Trace, found: Value, owner: Value, cls: type) -> Value:
     if getter is ABSENT or owner is ABSENT:
         return found
     if isinstance(found, property):
-        return trace.call(trace.heap.load_field(found, _FUNCTION_OF[property]), owner)
+        function = trace.heap.load_field(found, _FUNCTION_OF[property])
+        if type(function) is types.BuiltinFunctionType and class_of(owner) is type(owner):
+            return trace.heap.load_field(owner, found)  # How pybind11 shows a C++ member.
+        return trace.call(function, owner)
     if kind in FIELDS or kind.__name__ == "_tuplegetter":
         return _read_field(trace, found, owner)
     if callable(found):
@@ -120,7 +117,7 @@ def _read_field(trace: Trace, descriptor: Value, owner: Value) -> Value:
         return descriptor.__get__(trace.heap.contents(owner))
     name = descriptor.__name__
     if name == "__class__":
-        return visible_class(owner)
+        return class_of(owner)
     if name == "__dict__" and not isinstance(owner, type):
         return instance_dict(trace, owner)
     if isinstance(owner, TracedTensor):
@@ -184,8 +181,26 @@ def dict_of(owner: Value) -> Value:
         return None
 
 
+def call_by_name(name: str, owner: Value, *args: Value) -> Value:
+    return getattr(owner, name)(*args)
+
+
+def symbolic_method(owner: Value, name: str) -> Value:
+    """A method that a symbolic value has in common with its type, and answers for itself."""
+    if (
+        isinstance(owner, Symbolic)
+        and name != "__getattr__"
+        and type(getattr(type(owner), name, None)) is types.FunctionType
+        and hasattr(owner.python_type, name)
+    ):
+        return types.MethodType(types.MethodType(call_by_name, name), owner)
+    return ABSENT
+
+
 def special(trace: Trace, owner: Value, name: str) -> Value:
     """Bind a special method, which Python looks for in the class alone. It may be ABSENT."""
+    if (method := symbolic_method(owner, name)) is not ABSENT:
+        return method
     cls = class_of(owner)
     found = find_in_class(trace, cls, name)
     if found is ABSENT or found is None:
@@ -200,5 +215,5 @@ def missing(owner: Value, name: str) -> Raised:
         kind = "type object" if isinstance(owner, type) else "module"
         described = f"{kind} '{owner.__name__}'"
     else:
-        described = f"'{visible_class(owner).__name__}' object"
+        described = f"'{class_of(owner).__name__}' object"
     return Raised(AttributeError(f"{described} has no attribute '{name}'", name=name))

@@ -9,10 +9,11 @@ import operator
 import types
 
 import paddle
+
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
 
 from . import kinds, polyfills, primitives
-from .classes import class_of, special
+from .classes import special
 from .iteration import VIEW_TYPES, collect
 from .models import model
 from .trace import Trace
@@ -108,10 +109,8 @@ def _search(trace: Trace, method: Value, sequence: Value, operands: list[Value])
 
 def _compare(trace: Trace, name: str, left: Value, right: Value) -> Value:
     family = next(cls for cls in (*_SEQUENCES, dict) if isinstance(left, cls))
-    if not isinstance(right, family):
-        is_shape = issubclass(class_of(left), paddle.Size) or hasattr(left, "python_type")
-        if not (is_shape and isinstance(right, tuple)):
-            return NotImplemented
+    if not isinstance(right, (list, tuple) if isinstance(left, paddle.Size) else family):
+        return NotImplemented
     compare, operands = getattr(operator, name), map(trace.heap.contents, (left, right))
     if family is not dict:
         return trace.begin(polyfills.compare_sequences, (compare, *map(list, operands)), {})

@@ -10,6 +10,7 @@ import types
 import numpy as np
 import paddle
 from paddle.base import core
+from paddle.base.dygraph.math_op_patch import TensorSize
 
 from .values import Marker, Value
 
@@ -19,7 +20,7 @@ PLACES = (core.Place, core.CPUPlace, core.CUDAPlace, core.CUDAPinnedPlace, core.
 
 _SCALARS = frozenset(
     {int, float, complex, str, bytes, range, re.Pattern, paddle.dtype, core.VarDesc.VarType}
-    | {np.finfo, np.iinfo, core.finfo, core.iinfo, core.CustomPlace, *PLACES}
+    | {np.finfo, np.iinfo, core.finfo, core.iinfo, core.CustomPlace, *PLACES, TensorSize}
 )
 
 CONTAINERS: tuple[type, ...] = (
@@ -78,6 +79,8 @@ def same(value: Value, constant: Value) -> bool:
         return math.copysign(1, value) == math.copysign(1, constant)
     if cls is tuple:
         return len(value) == len(constant) and all(map(same, value, constant))
+    if cls is TensorSize:
+        return bool(value.as_shape == constant.as_shape)
     if cls is np.ndarray:
         layouts = [(array.dtype, array.shape) for array in (value, constant)]
         return layouts[0] == layouts[1] and bool(value.tobytes() == constant.tobytes())

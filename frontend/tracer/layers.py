@@ -148,6 +148,16 @@ def _flag(name: str) -> Value:
     return framework._global_flags_[name]
 
 
+@model(type(framework._global_flags_).__getitem__.__func__)
+def _get_flag(trace: Trace, _: Value, name: str) -> Value:
+    return trace.heap.query(_flag, name)
+
+
+@model(framework.switch_device)
+def _switch_device(trace: Trace, device: Value) -> None:
+    """`device_guard` affects only static graphs."""
+
+
 @model(paddle.get_flags)
 def _get_flags(trace: Trace, flags: Value) -> Value:
     names = trace.plain(flags)

@@ -161,7 +161,7 @@ _declare_binary(divmod, "divmod")
 def _power(trace: Trace, base: Value, exp: Value, mod: Value = None) -> Value:
     if trace.heap.settle(mod) is None:
         return trace.call(operator.pow, base, exp)
-    return trace.native(pow, *map(trace.plain, (base, exp, mod)))
+    return trace.native(pow, *map(trace.heap.key, (base, exp, mod)))
 
 
 @model(operator.is_, settles=False)

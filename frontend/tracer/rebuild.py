@@ -9,8 +9,7 @@ import warnings
 from collections.abc import Iterable
 
 import numpy as np
-import paddle
-from paddlefx.frontend.tensors import GraphBreak, Shape, Symbolic, TracedTensor
+from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
 
 from . import kinds
 from .classes import dict_of
@@ -105,8 +104,6 @@ class Recipe:
 
     def _fill(self, name: str, value: Value) -> None:
         """Give a new object its contents. They come second, because they may lead back to it."""
-        if isinstance(value, Shape):
-            return
         if base := kinds.container_base(type(value)):
             self.statements.append(self._call(_refill, value, base, _snapshot(value, base)))
         for descriptor, held in _fields(value):
@@ -152,8 +149,6 @@ def _construction(heap: Storage, value: Value) -> tuple[Value, ...] | None:
         return cls, value.__thisclass__, value.__self__
     if cls is kinds.Identity:
         return id, value.owner
-    if cls is Shape:
-        return paddle.Size, list(value)
     if cls in VIEW_TYPES:
         return _view, gc.get_referents(value)[0], cls.__name__.partition("_")[2]
     if cls is np.ndarray:

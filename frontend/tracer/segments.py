@@ -142,22 +142,22 @@ def trace_segment(
             cause, step = describe_break(trace, error)
             stop = step if stop is None else max(min(step, stop - 1), 0)
         except _CannotEnd as error:
-            if finishes_eagerly:
+            if stop == 0:
                 raise
             origin = error.origin or (cause.origin if cause else trace.origin)
             cause = Break(origin, error.reason, error.advice)
-            stop, finishes_eagerly = error.step or 0, error.step is None
+            stop, finishes_eagerly = 0 if finishes_eagerly else error.step, True
         if options.full_graph and not cause.raises:
             raise GraphBreakError(cause)
 
 
 @dataclass
 class _CannotEnd(Exception):
-    """The state that the trace reached cannot be made again. Without a step, nothing compiles."""
+    """The state that the trace reached cannot be made again, so from `step` on the call is eager."""
 
     reason: str
     advice: str
-    step: int | None = None
+    step: int = 0
     origin: Origin | None = None
 
 

@@ -69,7 +69,7 @@ class Storage(Heap):
         if outside is None:
             return read_field(descriptor, owner)
         if descriptor not in outside.known:
-            name = descriptor.__name__
+            name = getattr(descriptor, "__name__", "property")
             found, is_cell = read_field(descriptor, outside.real), type(owner) is types.CellType
             path = outside.source.path + ("" if is_cell else f".{name}")
             if found is not ABSENT and getattr(type(owner), name, None) is descriptor:

@@ -249,7 +249,7 @@ _USE_PADDLE = "compute this with Paddle's ops"
 
 
 def _reads_like_its_base(cls: type) -> bool:
-    is_builtin = cls in _COLLECTIONS or cls in kinds.CONTAINERS or cls is tensors.Shape
+    is_builtin = cls in _COLLECTIONS or cls in kinds.CONTAINERS
     return is_builtin or (issubclass(cls, tuple) and cls.__bases__ == (tuple,))
 
 
