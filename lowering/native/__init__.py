@@ -6,7 +6,6 @@ from .assembler import Program, assemble
 from .launches import generate, optimize
 from .llvm.target import Target, host_target
 from .loops.importer import import_function
-from .loops.packing import Packer
 from .machine.threads import get_num_threads, set_num_threads
 from .routine import Routine
 
@@ -21,4 +20,4 @@ def compile_routine(lowered: Lowered, target: Target | None = None) -> Routine:
 def build_program(lowered: Lowered, target: Target) -> Program:
     """Everything short of machine code, so the target need not be one that this machine runs."""
     steps, buffers = import_function(lowered)
-    return assemble(generate(optimize(steps, target), target, Packer()), buffers, lowered.symbols)
+    return assemble(generate(optimize(steps, target), target), buffers, lowered.symbols)

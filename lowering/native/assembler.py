@@ -13,10 +13,12 @@ from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import Apply, Symbol
 
 from .arena import plan_regions
-from .launches import Action, Launch, Repeat, launches_of
+from .launches import Action, Launch
 from .loops.buffers import Argument, Buffer, Weight
+from .loops.stages import Fork, Loop, leaves
 from .machine.interpreter import Header, Opcode, Slot
 from .machine.memory import ALIGNMENT
+from .machine.pool import LINE
 
 _FUNCTIONS = {"floordiv": Opcode.FLOOR_DIVIDE, "min": Opcode.MINIMUM, "max": Opcode.MAXIMUM}
 _SKEW = 5 * ALIGNMENT  # between regions, so that equal offsets fall in different cache sets
@@ -44,7 +46,7 @@ def assemble(actions: Sequence[Action], buffers: int, symbols: Sequence[Symbol])
     words = np.array([len(frame), buffers + len(symbols), *frame, *assembler.code], np.int64)
     return Program(
         words,
-        list(launches_of(actions)),
+        list(leaves(actions)),
         [Header.LENGTH + slot for slot in assembler.kernels],
         {weight: Header.LENGTH + slot for weight, slot in assembler.weights.items()},
     )
@@ -53,7 +55,7 @@ def assemble(actions: Sequence[Action], buffers: int, symbols: Sequence[Symbol])
 def _moments(actions: Sequence[Action]) -> Iterator[list[Buffer]]:
     """The buffers that are live together. All those of a loop are, since it comes round again."""
     for action in actions:
-        yield [buffer for launch in launches_of([action]) for buffer in launch.buffers]
+        yield [buffer for launch in leaves([action]) for buffer in launch.buffers]
 
 
 class _Assembler:
@@ -123,7 +125,7 @@ class _Assembler:
 
     def lay_out_workspace(self, actions: Sequence[Action], frame_bytes: int) -> None:
         """The frame comes first, then each thread's scratch memory, then the arena."""
-        needs = [launch.work.scratch_bytes for launch in launches_of(actions)]
+        needs = [launch.work.scratch_bytes for launch in leaves(actions)]
         scratch = self._room_for(needs, _SKEW)
         self.emit(Opcode.ADD, Slot.SCRATCH_BYTES, scratch, self._size(0))
         self.emit(Opcode.ADD, Slot.SCRATCH, Slot.WORKSPACE, self._rounded(frame_bytes))
@@ -138,8 +140,10 @@ class _Assembler:
 
     def run(self, actions: Sequence[Action]) -> None:
         for action in actions:
-            if isinstance(action, Repeat):
+            if isinstance(action, Loop):
                 self._repeat(action)
+            elif isinstance(action, Fork):
+                self._fork(action.body)
             else:
                 self._launch(action)
 
@@ -163,7 +167,22 @@ class _Assembler:
         self.kernels.append(self.new_slot())
         self.emit(Opcode.LAUNCH, len(self.kernels) - 1, self.kernels[-1], pieces, cycles, *operands)
 
-    def _repeat(self, repeat: Repeat) -> None:
+    def _fork(self, branches: Sequence[Action]) -> None:
+        head = len(self.code)
+        self.emit(Opcode.FORK, len(branches), *[0] * len(branches))
+        for number, branch in enumerate(branches):
+            self.code[head + 3 + number] = len(self.code) - head
+            self._start_cache_line()
+            self.run([branch])
+            self.emit(Opcode.STOP)
+        self.code[head + 1] = len(self.code) - head
+
+    def _start_cache_line(self) -> None:
+        """Keep the slots that one thread writes away from those that another reads."""
+        self.frame += [0] * LINE
+        self._constants = {}
+
+    def _repeat(self, repeat: Loop[Launch]) -> None:
         zero, one, trips = self._size(0), self._size(1), self._size(repeat.trips)
         counter = self._apply(Opcode.ADD, zero, zero)
         # The body may not run, so the sizes that it computes are forgotten after it.

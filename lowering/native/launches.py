@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from paddlefx.lowering.linalg.lowered import Source
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import Symbol, minimum
+from paddlefx.paddle_dialect.sizes import minimum
 
 from .kernels.kernel import Kernel, Template, Work
 from .kernels.loop_nest import LoopNest
@@ -17,6 +17,7 @@ from .kernels.matmul import Matmul
 from .llvm.target import Target
 from .loops.axes import merge_axes, split_axes
 from .loops.buffers import Buffer
+from .loops.concurrency import fork_loops
 from .loops.contractions import match_contraction
 from .loops.forwarding import forward_copies
 from .loops.fusion import fuse
@@ -24,7 +25,7 @@ from .loops.layout import assign_layouts
 from .loops.packing import Packer
 from .loops.partial_sums import split_reductions
 from .loops.scalars import points
-from .loops.stages import Loop, Stage, Step, map_stages
+from .loops.stages import Flow, Stage, Step, expand
 from .loops.staging import staged
 from .loops.winograd import apply_winograd
 
@@ -46,37 +47,23 @@ class Launch:
         return [operand for operand in self.operands if isinstance(operand, Buffer)]
 
 
-@dataclass(frozen=True)
-class Repeat:
-    counter: Symbol
-    trips: Size
-    body: Sequence[Action]
-
-
-Action: TypeAlias = Launch | Repeat
+Action: TypeAlias = Flow[Launch]
 
 
 def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
     steps = forward_copies(fuse(steps))
-    steps = map_stages(steps, lambda stage: [split_axes(stage)])
+    steps = expand(steps, lambda stage: [split_axes(stage)])
     if os.environ.get("PADDLEFX_WINOGRAD") != "0":
-        steps = map_stages(steps, lambda stage: apply_winograd(stage, target.lanes))
-    return map_stages(assign_layouts(steps), lambda stage: split_reductions(merge_axes(stage)))
+        steps = expand(steps, lambda stage: apply_winograd(stage, target.lanes))
+    steps = assign_layouts(steps)
+    steps = expand(steps, lambda stage: split_reductions(merge_axes(stage)))
+    return fork_loops(steps)
 
 
-def generate(steps: Sequence[Step], target: Target, packer: Packer) -> list[Action]:
-    actions: list[Action] = []
-    for step in steps:
-        if isinstance(step, Loop):
-            actions.append(Repeat(step.counter, step.trips, generate(step.body, target, packer)))
-        else:
-            actions += [_launch(template, target) for template in _templates(step, target, packer)]
-    return actions
-
-
-def launches_of(actions: Sequence[Action]) -> Iterator[Launch]:
-    for action in actions:
-        yield from launches_of(action.body) if isinstance(action, Repeat) else [action]
+def generate(steps: Sequence[Step], target: Target) -> list[Action]:
+    packer = Packer()
+    templates = expand(steps, lambda stage: _templates(stage, target, packer))
+    return expand(templates, lambda template: [_launch(template, target)])
 
 
 def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:

@@ -74,7 +74,9 @@ class Matmul:
     @property
     def prefetches(self) -> bool:
         return (
-            self.packed is not None and estimate(self.packed.bytes) > self.target.cache_bytes // 8
+            self.packed is not None
+            and points(self.rows) != 1
+            and estimate(self.packed.bytes) > self.target.cache_bytes // 8
         )
 
     def _choose_block(self) -> int:

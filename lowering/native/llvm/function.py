@@ -75,6 +75,9 @@ class Function:
     def integer(self, operand: Operand) -> Value:
         return operand if isinstance(operand, Value) else self.constant(operand)
 
+    def address_of(self, function: str) -> Value:
+        return Value(self, PTR, f"@{function}", self.entry).cast("ptrtoint", I64)
+
     def lane_numbers(self, lanes: int, element: Type = I64) -> Value:
         numbers = ", ".join(f"{element} {lane}" for lane in range(lanes))
         return Value(self, element.by(lanes), f"<{numbers}>", self.entry)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .axes import extent_of, is_counter
 from .buffers import Buffer, Temporary
 from .scalars import Load, Scalar, substitute
-from .stages import Stage, Step, map_stages
+from .stages import Stage, Step, expand
 
 
 def forward_copies(steps: Sequence[Step]) -> list[Step]:
@@ -27,7 +27,7 @@ def forward_copies(steps: Sequence[Step]) -> list[Step]:
             indices = load.operands
         return load
 
-    return map_stages(steps, lambda stage: [] if stage in removed else [stage.rewrite(moved)])
+    return expand(steps, lambda stage: [] if stage in removed else [stage.rewrite(moved)])
 
 
 def _forwardable_source(stage: Stage) -> Buffer | None:

@@ -16,7 +16,7 @@ from paddlefx.lowering.linalg.lowered import Source
 from .axes import extent_of, is_affine_once_split, is_counter
 from .buffers import Buffer, Temporary, estimate
 from .scalars import Affine, Axis, Load, Op, Reduce, Scalar, axes_of, points, substitute, walk
-from .stages import Loop, Stage, Step, map_stages, stages_of
+from .stages import Stage, Step, expand, leaves
 
 _DEEPEST = 64  # bounds a kernel's size, and the recursion that emits it
 _MOST_REPEATS = 3  # a norm reads its input for the mean, the variance and the result
@@ -24,9 +24,9 @@ _MOST_REPEATS = 3  # a norm reads its input for the mean, the variance and the r
 
 def fuse(steps: Sequence[Step]) -> list[Step]:
     """Inline what should not be stored, and drop what nothing reads."""
-    fusion = _Fusion(list(stages_of(steps)))
+    fusion = _Fusion(list(leaves(steps)))
     fusion.visit(steps, None)
-    return map_stages(steps, fusion.result)
+    return expand(steps, fusion.result)
 
 
 @dataclass(eq=False)
@@ -34,7 +34,7 @@ class _Root:
     """A stage that stays, and what it has absorbed so far."""
 
     stage: Stage
-    loop: Loop | None
+    loop: Step | None
     inlined: dict[Scalar, Scalar] = field(default_factory=dict)
     reductions: list[Reduce] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
@@ -42,15 +42,15 @@ class _Root:
     def finished(self) -> Stage:
         done: dict[Scalar, Scalar] = {}
 
-        def expand(scalar: Scalar) -> Scalar:
+        def resolve(scalar: Scalar) -> Scalar:
             if scalar in self.inlined and scalar not in done:
-                done[scalar] = expand(self.inlined[scalar])
+                done[scalar] = resolve(self.inlined[scalar])
             elif scalar not in done:
-                done[scalar] = scalar.rebuild([expand(operand) for operand in scalar.operands])
+                done[scalar] = scalar.rebuild([resolve(operand) for operand in scalar.operands])
             return done[scalar]
 
         sources = tuple(dict.fromkeys([*reversed(self.sources), *self.stage.sources]))
-        return replace(self.stage, values=tuple(map(expand, self.stage.values)), sources=sources)
+        return replace(self.stage, values=tuple(map(resolve, self.stage.values)), sources=sources)
 
 
 _Use = tuple[_Root, Load]
@@ -62,17 +62,17 @@ class _Fusion:
         self._epilogues = _epilogues(stages)
         self._roots: dict[Stage, _Root] = {}
 
-    def visit(self, steps: Sequence[Step], loop: Loop | None) -> None:
+    def visit(self, steps: Sequence[Step], loop: Step | None) -> None:
         for step in reversed(steps):
-            if isinstance(step, Loop):
-                self.visit(step.body, step)
-            else:
+            if isinstance(step, Stage):
                 self._place(step, loop)
+            else:
+                self.visit(step.body, step)
 
     def result(self, stage: Stage) -> list[Stage]:
         return [self._roots[stage].finished()] if stage in self._roots else []
 
-    def _place(self, stage: Stage, loop: Loop | None) -> None:
+    def _place(self, stage: Stage, loop: Step | None) -> None:
         buffer = stage.targets[0].buffer
         uses = self._depths[buffer]
         may_vanish = isinstance(buffer, Temporary) and not buffer.is_rewritten
@@ -100,7 +100,7 @@ class _Fusion:
             root.sources += () if _is_view(stage) else stage.sources
             self._note_uses(root, root.inlined[load], depth)
 
-    def _should_inline(self, stage: Stage, loop: Loop | None, uses: dict[_Use, int]) -> bool:
+    def _should_inline(self, stage: Stage, loop: Step | None, uses: dict[_Use, int]) -> bool:
         if not _defines(stage) or max(uses.values()) > _DEEPEST:
             return False
         if _is_view(stage) or _is_trivial(stage):

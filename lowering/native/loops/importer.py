@@ -189,7 +189,7 @@ class _Importer:
             self.copy(pending, state)
         step = self.lowered.size(induction)
         assert isinstance(step, Symbol)
-        self.steps = [*outer_steps, Loop(step, self.lowered.size(op.ub), self.steps)]
+        self.steps = [*outer_steps, Loop(self.steps, step, self.lowered.size(op.ub))]
         self.buffers.update(zip(op.results, states, strict=True))
 
 

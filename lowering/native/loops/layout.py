@@ -14,18 +14,18 @@ from paddlefx.paddle_dialect import Size
 from .buffers import Buffer, Temporary, contiguous_strides, estimate
 from .contractions import match_contraction
 from .scalars import Affine, Axis, Load, Scalar, points, weighted_sum
-from .stages import Stage, Step, map_stages, stages_of
+from .stages import Stage, Step, expand, leaves
 
 _FEWEST_CHANNELS = 4
 
 
 def assign_layouts(steps: Sequence[Step]) -> list[Step]:
     layouts = _Layouts()
-    for stage in stages_of(steps):
+    for stage in leaves(steps):
         _want_channels_last(stage)
-    for stage in stages_of(steps):
+    for stage in leaves(steps):
         layouts.propose(stage)
-    return map_stages(steps, lambda stage: [stage.rewrite(layouts.flatten)])
+    return expand(steps, lambda stage: [stage.rewrite(layouts.flatten)])
 
 
 class _Proposal(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 from paddlefx.lowering.linalg.lowered import Source
 from paddlefx.paddle_dialect import Size
@@ -51,32 +51,51 @@ class Stage:
         return replace(self, targets=targets, values=tuple(roots[count:]))
 
 
+_Leaf = TypeVar("_Leaf")
+_Other = TypeVar("_Other")
+
+
 @dataclass(frozen=True, eq=False)
-class Loop:
+class Loop(Generic[_Leaf]):
     """Run `body` for each value of `counter` from 0 up to `trips`, in order."""
 
+    body: Sequence[Flow[_Leaf]]
     counter: Symbol
     trips: Size
-    body: Sequence[Step]
 
 
-Step: TypeAlias = Stage | Loop
+@dataclass(frozen=True, eq=False)
+class Fork(Generic[_Leaf]):
+    """Run the loops of `body` at the same time, each on one thread."""
+
+    body: Sequence[Flow[_Leaf]]
 
 
-def stages_of(steps: Sequence[Step]) -> Iterator[Stage]:
+Flow: TypeAlias = _Leaf | Loop[_Leaf] | Fork[_Leaf]
+Step: TypeAlias = Flow[Stage]
+
+
+def leaves(steps: Sequence[Flow[_Leaf]]) -> Iterator[_Leaf]:
     for step in steps:
-        if isinstance(step, Loop):
-            yield from stages_of(step.body)
+        if isinstance(step, Loop | Fork):
+            body: Sequence[Flow[_Leaf]] = step.body
+            yield from leaves(body)
         else:
             yield step
 
 
-def map_stages(steps: Sequence[Step], transform: Callable[[Stage], Sequence[Step]]) -> list[Step]:
-    """Replace each stage, in order, by any number of steps."""
-    result: list[Step] = []
+def expand(
+    steps: Sequence[Flow[_Leaf]], transform: Callable[[_Leaf], Sequence[_Other]]
+) -> list[Flow[_Other]]:
+    """Replace each leaf, in order, by any number of others."""
+    result: list[Flow[_Other]] = []
     for step in steps:
-        if isinstance(step, Loop):
-            result.append(replace(step, body=map_stages(step.body, transform)))
+        if isinstance(step, Loop | Fork):
+            body: Sequence[Flow[_Leaf]] = step.body
+            new = expand(body, transform)
+            result.append(
+                Loop(new, step.counter, step.trips) if isinstance(step, Loop) else Fork(new)
+            )
         else:
             result += transform(step)
     return result

@@ -30,6 +30,7 @@ class Opcode(IntEnum):
     JUMP_UNLESS_LESS = auto()  # left, right, a distance in words
     RESERVE = auto()  # the bytes of workspace that the rest of the program needs
     LAUNCH = auto()  # a step's number, kernel, pieces, cycles, the kernel's own operands...
+    FORK = auto()  # a count, and the distance to each branch; the length spans them all
     STOP = auto()
 
 
@@ -61,7 +62,7 @@ Run = Callable[[int, bytes, int, int, int, int], int]
 
 
 def machine_text(target: Target) -> str:
-    return module_text(*pool_functions(target), _interpret(), _run())
+    return module_text(*pool_functions(target), _interpret(), _branches(), _run())
 
 
 @functools.cache
@@ -93,7 +94,8 @@ def _run() -> Function:
     for slot, value in enumerate((workspace, capacity, pool, threads, times)):
         frame.at(slot).store(value)
     instructions = program.at(slots + Header.LENGTH)
-    code.finish(code.call("interpret", I64, frame.address, instructions.address))
+    in_frame = code.constant(0)
+    code.finish(code.call("interpret", I64, frame.address, instructions.address, in_frame))
     return code
 
 
@@ -105,6 +107,7 @@ def _copy(code: Function, target: Pointer, source: Pointer, words: Value) -> Non
 class _Instruction:
     def __init__(self, frame: Pointer, words: Pointer) -> None:
         self.frame = frame
+        self.words = words
         self.opcode = words.load()
         self.length = words.at(1).load()
         self.operands = words.at(2)
@@ -120,8 +123,9 @@ class _Instruction:
 
 
 def _interpret() -> Function:
-    code = Function("interpret", PTR, PTR)
-    frame, instructions = map(code.pointer, code.arguments)
+    """`interpret(frame, instructions, scratch)`. Only a branch of a fork has scratch of its own."""
+    code = Function("interpret", PTR, PTR, I64)
+    frame, instructions = map(code.pointer, code.arguments[:2])
     position = code.variable(0)
     with code.forever():
         here = position.value
@@ -141,13 +145,47 @@ def _interpret() -> Function:
         ):
             code.finish(-instruction[0])
         with code.when(instruction.opcode.equals(Opcode.LAUNCH)), code.when(instruction[3] > 0):
-            _launch(code, instruction)
+            _launch_kernel(code, instruction)
+        with code.when(instruction.opcode.equals(Opcode.FORK)):
+            pieces, plenty = instruction.literal(0), code.constant(1 << 40)
+            status = _launch(frame, code.address_of("branches"), instruction.words, pieces, plenty)
+            with code.when(status.differs(0)):
+                code.finish(status)
         with code.when(instruction.opcode.equals(Opcode.STOP)):
             code.finish(0)
     return code
 
 
-def _launch(code: Function, instruction: _Instruction) -> None:
+def _branches() -> Function:
+    """The kernel of a fork, whose operands are the instruction itself."""
+    code = Function("branches", PTR, PTR, I64, I64, I64)
+    frame, words, task, tasks, scratch = code.arguments
+    fork = _Instruction(code.pointer(frame), code.pointer(words))
+    count = fork.literal(0)
+    for branch in code.loop(count * task // tasks, count * (task + 1) // tasks):
+        start = fork.words.at(fork.operands.at(branch + 1).load())
+        status = code.call("interpret", I64, frame, start.address, scratch)
+        with code.when(status.differs(0)):
+            code.finish(status)
+    code.finish(0)
+    return code
+
+
+def _launch(
+    frame: Pointer, kernel: Value, operands: Pointer, pieces: Value, cycles: Value
+) -> Value:
+    code = kernel.code
+    own_scratch = code.arguments[2]
+    is_branch = own_scratch.differs(0)
+    pool = code.pointer(frame.at(Slot.POOL).load()).address
+    threads = is_branch.select(code.constant(1), frame.at(Slot.THREADS).load())
+    scratch = is_branch.select(own_scratch, frame.at(Slot.SCRATCH).load())
+    addresses = (pointer.address.cast("ptrtoint", I64) for pointer in (frame, operands))
+    job = kernel, *addresses, pieces, cycles, scratch, frame.at(Slot.SCRATCH_BYTES).load()
+    return code.call("launch", I64, pool, threads, *job)
+
+
+def _launch_kernel(code: Function, instruction: _Instruction) -> None:
     frame, step = instruction.frame, instruction.literal(0)
     times = frame.at(Slot.TIMES).load()
 
@@ -156,14 +194,9 @@ def _launch(code: Function, instruction: _Instruction) -> None:
             total = code.pointer(times).at(step)
             total.store(total.load() + nanoseconds(code) * sign)
 
-    pool, threads, scratch, scratch_bytes = (
-        frame.at(slot).load()
-        for slot in (Slot.POOL, Slot.THREADS, Slot.SCRATCH, Slot.SCRATCH_BYTES)
-    )
-    addresses = (at.address.cast("ptrtoint", I64) for at in (frame, instruction.operands.at(4)))
-    job = instruction[1], *addresses, instruction[2], instruction[3], scratch, scratch_bytes
     clock(-1)
-    fault = code.call("launch", I64, code.pointer(pool).address, threads, *job)
+    operands = instruction.operands.at(4)
+    fault = _launch(frame, instruction[1], operands, instruction[2], instruction[3])
     clock(+1)
     with code.when(fault.differs(0)):
         code.finish((step << FAULT_BITS) + fault)

@@ -98,7 +98,7 @@ def _drain() -> Function:
             scratch += thread * scratch_bytes
             fault = code.call_address(kernel, frame, operands, task, tasks, scratch)
             with code.when(fault.differs(0)):
-                pool.at(Field.FAULT).update_atomic("max", fault)
+                pool.at(Field.FAULT).update_atomic("umax", fault)
             finished.value += 1
     with code.when(finished.value > 0):
         pool.at(Field.FINISHED).update_atomic("add", finished.value)
