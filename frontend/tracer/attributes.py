@@ -4,6 +4,7 @@ import types
 import weakref
 
 import numpy as np
+from paddle.base import framework
 from paddlefx.frontend.tensors import GraphBreak, TracedTensor
 
 from . import kinds, primitives
@@ -126,7 +127,9 @@ def _lookup_global(trace: Trace, names: dict[str, Value], name: str) -> Value:
     """A library's use of its own definitions needs no guard. Its settings do."""
     heap = trace.heap
     found = names.get(name, ABSENT)
-    if trace.in_library and kinds.is_library(names.get("__name__")):
+    record = heap.objects.get(id(names))
+    is_written = record is not None and record.is_written
+    if trace.in_library and kinds.is_library(names.get("__name__")) and not is_written:
         if found is ABSENT:
             return found
         if kinds.is_definition(found) or (name.isupper() and kinds.is_constant(found)):
@@ -149,8 +152,8 @@ def _load_global(
 
 @model(primitives.store_global, settles=False)
 def _store_global(trace: Trace, names: dict[str, Value], name: str, value: Value) -> None:
-    if kinds.is_library(names.get("__name__")):
-        raise GraphBreak(f"this changes {names['__name__']}.{name}")
+    if names is vars(framework):  # It keeps the modes that a trace takes to be fixed.
+        raise GraphBreak(f"this changes Paddle's {name.strip('_')}")
     trace.heap.pin(names, "globals()").prefix = ""
     trace.heap.store(names, name, value)
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import numbers
 import operator
 import re
 import sys
@@ -10,6 +11,7 @@ import warnings
 
 import numpy as np
 import paddle
+from paddle.base import core
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic, specialize
 
 from . import kinds, polyfills
@@ -27,7 +29,16 @@ from .values import ABSENT, NULL, Arguments, Keywords, Raised, Value
 _PURE_MODULES = frozenset({"math", "cmath", "_operator", "_struct", "unicodedata"})
 _PURE_FUNCTIONS = (ascii, bin, chr, hex, oct, ord, sys.intern, sys.getfilesystemencoding)
 _PURE_CLASSES = (int, float, complex, str, bytes, range, np.generic, np.dtype, np.ndarray)
-_PURE_CONSTRUCTORS = (np.generic, np.dtype, np.finfo, np.iinfo, bytes, *kinds.PLACES)
+_PURE_CONSTRUCTORS = (
+    np.generic,
+    np.dtype,
+    np.finfo,
+    np.iinfo,
+    core.finfo,
+    core.iinfo,
+    bytes,
+    *kinds.PLACES,
+)
 _IMPURE_NUMPY = re.compile(r"save|load|from(file|regex)|genfrom|set|memmap|empty|tofile|dump")
 _PADDLE_QUERY = re.compile(r"_?(is|get|has|support)_|convert_\w*dtype|vartype|[fi]info")
 _CONSTRUCTIBLE = (object, types.SimpleNamespace, functools.partial, *kinds.CONTAINERS)
@@ -246,6 +257,11 @@ def _is_subclass(trace: Trace, cls: type, classes: Value) -> bool:
     return _passes(trace, "__subclasscheck__", cls, cls, classes)
 
 
+@model(np.isscalar)
+def _is_scalar(trace: Trace, value: Value) -> bool:
+    return issubclass(class_of(value), (np.generic, numbers.Number, str, bytes))
+
+
 @model(callable)
 def _callable(trace: Trace, value: Value) -> bool:
     return find_in_class(trace, class_of(value), "__call__") is not ABSENT
@@ -320,9 +336,7 @@ def _call_declared(function: Value, trace: Trace, /, *args: Value, **kwargs: Val
     return call_pure(trace, function, args, kwargs)
 
 
-declare_pure(
-    re.compile, re.findall, re.fullmatch, re.match, re.search, re.split, re.sub
-)
+declare_pure(re.compile, re.findall, re.fullmatch, re.match, re.search, re.split, re.sub)
 
 
 @model(warnings.warn)

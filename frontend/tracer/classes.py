@@ -16,6 +16,7 @@ _HEAP_TYPE_FLAG = 1 << 9
 
 FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_FROM_PYBIND = (types.BuiltinFunctionType, kinds.PYBIND_METHOD)
 _FUNCTION_OF = {
     cls: vars(cls)[name]
     for cls, name in [(classmethod, "__func__"), (staticmethod, "__func__"), (property, "fget")]
@@ -88,7 +89,7 @@ def bind_to(trace: Trace, found: Value, owner: Value, cls: type) -> Value:
         return types.MethodType(trace.heap.load_field(found, _FUNCTION_OF[kind]), cls)
     if kind is types.ClassMethodDescriptorType:
         return types.MethodType(found, cls)
-    if kind.__name__ == "instancemethod":  # How pybind11 wraps its methods.
+    if kind is kinds.PYBIND_METHOD:
         return found.__func__ if owner is ABSENT else method_of(found.__func__, owner)
     getter = find_in_class(trace, class_of(found), "__get__")
     if type(getter) is types.FunctionType:
@@ -97,7 +98,7 @@ def bind_to(trace: Trace, found: Value, owner: Value, cls: type) -> Value:
         return found
     if isinstance(found, property):
         function = trace.heap.load_field(found, _FUNCTION_OF[property])
-        if type(function) is types.BuiltinFunctionType and class_of(owner) is type(owner):
+        if type(function) in _FROM_PYBIND and class_of(owner) is type(owner):
             return trace.heap.load_field(owner, found)  # How pybind11 shows a C++ member.
         return trace.call(function, owner)
     if kind in FIELDS or kind.__name__ == "_tuplegetter":

@@ -9,7 +9,6 @@ import operator
 import types
 
 import paddle
-
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
 
 from . import kinds, polyfills, primitives

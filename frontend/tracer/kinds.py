@@ -43,6 +43,8 @@ C_FUNCTIONS = (
     type(np.prod),
 )
 
+PYBIND_METHOD = type(vars(core.CPUPlace)["__init__"])
+
 _LIBRARIES = frozenset({"paddle", "paddlefx", "numpy", *sys.stdlib_module_names})
 
 

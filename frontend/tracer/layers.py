@@ -1,5 +1,7 @@
 """Shortcuts through Paddle's own Python, where tracing it would cost many steps and guards."""
 
+import contextlib
+
 import paddle
 from paddle.base import framework, unique_name
 from paddle.base.dygraph.base import in_to_static_mode
@@ -108,7 +110,7 @@ def _declare_gradient_call(name: str, result: type) -> None:
 
     @model(method)
     def defer(trace: Trace, tensor: TracedTensor, *args: Value, **kwargs: Value) -> Value:
-        trace.heap.recorder.expose_gradient(tensor)
+        trace.heap.recorder.observe_gradient(tensor)
         trace.deferred.append(call := Deferred(method, (tensor, *args, *kwargs.values()), result))
         return None if result is type(None) else call
 
@@ -163,6 +165,18 @@ def _get_flags(trace: Trace, flags: Value) -> Value:
     names = trace.plain(flags)
     known = trace.native(paddle.get_flags, names)
     return {name: trace.heap.query(_flag, name) for name in known}
+
+
+def _amp_is_off() -> bool:
+    return bool(framework.core._get_amp_attrs()._amp_level == framework.core.AmpLevel.O0)
+
+
+@model(paddle.amp.amp_guard)
+def _amp_guard(trace: Trace, enable: Value = True, *args: Value, **kwargs: Value) -> Value:
+    """Models wrap their sensitive parts in `auto_cast(False)`, which mostly changes nothing."""
+    if trace.call(bool, enable) or not trace.heap.query(_amp_is_off):
+        raise GraphBreak("auto_cast changes the AMP mode", "enter it outside the compiled function")
+    return contextlib.nullcontext()
 
 
 @model(framework.GlobalThreadLocal.__setattr__)
