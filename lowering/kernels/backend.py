@@ -10,7 +10,7 @@ from paddle.base import core
 from paddlefx.lowering.kernels.bindings import UnfitData
 from paddlefx.lowering.kernels.checked import Checked, Run
 from paddlefx.lowering.kernels.executor import ProgramRunner
-from paddlefx.lowering.kernels.program import NoProgramForm, select_for_program
+from paddlefx.lowering.kernels.program import NoProgramForm, Program, build_program
 from paddlefx.lowering.kernels.selection import Selection, Target, select, takes_offsets
 from paddlefx.lowering.kernels.steps import Steps
 from paddlefx.lowering.kernels.tensors import (
@@ -80,21 +80,21 @@ class CompiledGraph:
         if device == "cpu":
             self._selection = select(self._graph, Target(device, runs_once=self._has_effects))
             self._run: Run = Steps(self._selection, self._weights)
-        elif device == "gpu" and (runner := self._program()) is not None:
-            self._selection = runner.program.selection
-            self._run = Checked(runner, self._unfused, self._strict)
+        elif device == "gpu" and (program := self._program()) is not None:
+            self._selection = program.selection
+            self._run = Checked(ProgramRunner(program, self._weights), self._unfused, self._strict)
         else:
             self._selection, self._run = Selection(self._graph), self._unfused
 
-    def _program(self) -> ProgramRunner | None:
+    def _program(self) -> Program | None:
         """None if a program would gain nothing, or could not be checked by running twice."""
         if self._has_effects or any(map(takes_offsets, self._graph.nodes())):
             return None
-        selection = select_for_program(self._graph, Target("gpu"))
         try:
-            return ProgramRunner(selection, self._weights) if selection.launches else None
+            program = build_program(self._graph, Target("gpu"))
         except NoProgramForm:
             return None
+        return program if program.selection.launches else None
 
     @cached_property
     def _unfused(self) -> Steps:

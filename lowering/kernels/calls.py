@@ -33,7 +33,8 @@ class Calls:
 
     def function(self, node: Node) -> Callable[..., Any]:
         """What to call with the node's arguments, in order."""
-        function: Callable[..., Any] = getattr(self, node.op.name, None) or _binding(node.op.name)
+        method = getattr(self, node.op.body.__name__, None)
+        function: Callable[..., Any] = method or _binding(node.op.name)
         return function
 
     def literal(self, node: Node, value: object) -> object:

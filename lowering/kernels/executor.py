@@ -8,7 +8,6 @@ import paddle
 from paddle import _C_ops
 from paddle.base import core
 from paddlefx.lowering.kernels.program import Program
-from paddlefx.lowering.kernels.selection import Selection
 from paddlefx.lowering.kernels.tensors import (
     DeviceWeights,
     PaddleTensor,
@@ -27,10 +26,10 @@ _RUNNING = threading.Lock()
 class ProgramRunner:
     """Called with a graph's inputs, it returns a fresh tensor for each of the graph's results."""
 
-    def __init__(self, selection: Selection, weights: DeviceWeights) -> None:
-        self.program = program = Program(selection)
+    def __init__(self, program: Program, weights: DeviceWeights) -> None:
+        self._program = program
         self._weights = weights
-        self._result_names = [f"@result{i}" for i in range(len(selection.graph.results))]
+        self._result_names = [f"@result{i}" for i in range(len(program.selection.graph.results))]
         with program.building():
             for name, value in zip(self._result_names, program.own_results(), strict=True):
                 value.persistable = True  # so that it is left in our own scope
@@ -42,7 +41,7 @@ class ProgramRunner:
 
     def __call__(self, *inputs: Any) -> list[PaddleTensor]:
         given = [*map(self._as_tensor, inputs)]
-        given += map(self._weights.tensor, self.program.weights.values())
+        given += map(self._weights.tensor, self._program.weights.values())
         given = [tensor if tensor.is_contiguous() else copy_of(tensor) for tensor in given]
         with _RUNNING:
             for slot, tensor in zip(self._slots, given, strict=True):
@@ -66,7 +65,7 @@ class ProgramRunner:
     def _make_executor(self) -> Any:
         job = core.Job("default")
         job.set_skip_gc_vars(set(self._result_names))
-        plan = core.Plan([job], {"default": self.program.pir})
+        plan = core.Plan([job], {"default": self._program.pir})
         return core.StandaloneExecutor(self._weights.place, plan, self._scope)
 
     def _take(self, name: str) -> PaddleTensor:

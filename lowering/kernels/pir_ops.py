@@ -78,11 +78,13 @@ def dimensions(tensor: Tensor) -> list[int]:
 def add_parameter(block: Block, name: str, like: Tensor) -> Value:
     result = {"%": 1, "TT": _type(like)}
     flags = {"A": [0, 1, 0, name], "OA": [1, 1, 0], "DA": [], "QA": []}
-    return _add(block, {"#": "p", "O": result, **flags}).result(0)
+    op = _add(block, {"#": "p", "O": result, **flags})
+    block.move_op(op, 0)  # before any branch or loop that is still being filled
+    return op.result(0)
 
 
 def add_launch(
-    block: Block, launch: Launch, arguments: Mapping[str, Any], results: Sequence[Tensor]
+    launch: Launch, arguments: Mapping[str, Any], results: Sequence[Tensor]
 ) -> list[Value]:
     """Add the call of a fused kernel, and return those of its results that the fused op has."""
     kernel, schema = launch.kernel, schema_of(launch.kernel.name)
@@ -97,6 +99,7 @@ def add_launch(
     types |= dict(zip(kernel.returns, map(_type, results), strict=True))
 
     attributes = [{"N": name, "AT": _attribute(arguments[name])} for name in schema.attributes]
+    block = core.pir.get_current_insertion_point().block()
     op = _add(block, _op(f"1.{kernel.name}", operands, list(types.values()), attributes), operands)
     return [op.result(schema.results.index(name)) for name in kernel.returns]
 

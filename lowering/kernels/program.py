@@ -16,6 +16,8 @@ from paddlefx.lowering.kernels.selection import Selection, Target, select
 from paddlefx.lowering.kernels.steps import weight_of
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor
 from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.body import Body
+from paddlefx.paddle_dialect.definition import AnyOp
 from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.sizes import Expr, Symbol
 from paddlefx.paddle_dialect.weights import Weight
@@ -23,40 +25,43 @@ from paddlefx.paddle_dialect.weights import Weight
 _BUILDING = threading.RLock()
 """Paddle adds ops at one insertion point, which all threads share."""
 
+_NAMED_ELSEWHERE = "pd_op.data", "builtin.parameter", "builtin.split"
+
 
 class NoProgramForm(PaddlefxError):
     """An op that eager Paddle can run, but that a program cannot hold."""
 
+    def __init__(self, node: Node, cause: str) -> None:
+        super().__init__(f"a Paddle program cannot hold this {node.label}: {cause}", node.origin)
+        self.op = node.op
 
-def select_for_program(graph: Graph, target: Target) -> Selection:
-    def must_decompose(node: Node) -> bool:
-        # Few of Paddle's ops take a size as a value, so those are brought down to the few that do.
-        arguments = leaves(list(node.arguments.values()))
-        has_size = node.op.is_composite and any(isinstance(leaf, Expr) for leaf in arguments)
-        return has_size or lacks_kernel(node)
 
-    return select(graph, target, must_decompose)
+def build_program(graph: Graph, target: Target) -> "Program":
+    """Some ops refuse a dynamic size while a program is built. Those are decomposed."""
+    refused: set[AnyOp] = set()
+    while True:
+        try:
+            return Program(graph, target, refused)
+        except NoProgramForm as error:
+            if not error.op.is_composite or error.op in refused:
+                raise
+            refused.add(error.op)
 
 
 class Program:
-    """Builds all but the ending, which differs between running a program and saving it."""
+    """Holds all but the ending, which differs between running a program and saving it."""
 
-    def __init__(self, selection: Selection) -> None:
-        self.selection = selection
+    def __init__(self, graph: Graph, target: Target, refused: set[AnyOp]) -> None:
+        self._target = target
+        self._refused = refused
         self.pir = paddle.pir.Program()
         self.input_names: list[str] = []
         self.weights: dict[str, Weight] = {}
-        self.values: dict[Tensor, Value] = {}
-        self._symbols: dict[Symbol, Callable[[], Value]] = {}
-        self._calls = ProgramCalls()
-        graph = selection.graph
+        self.parameters: dict[Weight, Value] = {}
+        self.selection = self.select(graph)
         with self.building():
-            for index, (name, given) in enumerate(
-                zip(graph.input_names, graph.inputs, strict=True)
-            ):
-                self._add_input(self._unused(name or f"x{index}"), given)
-            for node in graph.nodes():
-                self._add_node(node)
+            self.inputs = list(map(self._add_input, graph.input_names, graph.inputs))
+            self._results = _Function(self, self.selection)(*self.inputs)
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -68,77 +73,104 @@ class Program:
         ):
             yield
 
-    def add_weight(self, name: str, weight: Weight, like: Tensor) -> Value:
-        name = self._unused(name)
-        self.weights[name] = weight
-        return add_parameter(self.pir.global_block(), name, like)
+    def select(self, graph: Graph) -> Selection:
+        def must_decompose(node: Node) -> bool:
+            # Few of Paddle's ops take a size as a value, so the others are brought down to those.
+            arguments = leaves(list(node.arguments.values()))
+            has_size = node.op.is_composite and any(isinstance(leaf, Expr) for leaf in arguments)
+            return has_size or node.op in self._refused or lacks_kernel(node)
+
+        return select(graph, self._target, must_decompose)
+
+    def parameter(self, name: str, weight: Weight, like: Tensor) -> Value:
+        if weight not in self.parameters:
+            name = self._unused(name)
+            self.weights[name] = weight
+            self.parameters[weight] = add_parameter(self.pir.global_block(), name, like)
+        return self.parameters[weight]
+
+    def own_results(self) -> list[Value]:
+        """A value for each of the graph's results that can be given a name of its own."""
+        values: list[Value] = []
+        for value in self._results:
+            is_named = value.get_defining_op().name() in _NAMED_ELSEWHERE
+            is_repeated = any(value.is_same(earlier) for earlier in values)
+            values.append(_C_ops.assign(value) if is_named or is_repeated else value)
+        return values
+
+    def _add_input(self, name: str, given: Tensor | Size) -> Value:
+        self.input_names.append(self._unused(name or f"x{len(self.input_names)}"))
+        like = given if isinstance(given, Tensor) else Tensor([], DType.INT64)
+        return paddle.static.data(self.input_names[-1], dimensions(like), like.dtype.value)
 
     def _unused(self, name: str) -> str:
         plain = re.sub(r"[^\w.]", "_", name, flags=re.ASCII)
-        unique, number = plain, 0
+        unique, number = plain, len(self.weights)
         while unique in self.input_names or unique in self.weights:
-            number += 1
-            unique = f"{plain}.{number}"
+            unique, number = f"{plain}.{number}", number + 1
         return unique
 
-    def _add_input(self, name: str, given: Tensor | Size) -> None:
-        self.input_names.append(name)
-        like = given if isinstance(given, Tensor) else Tensor([], DType.INT64)
-        value = paddle.static.data(name, dimensions(like), like.dtype.value)
-        if isinstance(given, Tensor):
-            self._define([given], [value])
-        elif isinstance(given, Symbol):
-            self._symbols.setdefault(given, lambda: value)
 
-    def _add_node(self, node: Node) -> None:
-        block = self.pir.global_block()
+class _Function:
+    """Called with a value for each input of a graph, it adds the graph's ops to a program."""
+
+    def __init__(self, program: Program, selection: Selection) -> None:
+        self._program = program
+        self._selection = selection
+        self._calls = ProgramCalls()
+        self._values: dict[Tensor, Value] = {}
+        self._symbols: dict[Symbol, Callable[[], Value]] = {}
+
+    def __call__(self, *inputs: Any) -> list[Value]:
+        graph = self._selection.graph
+        for given, value in zip(graph.inputs, inputs, strict=True):
+            if isinstance(given, Tensor):
+                self._bind(given, value)
+            elif isinstance(given, Symbol):
+                self._symbols[given] = functools.partial(self._calls.full, [], value, paddle.int64)
+        for node in graph.nodes():
+            try:
+                self._define(node.results, self._add(node))
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise NoProgramForm(node, str(error).strip().partition("\n")[0]) from error
+        return [self._values[result] for result in graph.results]
+
+    def _add(self, node: Node) -> list[Value]:
         if (weight := weight_of(node)) is not None:
             name = node.arguments.get("name", "constant")
-            self._define(node.results, [self.add_weight(name, weight, node.result)])
-        elif (launch := self.selection.launches.get(node)) is not None:
-            named = self.selection.arguments(node)
-            arguments = {name: self._argument(node, value) for name, value in named.items()}
-            self._define(node.results, add_launch(block, launch, arguments, node.results))
-        else:
-            self._add_plain_op(node)
-
-    def _add_plain_op(self, node: Node) -> None:
-        try:
-            arguments = [self._argument(node, value) for value in node.arguments.values()]
-            results = self._calls.function(node)(*arguments)
-            self._define(node.results, list(leaves(results)))
-        except (TypeError, ValueError, KeyError, RuntimeError, NotImplementedError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            message = f"a Paddle program cannot hold this {node.label}: {cause}"
-            raise NoProgramForm(message, node.origin) from error
+            return [self._program.parameter(name, weight, node.result)]
+        if (launch := self._selection.launches.get(node)) is not None:
+            values = self._argument(node, node["arguments"])
+            return add_launch(launch, dict(zip(launch.names, values, strict=True)), node.results)
+        arguments = [self._argument(node, value) for value in node.arguments.values()]
+        return list(leaves(self._calls.function(node)(*arguments)))
 
     def _argument(self, node: Node, value: object) -> Any:
         if isinstance(value, tuple):
             return [self._argument(node, item) for item in value]
         if isinstance(value, Tensor):
-            return self.values[value]
+            return self._values[value]
         if isinstance(value, Expr):
             return size_value(value, self._symbols)
+        if isinstance(value, Body):
+            return _Function(self._program, self._program.select(value.graph))
         return self._calls.literal(node, value)
 
     def _define(self, tensors: Sequence[Tensor], values: Sequence[Value]) -> None:
-        for tensor, value in zip(tensors, values, strict=True):
-            self.values[tensor] = value
-            if value is None:
-                continue
-            # Paddle loses track of the sizes that stand beside a dynamic one.
-            value.set_type(paddle.pir.create_shaped_type(value.type(), dimensions(tensor)))
-            for axis, size in enumerate(tensor.shape):
-                if isinstance(size, Symbol) and size not in self._symbols:
-                    read = functools.partial(dimension_value, value, axis)
-                    self._symbols[size] = functools.cache(read)
+        """Called eagerly, some kernels return further results, which nothing reads."""
+        for index, tensor in enumerate(tensors):
+            if index < len(values):
+                value = values[index]
+                self._bind(tensor, value)
+                if value is not None and value.is_dense_tensor_type():
+                    # Paddle loses track of the sizes that stand beside a dynamic one.
+                    value.set_type(paddle.pir.create_shaped_type(value.type(), dimensions(tensor)))
+            elif tensor.users or tensor.is_returned:
+                raise ValueError(f"it has no result {index} there")
 
-    def own_results(self) -> list[Value]:
-        """A value for each of the graph's results. Naming a value hides any other name it has."""
-        values: list[Value] = []
-        for result in self.selection.graph.results:
-            value = self.values[result]
-            is_named = value.get_defining_op().name() in ("pd_op.data", "builtin.parameter")
-            is_repeated = any(value.is_same(earlier) for earlier in values)
-            values.append(_C_ops.assign(value) if is_named or is_repeated else value)
-        return values
+    def _bind(self, tensor: Tensor, value: Value) -> None:
+        self._values[tensor] = value
+        for axis, size in enumerate(tensor.shape):
+            if isinstance(size, Symbol) and size not in self._symbols:
+                read = functools.partial(dimension_value, value, axis)
+                self._symbols[size] = functools.cache(read)

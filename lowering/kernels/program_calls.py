@@ -5,14 +5,17 @@ A size that is known only at run time is an int64 value of rank 0 here, not a Py
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import paddle
 from paddle import _C_ops
+from paddle.base.libpaddle import pir
 from paddlefx.lowering.kernels.calls import Calls
 from paddlefx.lowering.kernels.pir_ops import Value
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import Apply, Symbol
+
+Body: TypeAlias = Callable[..., list[Value]]
 
 _FUNCTIONS = {"floordiv": _C_ops.floor_divide, "min": _C_ops.minimum, "max": _C_ops.maximum}
 
@@ -39,6 +42,11 @@ def dimension_value(x: Value, axis: int) -> Value:
 
 def _any_value(*arguments: object) -> bool:
     return any(isinstance(argument, paddle.pir.Value) for argument in arguments)
+
+
+def _of_any_size(value: Value) -> Value:
+    value.set_type(pir.create_shaped_type(value.type(), [-1] * value.ndim))
+    return value
 
 
 class ProgramCalls(Calls):
@@ -84,15 +92,13 @@ class ProgramCalls(Calls):
             x = _C_ops.concat([before, x, after], axis)
         return x
 
-    def argmax(self, x: Value, axis: int | None, keepdims: bool, dtype: Any) -> Value:
-        return _C_ops.argmax(x, axis, keepdims, dtype)
-
     def detach(self, x: Value) -> Value:
         return x
 
     def embedding(self, x: Value, weight: Value, padding_idx: int, sparse: bool) -> Value:
         if padding_idx != -1:  # the kernel then checks no bounds, so look the ids themselves up
-            identity = _C_ops.unsqueeze(self.arange(0, weight.shape[0], 1, paddle.float64), [1])
+            rows = dimension_value(weight, 0) if weight.shape[0] < 0 else weight.shape[0]
+            identity = _C_ops.unsqueeze(self.arange(0, rows, 1, paddle.float64), [1])
             x = _C_ops.cast(_C_ops.squeeze(_C_ops.embedding(x, identity, -1, False), [-1]), x.dtype)
         return _C_ops.embedding(x, weight, padding_idx, False)
 
@@ -101,6 +107,31 @@ class ProgramCalls(Calls):
 
     def sequence_expand(self, x: Value, y: Value, offsets: None) -> Value:
         return _C_ops.sequence_expand(x, y, 0)
+
+    def if_(self, condition: Value, then: Body, otherwise: Body, operands: list[Any]) -> Any:
+        op = pir.build_if_op(condition)
+        for block, body in ((op.true_block, then), (op.false_block, otherwise)):
+            with block():
+                # A branch may yield only values of its own, and both must have one type.
+                pir.cf_yield([_of_any_size(_C_ops.assign(value)) for value in body(*operands)])
+        op.update_output()
+        return op.results()
+
+    def while_(self, condition: Value, body: Body, carried: list[Value], operands: Any) -> Any:
+        op = pir.build_while_op(condition, [_of_any_size(_C_ops.assign(x)) for x in carried])
+        with op.body() as block:
+            following, *results = map(_C_ops.assign, body(*block.args(), *operands))
+            pir.cf_yield([following, *map(_of_any_size, results)])
+        return op.as_operation().results()
+
+    def assert_(self, condition: Value) -> list[Value]:
+        pir.build_assert_op(condition, [], -1)
+        return []
+
+    def magnitudes(self, x: Value) -> Value:
+        size, zero = _C_ops.cast(x, paddle.int64), self.full([], 0, paddle.int64)
+        sides = [_C_ops.maximum(side, zero) for side in (size, _C_ops.subtract(zero, size))]
+        return self.full([*sides, 0], 0, paddle.int8)
 
     def _resize(self, kernel: Callable[..., Value], x: Value, *rest: Any) -> Value:
         _, _, _, data_format, depth, height, width, *options = rest

@@ -6,7 +6,7 @@ import numpy as np
 from paddle import _C_ops
 from paddle.base import core
 from paddlefx.lowering.kernels.pir_ops import Value
-from paddlefx.lowering.kernels.program import Program, select_for_program
+from paddlefx.lowering.kernels.program import Program, build_program
 from paddlefx.lowering.kernels.selection import Target
 from paddlefx.lowering.kernels.tensors import cpu_place, to_tensor
 from paddlefx.paddle_dialect import DType, Graph, Tensor
@@ -36,16 +36,14 @@ def save_inference_model(graph: Graph, path: Path, device: Device | None = None)
 
 
 def inference_program(graph: Graph, device: Device) -> Program:
-    program = Program(select_for_program(graph, Target(device, is_saved=True)))
+    program = build_program(graph, Target(device, is_saved=True))
     count = len(graph.outputs)
     with program.building():
         if not program.weights:  # Paddle Inference refuses a model that has none
-            program.add_weight(
-                "unused", Stored(np.zeros(1, np.float32)), Tensor([1], DType.FLOAT32)
-            )
+            program.parameter("unused", Stored(np.zeros(1, np.float32)), Tensor([1], DType.FLOAT32))
         results = program.own_results()
         for state, value in zip(graph.updates, results[count:], strict=True):
-            if (old := _state(program, state)) is not None:
+            if (old := _state(program, graph, state)) is not None:
                 _C_ops.assign_out_(value, old)
         for index, value in enumerate(results[:count]):
             _C_ops.fetch(value, f"fetch_name_{index}", index).persistable = True
@@ -57,11 +55,11 @@ def _device_for(graph: Graph) -> Device:
     return "gpu" if any(kernel.gpu and not kernel.cpu for kernel in kernels) else "cpu"
 
 
-def _state(program: Program, state: State) -> Value | None:
+def _state(program: Program, graph: Graph, state: State) -> Value | None:
     """None for a parameter that the graph writes but never reads."""
-    graph = program.selection.graph
-    old = graph.parameters.get(state) if isinstance(state, str) else graph.inputs[state]
-    return next((value for tensor, value in program.values.items() if tensor is old), None)
+    if isinstance(state, int):
+        return program.inputs[state]
+    return program.parameters.get(graph.weights[state]) if state in graph.weights else None
 
 
 def _write_weights(program: Program, path: Path) -> None:

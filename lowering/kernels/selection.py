@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from paddle.base import core
 from paddlefx.lowering.kernels.calls import lacks_kernel
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.arguments import Arguments
 from paddlefx.paddle_dialect.interpret import rebuild
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device, Kernel, NanSign
 from paddlefx.paddle_dialect.size_env import hint_of
@@ -63,9 +62,6 @@ class Selection:
 
     graph: Graph
     launches: dict[Node, Launch] = field(default_factory=dict)
-
-    def arguments(self, node: Node) -> Arguments:
-        return dict(zip(self.launches[node].names, node["arguments"], strict=True))
 
 
 def takes_offsets(node: Node) -> bool:

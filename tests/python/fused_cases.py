@@ -4,6 +4,8 @@ import numpy as np
 import paddle
 from paddlefx.paddle_dialect import DType, Graph, ops
 from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.definition import OPS
+from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from paddlefx.paddle_dialect.tensor import Tensor
 from paddlefx.paddle_dialect.weights import Stored
 
@@ -14,17 +16,18 @@ CASES = {}
 class Example:
     """A graph, and arrays for its inputs. Under `dynamic`, batch and length are unknown."""
 
-    def __init__(self, build, dtype=DType.FLOAT32, dynamic=False):
+    def __init__(self, build, dtype=DType.FLOAT32, dynamic=False, hinted=False):
         self.graph, self.arrays, self.dtype = Graph(), [], dtype
         self.random = np.random.default_rng(0)
-        self._dynamic, self._sizes = dynamic, {}
+        self._dynamic, self._hinted, self._sizes = dynamic, hinted, {}
         with self.graph.building():
             self.graph.set_outputs(list(leaves(build(self))))
 
     def given(self, array, free=()):
         if self._dynamic:
             for axis in free:
-                self._sizes.setdefault(array.shape[axis], self.graph.sizes.dimension())
+                hint = array.shape[axis] if self._hinted else None
+                self._sizes.setdefault(array.shape[axis], self.graph.sizes.dimension(hint))
         shape = [self._sizes.get(n, n) if axis in free else n for axis, n in enumerate(array.shape)]
         self.arrays.append(array)
         return self.graph.add_input(shape, DType.of_numpy(array.dtype))
@@ -257,3 +260,10 @@ def int8_decoder(e, before, storage):
         *(twice(in_range, count) for count in (3, 1, 1, 1)),
         before,
     )
+
+
+def kernel_of(case):
+    return FUSIONS[OPS[case.partition("/")[0]]].kernel
+
+
+GPU_CASES = [case for case in CASES if kernel_of(case).gpu]

@@ -53,6 +53,7 @@ def residual_block(
         cpu=(F32,),  # the float64 kernel computes in float32
         needs={"`alpha` > 0": lambda n: n["alpha"] > 0},  # it scales the rows' maxima by alpha
         needs_avx512=True,
+        nan_shows_in=lambda n: "operands",  # its exp clamps
     ),
 )
 def self_dp_attention(x: Tensor, alpha: float = 1.0, head_number: int = 1) -> Tensor:

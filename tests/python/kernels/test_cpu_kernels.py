@@ -120,7 +120,7 @@ def test_bad_offsets_never_reach_a_kernel(bounds, ran):
     assert not ran
 
 
-@pytest.mark.parametrize("case", [case for case in CPU_CASES if "attention" not in case])
+@pytest.mark.parametrize("case", CPU_CASES)
 def test_strided_inputs_and_special_values(case):
     example = Example(CASES[case])
     example.arrays[0].flat[[1, -1]] = np.nan, np.inf

@@ -8,19 +8,11 @@ import paddle
 import pytest
 from paddlefx.lowering import kernels
 from paddlefx.paddle_dialect import DType, ops
-from paddlefx.paddle_dialect.definition import OPS
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 
-from fused_cases import CASES, Example, assert_close
+from fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
 from kernel_contracts import CONTRACTS
 from saved_programs import SavedModel, rebuilt_by_paddle
-
-
-def kernel_of(case):
-    return FUSIONS[OPS[case.partition("/")[0]]].kernel
-
-
-GPU_CASES = [case for case in CASES if kernel_of(case).gpu]
 
 
 def usual_dtype(case):

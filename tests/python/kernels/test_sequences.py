@@ -1,0 +1,145 @@
+"""LoD tensors through compiled code: the same rows and the same LoD as in eager code."""
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+import pytest
+from paddle import _C_ops, _legacy_C_ops
+from paddlefx.lowering import kernels
+from paddlefx.paddle_dialect import storage
+from paddlefx.paddle_dialect.arguments import leaves
+
+import paddlefx
+from fused_cases import assert_close
+from paddlefx._stats import COUNTERS
+from saved_programs import SavedModel
+
+BACKENDS = ["reference", "native", "paddle"]
+BATCHES = [0, 3, 4, 9], [0, 1, 1, 6, 8, 9], [0, 13], [0, 0, 4, 4]
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def sequences(*levels, width=6):
+    rows = paddle.rand([levels[-1][-1], width])
+    rows.get_tensor().set_lod(list(levels))
+    return rows
+
+
+def pool(x, kind="SUM"):
+    return _C_ops.sequence_pool(x, False, kind, -1.0)
+
+
+def assert_same_sequences(got, expected):
+    got, expected = list(leaves(got)), list(leaves(expected))
+    assert_close(got, expected)
+    assert [t.get_tensor().lod() for t in got] == [t.get_tensor().lod() for t in expected]
+
+
+FILTER, STATE, BIAS = paddle.randn([18, 5]), paddle.randn([2, 6]), paddle.randn([1, 6])
+
+
+def pools(x):
+    return [pool(x - 0.5, kind) for kind in ("SUM", "AVERAGE", "SQRT", "MAX", "FIRST", "LAST")]
+
+
+def convolutions(x):
+    return [_C_ops.sequence_conv(x, None, FILTER, 3, False, start, 1) for start in (-4, -1, 0, 2)]
+
+
+def recurrences(x):
+    return (
+        _C_ops.gru(x, None, STATE, None, "tanh", "sigmoid", False, False, False),
+        _C_ops.gru(x, pool(x)[:, :2] * 1.5, STATE, BIAS, "relu", "tanh", True, True, False),
+    )
+
+
+def centred(x):
+    return x - _legacy_C_ops.sequence_expand(pool(x, "AVERAGE"), x, "ref_level", 0)
+
+
+def counts(x):
+    return [_C_ops.cvm(x, x[:, :2], use_cvm) for use_cvm in (True, False)]
+
+
+def plain_ops(x):
+    other = paddle.ones(x.shape)
+    kept = x @ FILTER[:6], F.relu(x + other), paddle.concat([x, other], 1), x[:, :2] * 2
+    return *kept, other + x, x.sum(1), paddle.zeros_like(x), x.T + 1
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("function", [pools, convolutions, recurrences, centred, counts, plain_ops])
+def test_sequence_ops_as_the_offsets_change(function, backend, monkeypatch):
+    monkeypatch.setattr(COUNTERS, "fallback_ops", set())
+    compiled = paddlefx.compile(function, backend=backend, full_graph=True)
+    for offsets in BATCHES:
+        x = sequences(offsets)
+        assert_same_sequences(compiled(x), function(x))
+    assert not paddlefx.stats().fallback_ops
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_pooling_peels_off_one_level_at_a_time(backend):
+    def function(x):
+        return pool(x), pool(pool(x) * 2, "MAX")
+
+    x = sequences([0, 1, 3], [0, 2, 3, 7])
+    assert_same_sequences(
+        paddlefx.compile(function, backend=backend, full_graph=True)(x), function(x)
+    )
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_nan_stays_in_its_own_sequence(backend):
+    x = sequences(BATCHES[0])
+    x[3, 0] = float("nan")
+    pooled = paddlefx.compile(pool, backend=backend, full_graph=True)(x)
+    assert paddle.isnan(pooled).nonzero().tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_input_without_offsets_raises_as_in_eager_code(backend):
+    compiled = paddlefx.compile(pool, backend=backend, full_graph=True)
+    compiled(sequences(BATCHES[0]))
+    with pytest.raises(ValueError, match="LoD"):
+        compiled(paddle.rand([9, 6]))
+
+
+def test_offsets_cross_a_graph_break():
+    def function(x):
+        doubled = x * 2
+        return pool(doubled) if doubled.sum().item() > 0 else None
+
+    x = sequences(BATCHES[0])
+    assert_same_sequences(paddlefx.compile(function)(x), function(x))
+
+
+def test_gradients_are_paddles_own():
+    def function(x, clicks):
+        return _C_ops.cvm(pool(x * x, "MAX"), clicks, True).sum()
+
+    x, clicks = sequences(BATCHES[0]), paddle.rand([3, 2])
+    x.stop_gradient = False
+    compiled = paddlefx.compile(function, full_graph=True)
+    assert_close(*(paddle.grad(each(x, clicks), [x]) for each in (compiled, function)))
+
+
+def tagger(x):
+    rows = F.relu(_C_ops.sequence_conv(x, None, FILTER, 3, False, -1, 1) + BIAS[0, :5])
+    return rows, pool(rows, "SQRT")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_offsets_survive_save_and_load(backend, tmp_path):
+    paddlefx.export(tagger, sequences(BATCHES[0])).save(tmp_path / "tagger.mlir")
+    x = sequences(BATCHES[1])
+    assert_same_sequences(paddlefx.load(tmp_path / "tagger.mlir", backend=backend)(x), tagger(x))
+
+
+def test_paddle_inference_runs_an_emitted_sequence_model(tmp_path):
+    paddlefx.export(tagger, sequences(BATCHES[0])).save(tmp_path / "tagger.mlir")
+    kernels.save_inference_model(storage.load(tmp_path / "tagger.mlir").main, tmp_path / "out")
+    x = sequences(BATCHES[1])
+    got = SavedModel(tmp_path / "out").run_in_paddle_inference([np.array(x)], [[BATCHES[1]]])
+    assert_close(got, tagger(x))
