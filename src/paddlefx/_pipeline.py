@@ -121,11 +121,11 @@ def optimize(
     A parameter that trains must be an input by now.
     """
     if passes is None:
-        passes = [_suited(backend, device).name]
+        passes = [suited_pipeline(backend, device).name]
     return Statistics([each(graph, CONTEXT) for each in resolve(passes)])
 
 
-def _suited(backend: str, device: str) -> Pipeline:
+def suited_pipeline(backend: str, device: str) -> Pipeline:
     if backend != "paddle":
         return NATIVE
     return GPU if device.startswith("gpu") else CPU

@@ -47,10 +47,10 @@ class Program:
         outputs = self._executable(values)(*values)
         for index in self._updated_inputs:
             if isinstance(given[index], np.ndarray):
-                given[index][...] = _array_of(values[index])
+                given[index][...] = array_of(values[index])
         has_arrays = any(isinstance(value, np.ndarray | np.generic) for value in given)
         if has_arrays and not any(isinstance(value, paddle.Tensor) for value in given):
-            outputs = [_array_of(output) for output in outputs]
+            outputs = [array_of(output) for output in outputs]
         return assemble(self._structure, outputs)
 
     def _executable(self, values: Sequence[Any]) -> Executable:
@@ -76,7 +76,7 @@ class Program:
     def _checked(self, index: int, value: Any) -> Any:
         name, expected = self._inputs[index]
         if isinstance(value, np.ndarray | np.generic) and isinstance(expected, Tensor):
-            value = _tensor_of(np.asarray(value))
+            value = tensor_of(np.asarray(value))
         if (found := _mismatch(value, expected)) is not None:
             wanted = expected.type if isinstance(expected, Tensor) else "an integer"
             raise InvalidOp(f"input {name or index} must be {wanted}, not {found}")
@@ -100,21 +100,25 @@ def _own_state(graph: Graph) -> Iterator[Any]:
     """Move the parameters that the graph updates into tensors, which the caller keeps alive."""
     for state in graph.updates:
         if isinstance(state, str) and state in graph.weights:
-            tensor = _tensor_of(graph.weights.array(state))
+            tensor = tensor_of(graph.weights.array(state))
             graph.weights[state] = Live(tensor)
             yield tensor
 
 
-def _tensor_of(array: Array) -> Any:
+def tensor_of(array: Array) -> Any:
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
     # Paddle spells bfloat16 as NumPy's uint16.
     is_bfloat16 = DType.of_numpy(array.dtype) is DType.BFLOAT16
     return paddle.to_tensor(array.view(np.uint16) if is_bfloat16 else array)
 
 
-def _array_of(tensor: Any) -> Array:
+def array_of(tensor: Any) -> Array:
     array: Array = tensor.numpy()
     return array.view(DType.BFLOAT16.numpy) if tensor.dtype == paddle.bfloat16 else array
+
+
+def module_of(program: Program) -> Module:
+    return program._module
 
 
 def load(

@@ -1,10 +1,12 @@
 """Messages in the form `file:line:col: error: text`, and comments that expect them."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from paddlefx.paddle_dialect.errors import Origin
+from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 
 _COMMENT = re.compile(r"//\s*(expected-(?:error|warning|remark|note)\b.*)")
 _EXPECTATION = re.compile(
@@ -27,6 +29,27 @@ class Diagnostic:
             and (self.origin.file, self.origin.line) == (expected.origin.file, expected.origin.line)
             and expected.message in self.message
         )
+
+
+def diagnose(error: Exception, file: str) -> Diagnostic:
+    if isinstance(error, PaddlefxError):
+        return Diagnostic(error.origin if error.origin.file else Origin(file), error.message)
+    return Diagnostic(Origin(file), f"{type(error).__name__}: {error}")
+
+
+def guarded(file: str, command: Callable[[], int]) -> int:
+    """The command's exit status. What it raises is one message, by default about `file`."""
+    try:
+        return command()
+    except BrokenPipeError:
+        # Python would complain again as it flushes the stream on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        print(diagnose(error, file), file=sys.stderr)
+        return 1
 
 
 def verify(produced: Sequence[Diagnostic], text: str, start: Origin) -> Iterator[Diagnostic]:

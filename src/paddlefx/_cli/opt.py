@@ -1,12 +1,11 @@
 """pfx-opt: read a module of the paddle dialect, run passes on it, and write the result."""
 
-import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from paddlefx._cli.diagnostics import Diagnostic, verify
+from paddlefx._cli.diagnostics import Diagnostic, diagnose, guarded, verify
 from paddlefx._cli.opt_options import SEPARATOR, Options, parse_options
 from paddlefx._pipeline import CONTEXT, Statistics
 from paddlefx.frontend import importer
@@ -17,20 +16,11 @@ from paddlefx.paddle_dialect.weights import Weights
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    file = "pfx-opt"
-    try:
+    def start() -> int:
         options = parse_options(argv)
-        file = options.file
-        return _run(options)
-    except BrokenPipeError:
-        # Python would complain again as it flushes the stream on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    except Exception as error:
-        print(_diagnose(error, file), file=sys.stderr)
-        return 1
+        return guarded(options.file, lambda: _run(options))
+
+    return guarded("pfx-opt", start)
 
 
 def _run(options: Options) -> int:
@@ -75,7 +65,7 @@ def _process(
         statistics = _run_passes(module, options)
         result = _lowered_text(module) if options.lowers else module
     except PaddlefxError as error:
-        return "", [_diagnose(error, options.file)]
+        return "", [diagnose(error, options.file)]
     remarks = [
         Diagnostic(refusal.origin, f"no {refusal.rule}: {refusal.reason}", "remark")
         for refusal in statistics.refusals
@@ -138,9 +128,3 @@ def _save(module: Module, path: Path, options: Options) -> None:
         message = f"its weights would replace those of {options.input}: choose another stem"
         raise PaddlefxError(message, Origin(str(path)))
     storage.save(module, path)
-
-
-def _diagnose(error: Exception, file: str) -> Diagnostic:
-    if isinstance(error, PaddlefxError):
-        return Diagnostic(error.origin if error.origin.file else Origin(file), error.message)
-    return Diagnostic(Origin(file), f"{type(error).__name__}: {error}")

@@ -3,11 +3,11 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from paddlefx._pipeline import CPU, GPU, PIPELINES, load_passes, resolve
+from paddlefx._cli.pass_flags import add_pass_flags, parser_with_passes
+from paddlefx._pipeline import CPU, GPU, resolve
 from paddlefx.paddle_dialect.ops.fused.declaration import Device
-from paddlefx.paddle_dialect.passes import PASSES, Pass
+from paddlefx.paddle_dialect.passes import Pass
 
 SEPARATOR = "// -----"
 _TO_LINALG = "convert-paddle-to-linalg"
@@ -52,15 +52,17 @@ class Options(argparse.Namespace):
 
 
 def parse_options(argv: Sequence[str] | None) -> Options:
-    # The user's own passes have flags too, so their files are read first.
-    loader = argparse.ArgumentParser(prog="pfx-opt", add_help=False, allow_abbrev=False)
-    summary = "give a flag to each pass in this Python file's list PASSES"
-    loader.add_argument("--load-passes", metavar="FILE", type=Path, action="append", help=summary)
-    options = Options()
-    for path in loader.parse_known_args(argv)[0].load_passes or ():
-        options.own_passes |= load_passes(path)
-    parser = _parser(loader, options.own_passes)
-    parser.parse_args(argv, options)
+    parser, own = parser_with_passes(
+        "pfx-opt",
+        "pfx-opt [input] [--pass ...] [-o output] [options]",
+        "Read a module of the paddle dialect, run passes on it, and write the result.",
+        argv,
+    )
+    _add_options(parser)
+    add_pass_flags(
+        parser, own, {_TO_LINALG: "lower to linalg, tensor, arith and math; must come last"}
+    )
+    options = parser.parse_args(argv, Options(own_passes=own))
     if _TO_LINALG in options.flags[:-1]:
         parser.error(f"--{_TO_LINALG} must be the last pass: the others work on the paddle dialect")
     if options.emit != "mlir" and (options.lowers or options.split_input_file):
@@ -70,15 +72,7 @@ def parse_options(argv: Sequence[str] | None) -> Options:
     return options
 
 
-def _parser(loader: argparse.ArgumentParser, own: dict[str, Pass]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="pfx-opt",
-        usage="pfx-opt [input] [--pass ...] [-o output] [options]",
-        description="Read a module of the paddle dialect, run passes on it, and write the result.",
-        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=40, width=120),
-        parents=[loader],
-        allow_abbrev=False,
-    )
+def _add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", nargs="?", default="-", help="a .mlir file, a saved Paddle model, or -")
     add("-o", dest="output", help="write here, with the weights beside it, and not to stdout")
@@ -86,10 +80,3 @@ def _parser(loader: argparse.ArgumentParser, own: dict[str, Pass]) -> argparse.A
     add("--emit", choices=forms, help="paddle: a model for Paddle Inference; dot, svg: a picture")
     for flag, summary in _SWITCHES.items():
         add(flag, action="store_true", help=summary)
-    summaries = {name: each.summary for name, each in (PASSES | PIPELINES | own).items()}
-    summaries[_TO_LINALG] = "lower to linalg, tensor, arith and math; must come last"
-    add = parser.add_argument_group("passes, run in the order given").add_argument
-    for name, summary in summaries.items():
-        summary = summary.replace("%", "%%")
-        add(f"--{name}", dest="flags", action="append_const", const=name, help=summary)
-    return parser

@@ -31,11 +31,11 @@ def parser_with_passes(
 
 def add_pass_flags(
     parser: argparse.ArgumentParser,
-    own: Mapping[str, Pass],
+    own: dict[str, Pass],
     extra: Mapping[str, str] | None = None,
 ) -> None:
     """Each flag appends its name to the option `flags`. `extra` holds further names' summaries."""
-    summaries = {name: each.summary for name, each in {**PASSES, **PIPELINES, **own}.items()}
+    summaries = {name: each.summary for name, each in (PASSES | PIPELINES | own).items()}
     add = parser.add_argument_group("passes, run in the order given").add_argument
     for name, summary in {**summaries, **(extra or {})}.items():
         summary = summary.replace("%", "%%")

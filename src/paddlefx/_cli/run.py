@@ -1,6 +1,5 @@
 """pfx-run: run a saved model, time it, or check that passes keep the results of many."""
 
-import sys
 import warnings
 from collections.abc import Sequence
 
@@ -28,6 +27,6 @@ def _main(argv: Sequence[str] | None) -> int:
 
     if options.threads:
         set_num_threads(options.threads)
-    status = check_models(options) if options.check else run_model(options)
-    sys.stdout.flush()
-    return status
+    if options.check:
+        return check_models(options)
+    return guarded(str(options.models[0]), lambda: run_model(options))

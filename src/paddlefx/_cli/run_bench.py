@@ -58,7 +58,9 @@ def _engines(module: Module, options: Options) -> dict[str, Callable[[], Engine]
     if not importer.is_saved_model(path):
         return engines | {"Paddle, op by op": lambda: truth_for(module, None)}
     model, threads = importer.locate(path), get_num_threads()
-    peer = functools.partial(paddle_engine, model, graph.input_names, optimize=True, threads=threads)
+    peer = functools.partial(
+        paddle_engine, model, graph.input_names, optimize=True, threads=threads
+    )
     return engines | {
         "Paddle Inference, oneDNN": functools.partial(peer, onednn=True),
         "Paddle Inference, no oneDNN": peer,
@@ -87,4 +89,4 @@ def _conclusion(working: dict[str, float]) -> str:
         return "No other engine gave the right results."
     best = min(others, key=others.__getitem__)
     ratio, threads = others[best] / working[_OURS], get_num_threads()
-    return f"paddlefx runs at {ratio:.2f} times the speed of {best}, on {threads} threads."
+    return f"paddlefx runs at {ratio:.2f} times the speed of {best}, with --threads {threads}."

@@ -12,7 +12,7 @@ from paddlefx._cli.run_bench import bench
 from paddlefx._cli.run_options import Options
 from paddlefx._program import read_module
 from paddlefx.paddle_dialect import Graph, Module, storage
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.weights import Array
 
 
@@ -22,12 +22,10 @@ def run_model(options: Options) -> int:
         module = read_module(path)
         values = inputs.prepare(module.main, options.arrays(), options.shapes, options.seed)
         _run(module, values, options)
-    except PaddlefxError as error:
-        raise error if error.origin.file else PaddlefxError(error.message, Origin(str(path))) from None
-    except BrokenPipeError:
+    except (PaddlefxError, BrokenPipeError):
         raise
     except Exception as error:
-        raise PaddlefxError(summary(error), Origin(str(path))) from None
+        raise PaddlefxError(summary(error)) from None
     return 0
 
 

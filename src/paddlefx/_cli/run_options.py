@@ -16,7 +16,7 @@ from paddlefx.paddle_dialect.weights import Array
 
 @dataclass
 class Options(argparse.Namespace):
-    models: list[Path] = field(default_factory=list)
+    models: list[Path] = field(init=False)
     files: list[Labelled[Path]] = field(default_factory=list)
     shapes: list[Labelled[Shape]] = field(default_factory=list)
     seed: int = 0

@@ -1,0 +1,1 @@
+"""Running a model beside Paddle, to see that passes and back ends keep its results."""

@@ -1,0 +1,116 @@
+"""One model through the whole cycle: passes, a run, and a comparison with the truth."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import paddle
+
+from paddlefx._checking.blame import Culprit, Inquiry, copy_module
+from paddlefx._checking.distance import largest_error, tolerance_for
+from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine
+from paddlefx._pipeline import CONTEXT, Passes, Statistics, resolve, suited_pipeline
+from paddlefx._stats import COUNTERS
+from paddlefx.frontend import importer
+from paddlefx.paddle_dialect import Graph, Module, ops
+
+
+@dataclass
+class Outcome:
+    """What a check found."""
+
+    ops_before: Counter[str] = field(default_factory=Counter)
+    ops_after: Counter[str] = field(default_factory=Counter)
+    """Ops by name, without the prefix `paddle.`. Parameters are not counted."""
+
+    fused: Counter[str] = field(default_factory=Counter)
+    """How often each fusion rule fired."""
+
+    refusals: list[str] = field(default_factory=list)
+    """Why each near match was not rewritten."""
+
+    fallback_ops: list[str] = field(default_factory=list)
+    error: float | None = None
+    tolerance: float | None = None
+    culprit: Culprit | None = None
+    """Set if the error is above the tolerance."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def mismatch(self) -> str | None:
+        if self.culprit is None:
+            return None
+        return f"the error is {self.error:.2g}, above {self.tolerance:.2g}: {self.culprit}"
+
+
+@dataclass
+class Check:
+    backend: str
+    passes: Passes | None
+    tolerance: float | None = None
+    announce: Callable[[str], object] = lambda stage: None
+    """Told of each stage before it starts, so that a crash can be placed."""
+
+    outcome: Outcome = field(default_factory=Outcome)
+    """Filled in stage by stage, so that it is of use even if one raises."""
+
+    @contextmanager
+    def stage(self, description: str, clock: str) -> Iterator[None]:
+        self.announce(description)
+        start, seconds = time.perf_counter(), self.outcome.seconds
+        yield
+        seconds[clock] = seconds.get(clock, 0.0) + time.perf_counter() - start
+
+    def run(self, module: Module, truth: Engine, inputs: Inputs) -> Outcome:
+        """The module is left as it is."""
+        outcome, graphs = self.outcome, copy_module(module)
+        backend, device = _resolved(self.backend)
+        default = [suited_pipeline(backend, device).name]
+        passes = resolve(default if self.passes is None else self.passes)
+        outcome.ops_before = _count(graphs)
+        outcome.tolerance = tolerance_for(graphs[-1]) if self.tolerance is None else self.tolerance
+        with self.stage("Paddle's own run", "paddle"):
+            expected = truth(inputs)
+        statistics = Statistics()
+        for each in passes:
+            with self.stage(f"the pass {each.name}", "passes"):
+                statistics.reports += [each(graph, CONTEXT) for graph in graphs]
+        outcome.ops_after, outcome.fused = _count(graphs), statistics.fused
+        outcome.refusals = [f"{r.origin}: no {r.rule}: {r.reason}" for r in statistics.refusals]
+        with self.stage(f"the {backend} back end", "run"), _noting_fallbacks(outcome):
+            outcome.error = largest_error(our_engine(graphs[-1], backend)(inputs), expected)
+        if outcome.error > outcome.tolerance:
+            with self.stage("the search for the wrong op", "search"):
+                inquiry = Inquiry(inputs, expected, outcome.tolerance)
+                outcome.culprit = inquiry.culprit(module, passes, backend)
+        return outcome
+
+
+def truth_for(module: Module, path: Path | None) -> Engine:
+    """Paddle's unoptimised run: of the files if Paddle saved them, or else of each op in turn."""
+    if path is not None and importer.is_saved_model(path):
+        return paddle_engine(importer.locate(path), module.main.input_names)
+    return our_engine(module.main, "paddle")
+
+
+def _resolved(backend: str) -> tuple[str, str]:
+    device = paddle.device.get_device().partition(":")[0]
+    return ("native" if device == "cpu" else "paddle") if backend == "auto" else backend, device
+
+
+def _count(graphs: Sequence[Graph]) -> Counter[str]:
+    nodes = (node for graph in graphs for node in graph.nodes())
+    return Counter(node.label for node in nodes if node.op is not ops.parameter)
+
+
+@contextmanager
+def _noting_fallbacks(outcome: Outcome) -> Iterator[None]:
+    earlier, COUNTERS.fallback_ops = COUNTERS.fallback_ops, set()
+    try:
+        yield
+    finally:
+        outcome.fallback_ops = sorted(COUNTERS.fallback_ops)
+        COUNTERS.fallback_ops |= earlier
