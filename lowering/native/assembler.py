@@ -30,6 +30,7 @@ class Program:
 
     words: NDArray[np.int64]
     launches: Sequence[Launch]
+    repeats: Sequence[Size]
     kernel_places: Sequence[int]
     weight_places: dict[Weight, int]
 
@@ -47,9 +48,20 @@ def assemble(actions: Sequence[Action], buffers: int, symbols: Sequence[Symbol])
     return Program(
         words,
         list(leaves(actions)),
+        list(_repeats(actions)),
         [Header.LENGTH + slot for slot in assembler.kernels],
         {weight: Header.LENGTH + slot for weight, slot in assembler.weights.items()},
     )
+
+
+def _repeats(actions: Sequence[Action], outer: Size = 1) -> Iterator[Size]:
+    for action in actions:
+        if isinstance(action, Loop | Fork):
+            yield from _repeats(
+                action.body, outer * (action.trips if isinstance(action, Loop) else 1)
+            )
+        else:
+            yield outer
 
 
 def _moments(actions: Sequence[Action]) -> Iterator[list[Buffer]]:

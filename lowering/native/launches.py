@@ -39,6 +39,7 @@ class Launch:
     operands: tuple[Buffer | Size, ...]
     work: Work
     is_needed: Size  # 0 if the result has no elements
+    bytes_moved: Size
     messages: tuple[str, ...]
     sources: tuple[Source, ...]
 
@@ -85,6 +86,7 @@ def _launch(template: Template, target: Target) -> Launch:
         tuple(kernel.operands),
         template.work(),
         minimum(points(stage.axes), 1),
+        stage.bytes_moved,
         tuple(kernel.messages),
         stage.sources,
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.errors import run_time_fault
 from paddlefx.paddle_dialect.weights import Array
 
@@ -19,6 +20,7 @@ from .loops.buffers import Weight, estimate
 from .machine.interpreter import FAULT_BITS, Header, entry_point
 from .machine.memory import Block, aligned
 from .machine.threads import pool_address
+from .progress import with_progress
 
 # One for each call that has been in flight at once, shared by all routines.
 _idle_workspaces: list[Block] = []
@@ -37,7 +39,8 @@ class Routine:
 
     def __init__(self, program: Program, target: Target) -> None:
         self._program = program
-        self._libraries = [jit.load(launch.text, ["kernel"], target) for launch in program.launches]
+        launches = with_progress(program.launches)
+        self._libraries = [jit.load(launch.text, ["kernel"], target) for launch in launches]
         for place, library in zip(program.kernel_places, self._libraries, strict=True):
             program.words[place] = library.address("kernel")
         self._pack_arguments = struct.Struct(f"{program.words[Header.ARGUMENTS]}q").pack
@@ -48,6 +51,11 @@ class Routine:
     @property
     def launches(self) -> Sequence[Launch]:
         return self._program.launches
+
+    @property
+    def repeats(self) -> Sequence[Size]:
+        """How often a call makes each of `launches`."""
+        return self._program.repeats
 
     def __call__(self, *arguments: int) -> None:
         self._execute(self._pack_arguments(*arguments), 0)

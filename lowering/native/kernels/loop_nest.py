@@ -14,13 +14,26 @@ from ..loops.buffers import ceil_div, estimate
 from ..loops.contractions import weight_in
 from ..loops.order import in_memory_order, order_of, step_along
 from ..loops.packing import Packer
-from ..loops.scalars import Axis, Load, Op, Reduce, Scalar, affine, axes_of, points, row_major
+from ..loops.scalars import (
+    Axis,
+    Load,
+    Op,
+    Reduce,
+    Scalar,
+    affine,
+    axes_of,
+    points,
+    row_major,
+    substitute,
+    walk,
+)
 from ..loops.stages import Stage
 from .iteration import Lanes, storing_loop, sweep
 from .kernel import Kernel, Work
 from .points import Point
 
 _ENOUGH_PIECES = 24
+_COSTLY = 8
 _INSTRUCTIONS = {"exp": 16, "log": 20, "tanh": 16, "erf": 16, "divf": 4, "powf": 200}
 
 
@@ -42,6 +55,9 @@ class LoopNest:
         self.outer = [axis for axis in axes if axis not in along_row and axis is not self.lane]
         self.stage = _with_packed_weights(stage, self.lane, packer)
         self.is_row_wise = bool(along_row)
+        self.scratch_bytes: Size = 0
+        if self.lane and along_row == [self.lane]:
+            self._remember_terms(self.lane)
         self.crossing: list[Load] = []
         if not stage.reductions and len(stage.targets) == 1:
             self.outer.sort(key=lambda axis: len(self._crossing(axis)))
@@ -59,6 +75,28 @@ class LoopNest:
     @property
     def _accesses(self) -> list[Load]:
         return [*self.stage.loads, *self.stage.targets]
+
+    def _remember_terms(self, lane: Axis) -> None:
+        """Keep a row's costly terms in scratch memory if its results need them, as in softmax."""
+        for whole in self.stage.reductions:
+            axis, *others = whole.over
+            is_of_row = whole.free == set(self.outer) and axis in whole.term.free
+            if others or axis.extent != lane.extent or not is_of_row:
+                continue
+            (again,) = substitute([whole.term], {axis: lane})
+            is_costly = any(_instructions(scalar) > _COSTLY for scalar in walk([again]))
+            if (
+                is_costly
+                and again.dtype.is_float
+                and isinstance(whole.combiner, str)
+                and again in self.stage.scalars
+            ):
+                term = Op("remember", (whole.term, affine(axis)), again.dtype)
+                keeping = whole.rebuild([whole.initial, term])
+                recalled = Op("recall", (keeping, affine(lane)), again.dtype)
+                self.stage = self.stage.substitute({whole: keeping, again: recalled})
+                self.scratch_bytes = (lane.extent + 4 * self.target.lanes) * 8
+                return
 
     def _crossing(self, axis: Axis) -> list[Load]:
         return [
@@ -132,7 +170,7 @@ class LoopNest:
     def work(self) -> Work:
         instructions, flops = count_operations(self.stage)
         cycles = ceil_div(instructions, self.target.lanes if self.lane else 2)
-        return Work(product(self._piece_extents()), cycles, flops)
+        return Work(product(self._piece_extents()), cycles, flops, self.scratch_bytes)
 
     def emit(self, kernel: Kernel) -> None:
         root = Point(kernel)

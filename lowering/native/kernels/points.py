@@ -94,8 +94,17 @@ class Point:
                 failed = failed if lanes is None or lanes.mask is None else failed & lanes.mask
                 self.kernel.fail(failed.any(), scalar.detail)
                 return self[value]
+            case Op("remember", [value, Affine([(position, _)])]):
+                self._row(value, position).store(self[value])
+                return self[value]
+            case Op("recall", [whole, Affine([(position, _)])]) if self.lanes:
+                self[whole]  # its loop is what fills the row
+                return self._row(scalar, position).load(self.lanes.count)
         assert isinstance(scalar, Op)
         return compute(scalar, [self[operand] for operand in scalar.operands])
+
+    def _row(self, like: Scalar, position: Scalar) -> Pointer:
+        return Pointer(self.kernel.scratch.address, register_type(like.dtype)).at(self[position])
 
     def _parts(self, index: Affine) -> list[Value]:
         """What sums to the index of the first lane: outer loops first, so that sums are shared."""

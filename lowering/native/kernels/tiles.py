@@ -35,6 +35,9 @@ def choose_tile(target: Target, lanes: int, rows: Size, columns: Size) -> Tile:
     if target.registers == 32:
         shapes = [(6, 4), (8, 3), (8, 2), (8, 1), (3, 6)]
 
+    while isinstance(columns, int) and lanes > max(columns, 4):
+        lanes //= 2  # a narrower vector needs no mask
+
     def time(tile: Tile) -> float:
         height = estimate(rows) if isinstance(rows, int) else max(estimate(rows), 16)
         tiles = -(-height // tile.rows)

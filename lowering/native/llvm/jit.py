@@ -11,9 +11,12 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from pathlib import Path
 
+import llvmlite
 from llvmlite import binding
 
+from . import disk_cache
 from .target import Target, host_target
 
 
@@ -45,13 +48,21 @@ os.register_at_fork(
 
 def load(text: str, exports: Sequence[str], target: Target) -> Library:
     """Compile and load a module, unless an equal one is loaded already."""
-    key = hashlib.sha256(f"{target}\n{text}".encode()).digest()
+    key = hashlib.sha256(f"{_compiler_version()}\n{target}\n{text}".encode()).digest()
     with _lock:
         library = _loaded.get(key)
         if library is None:
-            library = _loaded[key] = Library(object_code(text, target), exports)
+            code = disk_cache.cached(key, lambda: object_code(text, target))
+            library = _loaded[key] = Library(code, exports)
             _recent.append(library)
         return library
+
+
+@functools.cache
+def _compiler_version() -> str:
+    """Besides the text and the target, machine code depends on LLVM and on this very file."""
+    settings = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+    return f"{llvmlite.__version__} {binding.llvm_version_info} {settings}"
 
 
 def object_code(text: str, target: Target) -> bytes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from paddlefx.lowering.linalg.lowered import Lowered
 from paddlefx.lowering.linalg.types import dense_array
@@ -48,6 +48,7 @@ class _Importer:
         self.lowered = lowered
         self.buffers: dict[SSAValue, Buffer] = {}
         self.steps: list[Step] = []
+        self._pads: dict[Hashable, Buffer] = {}
         self._op: Operation | None = None
 
     def read(self, block: Block) -> list[Buffer]:
@@ -88,7 +89,7 @@ class _Importer:
             case tensor.ConcatOp():
                 self._concatenate(op, result)
             case tensor.PadOp():
-                self._pad(op, result)
+                return self._padded(op, result)
             case tensor.InsertSliceOp():
                 return self._insert(op, result)
             case _:
@@ -139,11 +140,21 @@ class _Importer:
             self.copy(self.buffers[value], result, offsets)
             offsets[op.dim.value.data] += self.buffers[value].shape[op.dim.value.data]
 
-    def _pad(self, op: tensor.PadOp, result: Buffer) -> None:
-        source = self.buffers[op.source]
+    def _padded(self, op: tensor.PadOp, result: Buffer) -> Buffer:
+        """Parallel branches pad their common input alike, and can share the result."""
         low, high = self._sizes(op.static_low, op.low), self._sizes(op.static_high, op.high)
         assert op.region.block.last_op is not None
         filler = constant_of(op.region.block.last_op.operands[0])
+        key = op.parent, op.source, *low, *high, filler
+        if key not in self._pads:
+            self._pads[key] = result
+            self._fill_borders(result, self.buffers[op.source], low, high, filler)
+            self.copy(self.buffers[op.source], result, low)
+        return self._pads[key]
+
+    def _fill_borders(
+        self, result: Buffer, source: Buffer, low: list[Size], high: list[Size], filler: Scalar
+    ) -> None:
         for d, (before, size, after) in enumerate(zip(low, source.shape, high, strict=True)):
             # A border spans the source in earlier dimensions, so no element is stored twice.
             borders: list[tuple[int, Size, Size]] = [(1, 0, before), (1, before + size, after)]
@@ -153,7 +164,6 @@ class _Importer:
                 offsets = [*low[:d], side * (before + size) + start]
                 shifted = (*(i + offset for i, offset in zip(at, offsets, strict=False)),)
                 self.store((side, *at), Load(result, shifted + at[d + 1 :]), filler)
-        self.copy(source, result, low)
 
     def _insert(self, op: tensor.InsertSliceOp, result: Temporary) -> Buffer:
         source, target = self.buffers[op.source], self.buffers[op.dest]

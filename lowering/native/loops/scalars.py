@@ -72,7 +72,7 @@ class Constant(Scalar, metaclass=_Interned):
 
 @dataclass(eq=False, repr=False)
 class Op(Scalar, metaclass=_Interned):
-    """An arith or math op by its short name, or one of ours: quotient, fma and check."""
+    """An arith or math op by its short name, or quotient, fma, check, remember or recall."""
 
     name: str
     arguments: tuple[Scalar, ...]

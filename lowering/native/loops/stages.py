@@ -9,9 +9,22 @@ from typing import Generic, TypeAlias, TypeVar
 
 from paddlefx.lowering.linalg.lowered import Source
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import Symbol
+from paddlefx.paddle_dialect.sizes import Symbol, minimum
 
-from .scalars import Axis, Load, Reduce, Scalar, affine, axes_in, rewrite, substitute, walk
+from .buffers import Buffer
+from .scalars import (
+    Axis,
+    Load,
+    Reduce,
+    Scalar,
+    affine,
+    axes_in,
+    axes_of,
+    points,
+    rewrite,
+    substitute,
+    walk,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +49,14 @@ class Stage:
     @cached_property
     def reductions(self) -> list[Reduce]:
         return [scalar for scalar in self.scalars if isinstance(scalar, Reduce)]
+
+    @property
+    def bytes_moved(self) -> Size:
+        """What must be read and written. Of a large table, that may be a small part."""
+        reached: dict[Buffer, Size] = {}
+        for access in (*self.loads, *self.targets):
+            reached[access.buffer] = reached.get(access.buffer, 0) + points(axes_of(access))
+        return sum(minimum(count, b.count) * b.dtype.itemsize for b, count in reached.items())
 
     def substitute(self, replacements: Mapping[Scalar, Scalar]) -> Stage:
         axes = axes_in(*(affine(replacements.get(axis, axis)) for axis in self.axes))

@@ -28,8 +28,8 @@ def test_compiles_for_other_processors(target, instruction):
     assert "pthread_cond_wait" in jit.assembly(machine_text(target), target)
     for name in ("attention", "residual"):
         launches = build_program(build(name).lowered, target).launches
-        listings = {launch.name: jit.assembly(launch.text, target) for launch in launches}
-        assert instruction in listings["matmul"]
+        listings = [(launch.name, jit.assembly(launch.text, target)) for launch in launches]
+        assert any(name == "matmul" and instruction in listing for name, listing in listings)
 
 
 @pytest.mark.parametrize("seed", range(40))
