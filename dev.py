@@ -4,6 +4,7 @@ python dev.py demo         compile ResNet-50 and compare it with eager Paddle
 python dev.py test         run pytest and lit
 python dev.py test ARGS    run pytest alone, with these arguments
 python dev.py lint         run ruff, mypy and the import layers
+python dev.py benchmark    measure the figures in docs/performance.md
 """
 
 import hashlib
@@ -56,6 +57,10 @@ def main() -> None:
         case ["test", *arguments]:
             install("cpu", "test")
             run("pytest", *arguments)
+        case ["benchmark", *arguments]:
+            install("cpu", "benchmark")
+            run("python", "-m", "pip", "uninstall", "--quiet", "--yes", "openvino-telemetry")
+            run("python", "benchmarks/run.py", *arguments)
         case ["lint"]:
             install("cpu", "lint")
             run("ruff", "check", ".")

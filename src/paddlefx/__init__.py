@@ -16,6 +16,7 @@ _LAZY = {
     "_explain": ["explain"],
     "_export": ["export"],
     "_optimize": ["optimize"],
+    "_profile": ["profile"],
     "_program": ["Program", "load"],
     "_runtime.watch": ["refresh"],
     "frontend.fx.features": ["extract_features"],
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from paddlefx._explain import explain as explain
     from paddlefx._export import export as export
     from paddlefx._optimize import optimize as optimize
+    from paddlefx._profile import profile as profile
     from paddlefx._program import Program as Program
     from paddlefx._program import load as load
     from paddlefx._runtime.watch import refresh as refresh

@@ -15,9 +15,9 @@ from ..llvm.values import F32, I64, PTR
 from .memory import Block
 
 _CHAINS = 12  # independent sums, enough to hide the latency of an FMA
-_STEPS = 1 << 22
+_STEPS = 1 << 19  # short, so that some attempt runs undisturbed on a busy machine
 _WORKING_SETS = (1 << 18, 1 << 22, 1 << 27)  # bytes a thread: its own cache, the shared one, memory
-_ATTEMPTS = 5
+_ATTEMPTS = 12
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ def measure_limits(threads: int) -> Limits:
         return threads * rounds * max(size // line, 1) / seconds
 
     flops = best_rate(0, _STEPS) * 2 * _CHAINS * target.lanes
-    rates = {threads * size: best_rate(size, (1 << 28) // size) * line for size in _WORKING_SETS}
+    rates = {
+        threads * size: best_rate(size, max(1, (1 << 26) // size)) * line for size in _WORKING_SETS
+    }
     return Limits(flops, rates)
 
 
@@ -58,11 +60,11 @@ def _probe(lanes: int) -> Function:
     code = Function("probe", PTR, I64, I64)
     data, (lines, rounds) = code.pointer(code.arguments[0], F32), code.arguments[1:]
     sums = [code.variable(data.at(chain * lanes).load(lanes)) for chain in range(_CHAINS)]
-    factor = data.load(lanes)
+    factor = data.at(1).load(lanes)
     with code.when(lines.equals(0)):
         for _ in code.loop(0, rounds):
             for total in sums:
-                total.value = factor.fma(factor, total.value)
+                total.value = total.value.fma(factor, factor)
     with code.when(lines > 0):
         for _ in code.loop(0, rounds):
             for line in code.loop(0, lines):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import math
 import os
 import threading
@@ -79,9 +80,18 @@ def get_num_threads() -> int:
         return _chosen
     limits = [_usable_processors(), *_container_quotas(Path("/"))]
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if requested.isdecimal() and int(requested) > 0:
+    if requested.isdecimal() and int(requested) > 0 and not _is_paddles_default(requested):
         limits.append(int(requested))
     return min(limits)
+
+
+def _is_paddles_default(requested: str) -> bool:
+    """Importing Paddle sets OMP_NUM_THREADS to 1 if nobody has set it, unasked.
+
+    The one trace that this leaves is the order: Paddle adds CUSTOM_DEVICE_ROOT just before.
+    """
+    earlier = list(itertools.takewhile(lambda name: name != "OMP_NUM_THREADS", os.environ))
+    return requested == "1" and earlier[-1:] == ["CUSTOM_DEVICE_ROOT"]
 
 
 def _usable_processors() -> int:

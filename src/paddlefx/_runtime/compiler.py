@@ -9,8 +9,9 @@ from typing import Any
 from paddlefx import _pipeline
 from paddlefx._runtime.control import control_runner, has_control_flow
 from paddlefx._runtime.partition import Piece, chain, partition
-from paddlefx._runtime.routines import routine_runner
+from paddlefx._runtime.routines import Routine, routine_runner
 from paddlefx._runtime.runner import Runner
+from paddlefx._runtime.timing import time_whole
 from paddlefx._runtime.variants import Variants
 from paddlefx._stats import COUNTERS
 from paddlefx.lowering import kernels, linalg, native, reference
@@ -18,7 +19,10 @@ from paddlefx.paddle_dialect import Graph, Node, Tensor
 from paddlefx.paddle_dialect.errors import CompileError, PaddlefxError
 from paddlefx.paddle_dialect.interpret import rebuild
 
-_ROUTINE_COMPILERS = {"native": native.compile_routine, "reference": reference.compile_routine}
+_ROUTINE_COMPILERS: dict[str, Callable[[linalg.Lowered], Routine]] = {
+    "native": native.compile_routine,
+    "reference": reference.compile_routine,
+}
 
 
 @dataclass
@@ -64,7 +68,8 @@ class Compiler:
 
     def _kernels(self, graph: Graph) -> Runner:
         compiled = kernels.compile_graph(graph, self.place, strict=self.full_graph)
-        return Runner(compiled, compiled.reload_weights)
+        run = functools.partial(time_whole, "paddle", graph, compiled)
+        return Runner(run, compiled.reload_weights)
 
     def _routine(self, graph: Graph) -> Runner:
         return routine_runner(graph, _ROUTINE_COMPILERS[self.backend])

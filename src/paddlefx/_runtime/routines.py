@@ -1,11 +1,13 @@
 """Calls a back end that works on raw memory with Paddle tensors."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import paddle
 
 from paddlefx._runtime.runner import Runner
+from paddlefx._runtime.timing import TIMINGS, time_routine
 from paddlefx.lowering.linalg import Lowered, lower
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.sizes import Symbol, source
@@ -38,13 +40,15 @@ def routine_runner(graph: Graph, compile_routine: Callable[[Lowered], Routine]) 
         lines.append(f"    y{index} = empty([{shape}], paddle.{result.dtype}, cpu)")
         words.append(f"y{index}.data_ptr()")
     words += [symbol.name for symbol in lowered.symbols]
-    lines.append(f"    routine({', '.join(words)})")
+    lines.append(f"    (routine if timings() is None else timed)({', '.join(words)})")
     lines.append(f"    return [{', '.join(f'y{index}' for index in range(len(graph.results)))}]")
     namespace: dict[str, Any] = {
         "paddle": paddle,
         "empty": paddle._C_ops.empty,
         "cpu": paddle.CPUPlace(),
         "routine": routine,
+        "timings": TIMINGS.get,
+        "timed": functools.partial(time_routine, routine, graph, lowered.symbols),
     }
     exec("\n".join(lines), namespace)
     return Runner(namespace["run"], routine.reload_weights)

@@ -1,0 +1,122 @@
+"""What speed costs: compile time, new shapes, memory and the price of a call.
+
+Each measurement runs in a process of its own, and prints its figures as JSON:
+
+    python benchmarks/costs.py new_shapes
+"""
+
+import itertools
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import paddle
+import race
+import workloads
+
+import paddlefx
+
+
+def seconds(call, *args):
+    start = time.perf_counter()
+    call(*args)
+    return time.perf_counter() - start
+
+
+def resident_megabytes(field="VmRSS"):
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+
+
+def first_call(engine):
+    """ResNet-50, from the layer to its first result, and the memory that this adds at its peak."""
+    layer, inputs = workloads.build("resnet50")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident_megabytes()
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        run, convert = race.prepare(engine, layer, inputs, folder, paddlefx.get_num_threads())
+        run(*(convert(x.numpy()) for x in inputs))
+        elapsed = time.perf_counter() - start
+    return {
+        "seconds": elapsed,
+        "peak_megabytes": resident_megabytes("VmHWM") - before,
+        "held_megabytes": resident_megabytes() - before,
+    }
+
+
+def new_shapes():
+    """1,000 shapes that were never seen, after the first three."""
+    rng = np.random.default_rng(0)
+    vision, _ = workloads.vision("mobilenet_v3_small")
+    encoder, _ = workloads.text(2, 128, 4, length=32)
+    sizes = list(itertools.product((1, 2), range(33, 97), range(33, 97)))
+    lengths = list(itertools.product(range(1, 9), range(2, 130)))
+
+    def image(batch, height, width):
+        return [paddle.randn([batch, 3, height, width])]
+
+    def tokens(*shape):
+        return [paddle.randint(0, 999, shape), paddle.randint(0, 2, shape), paddle.ones(shape)]
+
+    return {
+        "mobilenet_v3_small": _stream(vision, image, rng.permutation(sizes)[:1003].tolist()),
+        "encoder": _stream(encoder, tokens, rng.permutation(lengths)[:1003].tolist()),
+    }
+
+
+def _stream(layer, make_inputs, shapes):
+    compiled = paddlefx.compile(layer, full_graph=True)
+    for shape in shapes[:3]:
+        compiled(*make_inputs(*shape))
+    traces, ratios, memory = paddlefx.stats().traces, [], []
+    for shape in shapes[3:]:
+        inputs = make_inputs(*shape)
+        ratios.append(seconds(compiled, *inputs) / seconds(compiled, *inputs))
+        memory.append(resident_megabytes())
+    return {
+        "traces": paddlefx.stats().traces - traces,
+        "median_cost_over_repeat": statistics.median(ratios),
+        "mean_cost_over_repeat": statistics.mean(ratios),
+        "megabytes_grown_after_100": memory[-1] - memory[99],
+    }
+
+
+def long_graphs():
+    """Milliseconds of compiling for each op."""
+
+    def chain(x, weight, steps):
+        for _ in range(steps):
+            x = paddle.tanh(x @ weight + x) * 0.5
+        return x
+
+    x, weight = paddle.randn([8, 32]), paddle.randn([32, 32])
+    paddlefx.compile(chain, full_graph=True)(x, weight, 3)
+    return {
+        ops: 1e3 * seconds(paddlefx.compile(chain, full_graph=True), x, weight, ops // 4) / ops
+        for ops in (1000, 3000, 10000)
+    }
+
+
+def small_call():
+    """Microseconds for a call to a tiny two-layer network, guards included."""
+    layer = paddle.nn.Sequential(paddle.nn.Linear(8, 8), paddle.nn.ReLU(), paddle.nn.Linear(8, 2))
+    layer.eval()
+    x = paddle.randn([1, 8])
+    engines = {"paddlefx": paddlefx.compile(layer, full_graph=True), "eager": layer}
+    return {
+        name: 1e6 * statistics.median(seconds(run, x) for _ in range(5000))
+        for name, run in engines.items()
+    }
+
+
+if __name__ == "__main__":
+    measure = {f.__name__: f for f in (first_call, new_shapes, long_graphs, small_call)}[
+        sys.argv[1]
+    ]
+    with paddle.no_grad():
+        print(json.dumps(measure(*sys.argv[2:])))

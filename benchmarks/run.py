@@ -1,0 +1,100 @@
+"""Measure every figure of docs/performance.md, print its tables and draw its chart.
+
+    python dev.py benchmark [inference] [training] [costs]
+
+It takes about a quarter of an hour, on a machine that is doing nothing else.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import race
+from tabulate import tabulate
+
+HERE = Path(__file__).parent
+CHART = HERE.parent / "docs" / "images" / "speed.svg"
+INFERENCE = """resnet18 resnet50 resnet50_b8 mobilenet_v2 mobilenet_v3_small shufflenet_v2 bert_base
+minilm gru_tagger ranker gated_norm"""
+TRAINING = "train_resnet18 train_mobilenet_v2 train_minilm"
+TITLES = {
+    "paddlefx": "paddlefx",
+    "eager": "Eager",
+    "to_static": "`to_static`",
+    "inference": "Paddle Inference",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+}
+
+
+def race_all(workloads, engines):
+    """Print a table of milliseconds, and return each workload's speed over its fastest peer."""
+    rows, speeds = [], {}
+    for workload in workloads.split():
+        results = race.race(workload, engines, os.cpu_count(), turns=5)
+        if failures := {name: r["failed"] for name, r in results.items() if "failed" in r}:
+            sys.exit(f"{workload}: {failures}")
+        ours, *peers = (results[engine]["ms"] for engine in engines)
+        speeds[workload] = min(peers) / ours
+        times = [f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for ms in (ours, *peers)]
+        rows.append([workload, *times, f"{speeds[workload]:.2f}"])
+    headers = ["Workload", *map(TITLES.get, engines), "Over the fastest"]
+    align = ["left"] + ["right"] * (len(headers) - 1)
+    print(tabulate(rows, headers, "pipe", colalign=align, disable_numparse=True))
+    print(f"\nGeometric mean: {statistics.geometric_mean(speeds.values()):.2f}\n", flush=True)
+    return speeds
+
+
+def draw(speeds):
+    from matplotlib import pyplot, rcParams
+
+    rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "paddlefx", "font.size": 10})
+    figure, axes = pyplot.subplots(figsize=(7.5, 3.8), layout="constrained")
+    colours = ["#2563eb" if speed >= 1 else "#dc2626" for speed in speeds.values()]
+    axes.bar_label(
+        axes.barh(list(speeds), list(speeds.values()), color=colours), fmt="%.2f", padding=3
+    )
+    axes.axvline(1, color="#334155", linewidth=1)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("Speed of paddlefx over the fastest other engine")
+    figure.savefig(CHART, metadata={"Date": None, "Creator": None})
+
+
+def costs():
+    with tempfile.TemporaryDirectory() as cache:
+        for title, *arguments in (
+            ("First call, empty cache", "first_call", "paddlefx"),
+            ("First call, kernels on disk", "first_call", "paddlefx"),
+            ("First call, ONNX Runtime", "first_call", "onnxruntime"),
+            ("New shapes", "new_shapes"),
+            ("Milliseconds of compiling an op", "long_graphs"),
+            ("Microseconds a small call", "small_call"),
+        ):
+            output = subprocess.check_output(
+                [sys.executable, HERE / "costs.py", *arguments],
+                env=os.environ | {"PADDLEFX_CACHE_DIR": cache, "ORT_DISABLE_TELEMETRY": "1"},
+                text=True,
+            )
+            figures = json.loads(output.splitlines()[-1], parse_float=lambda x: round(float(x), 2))
+            print(f"{title}: {figures}", flush=True)
+
+
+def main():
+    parts = {
+        "inference": lambda: draw(race_all(INFERENCE, list(TITLES))),
+        "training": lambda: race_all(TRAINING, list(TITLES)[:3]),
+        "costs": costs,
+    }
+    if not set(sys.argv[1:]) <= parts.keys():
+        sys.exit(__doc__)
+    for name in sys.argv[1:] or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

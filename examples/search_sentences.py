@@ -1,0 +1,36 @@
+"""Rank sentences by how well they answer a question, with a compiled MiniLM.
+
+python examples/search_sentences.py [QUESTION]
+"""
+
+import sys
+
+import paddle
+from huggingface_hub import hf_hub_download
+from published import MINILM, minilm
+from tokenizers import Tokenizer
+
+import paddlefx
+
+SENTENCES = [
+    "The central bank raised interest rates again.",
+    "Knead the dough, let it rise, and put it in a hot oven.",
+    "The goalkeeper saved a penalty in the last minute.",
+    "A compiler turns source code into machine code.",
+]
+
+tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
+tokenizer.enable_padding()  # to the longest sentence, so the shape differs between calls
+encoder = paddlefx.compile(minilm(), full_graph=True)
+
+
+@paddle.no_grad()
+def embed(sentences):
+    return encoder(paddle.to_tensor([tokens.ids for tokens in tokenizer.encode_batch(sentences)]))
+
+
+question = " ".join(sys.argv[1:]) or "How do I bake bread?"
+similarities = (embed(SENTENCES) @ embed([question])[0]).tolist()
+print(question)
+for similarity, sentence in sorted(zip(similarities, SENTENCES, strict=True), reverse=True):
+    print(f"{similarity:6.2f}  {sentence}")

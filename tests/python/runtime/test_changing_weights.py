@@ -1,0 +1,91 @@
+"""One element of a large weight changes, which no sample of its bytes would notice."""
+
+import gc
+import weakref
+
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+
+import paddlefx
+
+
+def spiked(weight):
+    array = weight.numpy()
+    array.flat[array.size // 3 + 7] = 50.0
+    return array
+
+
+def step_of(optimizer_class, **options):
+    def step(weight):
+        optimizer = optimizer_class(5.0, parameters=[{"params": [weight]}], **options)
+        (weight * paddle.to_tensor(spiked(weight) == 50.0, "float32")).sum().backward()
+        optimizer.step()
+
+    return step
+
+
+def through_numpy(weight):
+    np.from_dlpack(weight.detach())[...] = spiked(weight)
+    paddlefx.refresh()
+
+
+def without_gradients(change):
+    return paddle.no_grad()(change)
+
+
+CHANGES = {
+    "set_value": lambda w: w.set_value(spiked(w)),
+    "set_value on an alias": lambda w: w.detach().set_value(spiked(w)),
+    "copy_": lambda w: w.copy_(paddle.to_tensor(spiked(w)), True),
+    "copy_ on data": lambda w: w.data.copy_(paddle.to_tensor(spiked(w)), True),
+    "assign an array": without_gradients(lambda w: paddle.assign(spiked(w), w)),
+    "assign a tensor": without_gradients(lambda w: paddle.assign(paddle.to_tensor(spiked(w)), w)),
+    "the dense tensor": lambda w: w.get_tensor().set(spiked(w), paddle.CPUPlace()),
+    "data": lambda w: setattr(w, "data", paddle.to_tensor(spiked(w))),
+    "a view": without_gradients(lambda w: w[5, 3].fill_(9.0)),
+    "an alias": lambda w: w.detach()[5, 3].fill_(9.0),
+    "SGD": step_of(paddle.optimizer.SGD),
+    "RMSProp": step_of(paddle.optimizer.RMSProp),
+    "AdamW": step_of(paddle.optimizer.AdamW, weight_decay=0.0),
+    "raw memory, then refresh": through_numpy,
+    "all of the raw memory": lambda w: np.from_dlpack(w.detach()).fill(0.01),
+}
+
+
+def block():
+    model = nn.Sequential(nn.Conv2D(32, 32, 3), nn.BatchNorm2D(32))
+    model.eval()
+    return model
+
+
+@pytest.mark.parametrize("backend", ["native", "reference", "paddle"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_folded_weight_follows_the_original(change, backend):
+    model, x = block(), paddle.randn([1, 32, 5, 5])
+    compiled = paddle.no_grad()(paddlefx.compile(model, backend=backend, full_graph=True).forward)
+    before, traces = compiled(x), paddlefx.stats().traces
+    CHANGES[change](model[0].weight)
+    assert not np.allclose(before, model(x).numpy(), atol=1e-2)
+    np.testing.assert_allclose(compiled(x), model(x).numpy(), rtol=1e-4, atol=1e-4)
+    assert paddlefx.stats().traces == traces
+
+
+def test_a_model_that_changes_its_dtype_is_traced_again():
+    model, ids = nn.Embedding(5, 3), paddle.to_tensor([1, 4])
+    compiled = paddlefx.compile(model, full_graph=True)
+    with paddle.no_grad():
+        compiled(ids)
+        model.to(dtype="float64")
+        np.testing.assert_array_equal(compiled(ids).numpy(), model(ids).numpy(), strict=True)
+
+
+def test_a_compiled_function_keeps_no_weight_alive():
+    compiled, model = paddlefx.compile(lambda layer, x: layer(x), full_graph=True), block()
+    with paddle.no_grad():
+        compiled(model, paddle.randn([1, 32, 5, 5]))
+    weight = weakref.ref(model[0].weight)
+    del model
+    gc.collect()
+    assert weight() is None

@@ -1,0 +1,34 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+downloads = pytest.mark.skipif(
+    not os.environ.get("CI"), reason="downloads published weights; set CI=true to run"
+)
+
+
+def output_of(example):
+    command = [sys.executable, EXAMPLES / example]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def test_demo():
+    output = output_of("demo.py")
+    assert float(re.search(r"difference +(\S+)", output)[1]) < 1e-4
+    assert "conv-bn-fuse" in output
+
+
+@downloads
+def test_classify_image():
+    assert "daisy" in output_of("classify_image.py")
+
+
+@downloads
+def test_search_sentences():
+    assert "Knead the dough" in output_of("search_sentences.py").splitlines()[1]
