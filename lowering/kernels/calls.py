@@ -52,7 +52,7 @@ class Calls:
     conv_filter_grad = staticmethod(gradients.conv_filter_grad)
     max_pool_grad = staticmethod(gradients.max_pool_grad)
 
-    def kernel_grad(self, op: str, *rest: Any) -> list[PaddleTensor]:
+    def kernel_grad(self, op: str, *rest: Any) -> Any:
         return gradients.kernel_grad(getattr(self, op, None) or _binding(op), *rest)
 
     def full(self, shape: list[int], value: Any, dtype: Any) -> PaddleTensor:

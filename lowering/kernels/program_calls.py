@@ -70,7 +70,11 @@ class ProgramCalls(Calls):
 
     def scale(self, x: Value, scale: Any, bias: Any, bias_after_scale: bool) -> Value:
         # The op keeps both numbers as float32.
-        if not _any_value(scale, bias) and x.dtype in (paddle.float32, paddle.float16):
+        if not _any_value(scale, bias) and x.dtype in (
+            paddle.float32,
+            paddle.float16,
+            paddle.bfloat16,
+        ):
             return _C_ops.scale(x, scale, bias, bias_after_scale)
         factor, shift = self.full([], scale, x.dtype), self.full([], bias, x.dtype)
         if bias_after_scale:

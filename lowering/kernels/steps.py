@@ -5,10 +5,11 @@ from typing import Any
 
 from paddlefx.lowering.kernels.bindings import binding_for
 from paddlefx.lowering.kernels.calls import Calls
-from paddlefx.lowering.kernels.selection import Selection
-from paddlefx.lowering.kernels.tensors import DeviceWeights, PaddleTensor, fresh, lenders
-from paddlefx.paddle_dialect import Node, Size, Tensor, ops
+from paddlefx.lowering.kernels.selection import Selection, select
+from paddlefx.lowering.kernels.tensors import DeviceWeights, PaddleTensor, fresh, lenders, to_tensor
+from paddlefx.paddle_dialect import Node, Size, Tensor, control, ops
 from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.body import Body
 from paddlefx.paddle_dialect.sizes import Expr, Symbol, source
 from paddlefx.paddle_dialect.structural import constant_array
 from paddlefx.paddle_dialect.weights import Stored, Weight
@@ -40,11 +41,25 @@ class Steps:
             raise
 
 
+def _steering(node: Node, weights: DeviceWeights) -> Callable[..., Any]:
+    """A function of a control-flow op's arguments, with steps of their own for its bodies."""
+    named = [each.graph for each in node.arguments.values() if isinstance(each, Body)]
+    bodies = {body: Steps(select(body, None), weights) for body in named}
+
+    def steer(*given: Any) -> Any:
+        arguments = dict(zip(node.op.parameters, given, strict=True))
+        results = control.run(node, arguments, lambda body, inputs: bodies[body](*inputs))
+        return to_tensor(results[0], weights.place) if node.op is control.magnitudes else results
+
+    return steer
+
+
 class _Writer:
     """The source holds only names of our own making: everything else is in the namespace."""
 
     def __init__(self, selection: Selection, weights: DeviceWeights) -> None:
         self._selection = selection
+        self._weights = weights
         self._calls = Calls(weights.place)
         self._namespace: dict[str, Any] = {"fresh": fresh, "tensor_of": weights.tensor}
         self._names: dict[Tensor | Symbol, str] = {}
@@ -86,6 +101,8 @@ class _Writer:
             return f"tensor_of({self._held(weight)})"
         if node in self._selection.launches:
             function, arguments = binding_for(self._selection.launches[node]), node["arguments"]
+        elif node.op in control.OPS:
+            function, arguments = _steering(node, self._weights), node.arguments.values()
         else:
             function, arguments = self._calls.function(node), node.arguments.values()
         listed = ", ".join(self._argument(node, argument) for argument in arguments)

@@ -75,7 +75,7 @@ def lenders(graph: Graph) -> list[Tensor]:
         if tensor not in seen:
             seen[tensor] = None
             if (node := tensor.producer) is not None:
-                pending += node.operands if node.op is ops.generic else node.operands[:1]
+                pending += node.operands if node.op.declares_types else node.operands[:1]
     held = ops.parameter, ops.constant
     return [tensor for tensor in seen if tensor.producer is None or tensor.producer.op in held]
 

@@ -84,16 +84,18 @@ def _branches_and_loops(x):
     return x[: (x > 5).astype("int64").sum()]
 
 
-def test_branches_and_loops_are_written_back_as_paddles_own(tmp_path):
+def test_branches_and_loops_are_replayed_and_written_back_as_paddles_own(tmp_path):
     spec = [paddle.static.InputSpec([None, 2])]
     static = paddle.jit.to_static(_branches_and_loops, input_spec=spec, full_graph=True)
     paddle.jit.save(static, str(tmp_path / "source"))
-    kernels.save_inference_model(import_model(tmp_path / "source.json").main, tmp_path / "out")
+    graph = import_model(tmp_path / "source.json").main
+    kernels.save_inference_model(graph, tmp_path / "out")
     model = SavedModel(tmp_path / "out")
     assert "pd_op.while" in [op.name() for op in model.ops]
     for start in (1.0, -2.0, 50.0):
         x = paddle.full([3, 2], start)
         assert_close(model.run_in_paddle_inference([x.numpy()]), [_branches_and_loops(x)])
+        assert_close(kernels.replay(graph, [x]), [_branches_and_loops(x)])
 
 
 def test_a_failed_save_names_the_cause_and_leaves_the_old_model(tmp_path, monkeypatch):
