@@ -4,6 +4,7 @@ So `x * 0`, `x - x` and `x + 0` stay: NaN, infinity and -0.0 would tell the diff
 """
 
 import numpy as np
+
 from paddlefx.paddle_dialect import DType, Node, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import Ints, Number
 from paddlefx.paddle_dialect.ops.composing import reshaped

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.graph import Graph

@@ -1,15 +1,28 @@
 """Recognising a causal mask, however it was put together from triangles and numbers."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
 from paddlefx.paddle_dialect import Node, Size, Tensor, ops
+from paddlefx.paddle_dialect.ops.checks import INDICES
 from paddlefx.paddle_dialect.structural import constant_array
 
 _SILENCING = -1e9
 """A score with this much added has no weight left. At -1e4, as some models use, it still may."""
 _MOST_OPS = 8
 _REPEATING = (ops.reshape, ops.unsqueeze, ops.squeeze, ops.expand, ops.assign)
+_COMPARISONS: dict[str, Callable[[float, float], float]] = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less_than": operator.lt,
+    "less_equal": operator.le,
+    "greater_than": operator.gt,
+    "greater_equal": operator.ge,
+}
+_BINARY = _COMPARISONS | {"multiply": operator.mul, "subtract": operator.sub}
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,8 @@ def _triangles(tensor: Tensor, budget: int) -> _Triangles | None:
         return _of_constant(tensor)
     if node.op in (ops.full, ops.full_like):
         return _stored(tensor, node["value"], node["value"])
+    if node.op.name in _COMPARISONS and (found := _of_positions(node)):
+        return found
     operands = [_triangles(operand, budget - 1) for operand in node.operands[:3]]
     known = [each for each in operands if each is not None]
     if not known or len(known) < len(operands):
@@ -58,10 +73,8 @@ def _element(node: Node, operands: list[float], is_upper: bool) -> float | None:
         case "scale" if node["bias_after_scale"] and _is_plain(node):
             element: float = x * node["scale"] + node["bias"]
             return element
-        case "multiply":
-            return x * operands[1]
-        case "subtract":
-            return x - operands[1]
+        case name if name in _BINARY:
+            return _BINARY[name](x, operands[1])
         case "logical_not":
             return not x
         case "where":
@@ -83,6 +96,29 @@ def _stored(tensor: Tensor, lower: object, upper: object) -> _Triangles | None:
     with np.errstate(all="ignore"):
         values = np.array([lower, upper], np.float64).astype(tensor.dtype.numpy)
     return _Triangles(float(values[0]), float(values[1]))
+
+
+def _of_positions(comparison: Node) -> _Triangles | None:
+    """Compares each element's row with its column, as in `positions[:, None] >= positions`."""
+    left, right = map(_counted_axis, comparison.operands)
+    if {left, right} != {-1, -2}:
+        return None
+    compare = _COMPARISONS[comparison.op.name]
+    below, on, above = (
+        compare(*pair[:: 1 if left == -2 else -1]) for pair in ((1, 0), (0, 0), (0, 1))
+    )
+    return _Triangles(on, above) if below == on else None
+
+
+def _counted_axis(tensor: Tensor) -> int | None:
+    """The axis, of the last two, along which a reshaped `arange` of integers runs."""
+    node = tensor.producer
+    while node is not None and node.op in (ops.reshape, ops.unsqueeze):
+        node = node.operands[0].producer
+    if node is None or node.op is not ops.arange or (node["start"], node["step"]) != (0, 1):
+        return None
+    axes = [axis for axis in (-1, -2)[: tensor.ndim] if tensor.shape[axis] == tensor.numel]
+    return axes[0] if axes and tensor.dtype in INDICES else None
 
 
 def _of_constant(tensor: Tensor) -> _Triangles | None:

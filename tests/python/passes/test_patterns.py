@@ -1,11 +1,11 @@
 """What the pattern language promises, whatever the rule."""
 
 import pytest
+
+from paddlefx._pipeline import optimize
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.patterns import language, op, require, rule, v
-
-from paddlefx._pipeline import optimize
 from random_graphs import Sample, assert_keeps_results, labels
 
 

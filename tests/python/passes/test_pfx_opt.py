@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from paddlefx.lowering.reference import evaluate
-from paddlefx.paddle_dialect import Module, ops, storage
-from paddlefx.paddle_dialect.passes import PASSES
 
 from paddlefx._cli.opt import main
 from paddlefx._pipeline import PIPELINES
+from paddlefx.lowering.reference import evaluate
+from paddlefx.paddle_dialect import Module, ops, storage
+from paddlefx.paddle_dialect.passes import PASSES
 from random_graphs import Sample
 
 LINEAR = """\
