@@ -1,6 +1,6 @@
 """Say what a photograph shows, with a compiled ResNet-18 trained on ImageNet.
 
-python examples/classify_image.py [PHOTO]     (by default, scikit-learn's picture of a flower)
+python examples/classify_image.py [PHOTO]     (by default, scikit-learn's picture of a temple)
 """
 
 import json
@@ -16,9 +16,7 @@ from sklearn.datasets import load_sample_image
 
 import paddlefx
 
-photo = (
-    Image.open(sys.argv[1]) if sys.argv[1:] else Image.fromarray(load_sample_image("flower.jpg"))
-)
+photo = Image.open(sys.argv[1]) if sys.argv[1:] else Image.fromarray(load_sample_image("china.jpg"))
 prepare = transforms.Compose(
     [
         transforms.Resize(256),

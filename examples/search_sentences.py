@@ -19,14 +19,16 @@ SENTENCES = [
     "A compiler turns source code into machine code.",
 ]
 
-tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-tokenizer.enable_padding()  # to the longest sentence, so the shape differs between calls
+tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
 encoder = paddlefx.compile(minilm(), full_graph=True)
 
 
 @paddle.no_grad()
 def embed(sentences):
-    return encoder(paddle.to_tensor([tokens.ids for tokens in tokenizer.encode_batch(sentences)]))
+    """Pads to the longest sentence, so the shape differs from call to call."""
+    rows = [[token for token in tokenizer.encode(text).ids if token] for text in sentences]
+    length = max(map(len, rows))
+    return encoder(paddle.to_tensor([row + [0] * (length - len(row)) for row in rows]))
 
 
 question = " ".join(sys.argv[1:]) or "How do I bake bread?"

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Sequence
 
 import pydot
+
 from paddlefx.paddle_dialect.errors import PaddlefxError
 
 # The first pattern that an op's name holds gives its fill and its outline.
@@ -32,8 +33,8 @@ _FONT = "Helvetica"
 
 class Picture:
     def __init__(self, title: str = "") -> None:
-        self.dot = pydot.Dot("paddlefx", ranksep="0.25", nodesep="0.3", pad="0.2", bgcolor="white")
-        self.dot.set_node_defaults(shape="box", fontname=_FONT, fontsize="11", margin="0.14,0.05")
+        self.dot = pydot.Dot("paddlefx", ranksep="0.22", nodesep="0.3", pad="0.2", bgcolor="white")
+        self.dot.set_node_defaults(shape="box", fontname=_FONT, fontsize="11", margin="0.1,0.04")
         self.dot.set_edge_defaults(color='"#64748b"', arrowsize="0.6")
         if title:
             label = f"<<b>{_escaped(title)}</b><br/> >"
@@ -51,9 +52,7 @@ class Picture:
             f'<font point-size="9" color="#475569">{_escaped(d)}</font>' for d in details if d
         ]
         self._count += 1
-        box = pydot.Node(
-            f"n{self._count}", label=f"<{'<br/>'.join(lines)}>", style='"rounded,filled"'
-        )
+        box = pydot.Node(f"n{self._count}", label=f"<{_table(lines)}>", style='"rounded,filled"')
         for key, value in {"fillcolor": f'"{fill}"', "color": f'"{outline}"'}.items():
             box.set(key, value)
         box.set("penwidth", "3" if is_fused else "1")
@@ -76,6 +75,12 @@ class Picture:
         if drawn.returncode:
             raise PaddlefxError(f"Graphviz failed: {drawn.stderr.decode(errors='replace').strip()}")
         return drawn.stdout.decode()
+
+
+def _table(lines: Sequence[str]) -> str:
+    """Graphviz sets the rows of a table further apart than broken lines."""
+    rows = "".join(f"<tr><td>{line}</td></tr>" for line in lines)
+    return f'<table border="0" cellspacing="0" cellpadding="1">{rows}</table>'
 
 
 def _escaped(text: str) -> str:

@@ -26,7 +26,7 @@ def test_demo():
 
 @downloads
 def test_classify_image():
-    assert "daisy" in output_of("classify_image.py")
+    assert "monastery" in output_of("classify_image.py")
 
 
 @downloads

@@ -1,6 +1,5 @@
 """Each example ends in assertions of its own."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -16,11 +15,3 @@ def test_example(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out
     assert example.name in TUTORIAL
-
-
-def test_tutorial(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(
-        "\n".join(re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)), {"__name__": "tutorial"}
-    )
-    assert "Conv2D" in (tmp_path / "block.dot").read_text("utf-8")

@@ -2,6 +2,7 @@ import numpy as np
 import paddle
 import pytest
 from paddle import nn
+from safetensors.numpy import load_file
 
 import paddlefx
 from paddlefx._runtime import compiler
@@ -59,8 +60,8 @@ def test_a_program_owns_its_state(tmp_path, backend):
     program.save(tmp_path / "m.mlir")
     assert not norm._mean.numpy().any()
     norm(x)
-    saved = paddlefx.load(tmp_path / "m.mlir")._graph.weights
-    assert any(np.allclose(saved.array(name), norm._mean.numpy()) for name in saved)
+    saved = load_file(tmp_path / "m.safetensors")
+    np.testing.assert_allclose(saved["_mean"], norm._mean.numpy(), rtol=1e-5)
 
 
 @each_backend
