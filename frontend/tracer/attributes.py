@@ -1,10 +1,12 @@
 """Getting, setting and deleting attributes."""
 
+import collections
 import types
 import weakref
 
 import numpy as np
 from paddle.base import framework
+
 from paddlefx.frontend.tensors import GraphBreak, TracedTensor
 
 from . import kinds, primitives
@@ -94,8 +96,9 @@ def _find_without_fallback(trace: Trace, owner: Value, name: str) -> Value:
 def _find_on_instance(trace: Trace, owner: Value, name: str) -> Value:
     cls = class_of(owner)
     found = find_in_class(trace, cls, name)
-    # Nobody hides a tensor's methods behind attributes, and ruling that out would cost a guard.
-    if found is ABSENT or not (isinstance(owner, TracedTensor) or is_data_descriptor(trace, found)):
+    # Nobody hides the methods of these behind attributes, and ruling that out would cost guards.
+    is_sealed = isinstance(owner, TracedTensor) or cls is collections.OrderedDict
+    if found is ABSENT or not (is_sealed or is_data_descriptor(trace, found)):
         names = instance_dict(trace, owner)
         value = ABSENT if names is None else trace.heap.lookup(names, name)
         if value is not ABSENT or found is ABSENT:
@@ -191,6 +194,11 @@ def _special_method(trace: Trace, owner: Value, name: str) -> Value:
     return special(trace, owner, name)
 
 
+@model(*(cls.__get__ for cls in (types.FunctionType, property, classmethod, staticmethod)))
+def _bind(trace: Trace, descriptor: Value, owner: Value, cls: Value = None) -> Value:
+    return bind_to(trace, descriptor, ABSENT if owner is None else owner, cls or class_of(owner))
+
+
 @model(hasattr, settles=False)
 def _has_attribute(trace: Trace, owner: Value, name: Value) -> bool:
     return get_attribute(trace, owner, name, ABSENT) is not ABSENT
@@ -222,7 +230,7 @@ def store_attribute(trace: Trace, owner: Value, name: Value, value: Value = ABSE
         return _store_on_class(trace, owner, name, value)
     found = find_in_class(trace, class_of(owner), name)
     if found is not ABSENT and is_data_descriptor(trace, found):
-        return _store_through(trace, trace.heap.force(found), owner, name, value)
+        return _store_through(trace, found, owner, name, value)
     names = instance_dict(trace, owner)
     if names is None and isinstance(owner, TracedTensor):
         raise GraphBreak(f"the attribute '{name}' is set on a tensor")
@@ -236,7 +244,10 @@ def store_attribute(trace: Trace, owner: Value, name: Value, value: Value = ABSE
 def _store_on_class(trace: Trace, cls: type, name: str, value: Value) -> None:
     if kinds.is_library(cls.__module__) or name.startswith("__") or value is ABSENT:
         raise GraphBreak(f"this changes {cls.__name__}.{name}")
-    class_namespace(trace, cls).known[name] = value
+    names = class_namespace(trace, cls)
+    if names.shadow is not None:
+        raise GraphBreak(f"{cls.__name__}.{name} changes while its class is being listed")
+    names.known[name] = value
     trace.deferred.append(Deferred(type.__setattr__, (cls, name, value)))
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import paddle
 from paddle.base.dygraph.base import in_to_static_mode
-from paddlefx.frontend.tensors import GraphBreak
-from paddlefx.paddle_dialect.errors import CompileError, Origin, PaddlefxError, ParameterRetyped
 
 from paddlefx._stats import COUNTERS
+from paddlefx.frontend.tensors import GraphBreak
+from paddlefx.paddle_dialect.errors import CompileError, Origin, PaddlefxError, ParameterRetyped
 
 from .eager import EagerMachine, unwrapped
 from .frames import Position, entry_position, put_together, take_apart
@@ -24,6 +24,8 @@ from .values import Arguments, Value
 
 MOST_SEGMENTS = 24
 """How many variants are kept for one position."""
+
+_MOST_ATTEMPTS = 5
 
 _tracing = threading.RLock()
 
@@ -103,6 +105,8 @@ class Cache:
             except GraphFailed as failure:
                 failed = failure
                 break
+            except BaseException as error:  # An interrupt, say. The user's `finally` must run.
+                return unwrapped(EagerMachine(put_together(site.position, slots)).throw, error)
             if ran is None:
                 return unwrapped(EagerMachine(put_together(site.position, slots)).run)
             segment, slots = ran
@@ -129,20 +133,21 @@ class Cache:
         """Return None if this call is to go on eagerly."""
         if site.is_closed or not paddle.in_dynamic_mode() or in_to_static_mode():
             return None
-        with _tracing:
-            # Another thread may have traced this very case while we waited.
-            if not any(segment.accepts(slots) for segment in site.segments):
-                self._trace(site, slots)
-        ran = site.run(slots)
-        if ran is None and not site.is_closed:
-            self._fail(site, RuntimeError("its guards refuse the call that they were made for"))
-        return ran
+        for _attempt in range(_MOST_ATTEMPTS):  # Another thread may change what a trace has read.
+            with _tracing:
+                if not any(segment.accepts(slots) for segment in site.segments):
+                    self._trace(site, slots)
+            if (ran := site.run(slots)) or site.is_closed:
+                return ran
+        site.is_closed = not self.options.full_graph
+        self._fail(site, RuntimeError("its guards refuse the call that they were made for"))
+        return None
 
     def _trace(self, site: _Site, slots: Arguments) -> None:
         kept = [segment for segment in site.segments if not segment.has_expired]
         COUNTERS.traces += 1
         try:
-            segment = trace_segment(site.position, slots, site.history, self.options)
+            segment = trace_segment(site.position, slots, site.history, self.options, kept)
         except GraphBreakError:
             raise
         except Exception as error:

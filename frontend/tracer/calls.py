@@ -1,25 +1,24 @@
 """Calls of classes, of callable objects, and of C functions without a rule of their own."""
 
 import abc
+import collections
 import functools
 import numbers
 import operator
 import re
 import sys
 import types
-import warnings
 
 import numpy as np
 import paddle
 from paddle.base import core
+
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic, specialize
 
 from . import kinds, polyfills
 from .attributes import get_attribute, get_without_fallback, store_attribute
 from .classes import call_by_name, class_of, find_in_class, special
 from .containers import CONTAINER_TYPES, call_method
-from .eager import caller_at
-from .heap import Deferred
 from .iteration import collect
 from .models import model
 from .operators import derive, truth
@@ -180,6 +179,18 @@ def _allocate(trace: Trace, base: Value, args: Arguments, kwargs: Keywords) -> V
     raise GraphBreak(f"a {cls.__name__} is made by C code", "make it outside the compiled function")
 
 
+@model(object.__reduce_ex__)
+def _reduce(trace: Trace, value: Value, _protocol: int) -> Value:
+    cls = class_of(value)
+    if find_in_class(trace, cls, "__reduce__") is not object.__reduce__:
+        return trace.begin(special(trace, value, "__reduce__"), (), {})
+    if kinds.c_allocator(cls).__self__ not in (object, tuple, list, dict) or hasattr(
+        cls, "__getnewargs_ex__"
+    ):
+        raise GraphBreak(f"a {cls.__name__} is copied")
+    return trace.begin(polyfills.reduce_object, (value,), {})
+
+
 @model(object.__init__, settles=False)
 def _do_nothing(trace: Trace, *_: Value) -> None:
     return None
@@ -197,9 +208,7 @@ def _list(trace: Trace, items: Value = ()) -> Value:
 
 @model(paddle.Size)
 def _size(trace: Trace, sizes: Value = ()) -> Value:
-    shape = paddle.Size()
-    list.extend(shape, trace.plain(collect(trace, sizes)))
-    return shape
+    return kinds.shape_of(trace.plain(collect(trace, sizes)))
 
 
 def _declare_holder(cls: Value) -> None:
@@ -209,6 +218,13 @@ def _declare_holder(cls: Value) -> None:
 
 _declare_holder(slice)
 _declare_holder(types.MethodType)
+
+
+@model(types.MappingProxyType)
+def _proxy(trace: Trace, mapping: Value) -> Value:
+    if type(mapping) not in (dict, collections.OrderedDict):
+        raise GraphBreak(f"a proxy of a {type(mapping).__name__} is made")
+    return types.MappingProxyType(trace.heap.contents(mapping))
 
 
 @model(super)
@@ -307,43 +323,3 @@ def _declare_extreme(function: Value, beats: Value) -> None:
 
 _declare_extreme(min, operator.lt)
 _declare_extreme(max, operator.gt)
-
-
-@model(__import__)
-def _import(trace: Trace, name: str, names: Value = None, *rest: Value) -> Value:
-    """Importing again does nothing, so it may as well happen while tracing."""
-    return trace.native(__import__, name, names, *rest)
-
-
-@model(functools.lru_cache(len).__class__.__call__)
-def _call_cached(trace: Trace, cached: Value, /, *args: Value, **kwargs: Value) -> Value:
-    """A cached function promises the same answer for the same constants, so ask it."""
-    heap = trace.heap
-    outside, constants = heap.find(cached), [heap.key(value) for value in args]
-    are_constant = all(kinds.is_constant(key) or kinds.is_definition(key) for key in constants)
-    if outside is None or kwargs or not are_constant:
-        raise GraphBreak(f"the cached function {cached.__name__} is called on an object")
-    heap.guards.require_identity(outside.source, cached)
-    return trace.native(heap.query, cached, *constants)
-
-
-def declare_pure(*functions: Value) -> None:
-    for function in functions:
-        model(function, settles=False)(functools.partial(_call_declared, function))
-
-
-def _call_declared(function: Value, trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
-    return call_pure(trace, function, args, kwargs)
-
-
-declare_pure(re.compile, re.findall, re.fullmatch, re.match, re.search, re.split, re.sub)
-
-
-@model(warnings.warn)
-def _warn(
-    trace: Trace, message: Value, category: Value = None, stacklevel: Value = 1, **_: Value
-) -> None:
-    """Paddle warns on common paths, such as training a batch norm. That can wait for the graph."""
-    level = min(max(trace.heap.key(stacklevel), 1), len(trace.frames))
-    caller = caller_at(trace.frames[-level])
-    trace.deferred.append(Deferred(caller, (warnings.warn, (message, category), {})))

@@ -43,11 +43,11 @@ def is_fixed(cls: type) -> bool:
 
 def class_namespace(trace: Trace, cls: type) -> Outside:
     heap, record = trace.heap, trace.heap.pin(cls)
-    if vars not in record.known:
+    if vars not in record.notes:
         names = vars(cls)
-        record.known[vars] = heap.pin(names, cls.__name__)
-        record.known[vars].prefix = f"{cls.__name__}."
-    namespace: Outside = record.known[vars]
+        record.notes[vars] = heap.pin(names, cls.__name__)
+        record.notes[vars].prefix = f"{cls.__name__}."
+    namespace: Outside = record.notes[vars]
     return namespace
 
 
@@ -57,7 +57,7 @@ def find_in_class(trace: Trace, cls: type, name: str, *, after: type | None = No
     for base in bases[bases.index(after) + 1 :] if after else bases:
         found = base.__dict__.get(name, ABSENT)
         if not kinds.is_library(base.__module__) or _may_change(base, name, found):
-            found = trace.heap.lookup(class_namespace(trace, base).real, name)
+            found = trace.heap.force(trace.heap.lookup(class_namespace(trace, base).real, name))
         elif found is not ABSENT and not kinds.is_constant(found):
             trace.heap.pin(found, name).source.trusted |= not isinstance(found, type)
         if found is not ABSENT:
@@ -67,6 +67,8 @@ def find_in_class(trace: Trace, cls: type, name: str, *, after: type | None = No
 
 def _may_change(library_class: type, name: str, found: Value) -> bool:
     """Libraries keep settings in their classes, and users patch `forward`. The rest stays put."""
+    if type(found) is types.FunctionType and not kinds.is_library_function(found):
+        return True
     if found is ABSENT or is_fixed(library_class) or name.startswith("__"):
         return False
     return name == "forward" or not (callable(found) or hasattr(type(found), "__get__"))
@@ -81,7 +83,6 @@ def is_data_descriptor(trace: Trace, found: Value) -> bool:
 
 def bind_to(trace: Trace, found: Value, owner: Value, cls: type) -> Value:
     """Apply the descriptor protocol. `owner` is ABSENT when the lookup was on the class itself."""
-    found = trace.heap.force(found)
     kind = type(found)
     if kind is staticmethod:
         return trace.heap.load_field(found, _FUNCTION_OF[kind])
@@ -151,8 +152,8 @@ def instance_dict(trace: Trace, owner: Value) -> Value:
     outside = heap.find(owner)
     if outside is None:
         return None if isinstance(owner, _STAND_INS) else dict_of(owner)
-    if vars not in outside.known:
-        names = outside.known[vars] = dict_of(outside.real)
+    if vars not in outside.notes:
+        names = outside.notes[vars] = dict_of(outside.real)
         path = outside.source.path
         if isinstance(owner, types.ModuleType):
             heap.pin(names, path).prefix = ""
@@ -164,7 +165,7 @@ def instance_dict(trace: Trace, owner: Value) -> Value:
                 else heap.guards.call(dict_of, f"{path}.__dict__", outside.source)
             )
             heap.part(names, source, f"{path}.")
-    return outside.known[vars]
+    return outside.notes[vars]
 
 
 _STAND_INS = (TracedTensor, Symbolic, Varying, Generator, kinds.Identity, Deferred)

@@ -5,10 +5,12 @@ first try to do without a shadow, which would make the guards depend on all of t
 """
 
 import collections
+import collections.abc
 import operator
 import types
 
 import paddle
+
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
 
 from . import kinds, polyfills, primitives
@@ -41,6 +43,9 @@ _TAKE_KEY_FIRST = words(
     setdefault"""
 )
 _TAKE_ITEMS = words("append appendleft")
+_WALKS = words("__iter__ __len__ __reversed__ append appendleft")
+_COPIES = words("__copy__ __or__ __ror__ copy")
+_COPY_THEIR_CLASS = (collections.OrderedDict, collections.defaultdict, collections.deque)
 _SEARCHES = {"__contains__": polyfills.contains, "count": polyfills.count, "index": polyfills.index}
 _COMPARISONS = words("__eq__ __ne__ __lt__ __le__ __gt__ __ge__")
 
@@ -52,6 +57,11 @@ def call_method(trace: Trace, method: Value, args: Arguments, kwargs: Keywords) 
     if name in ("__repr__", "__hash__", "numel"):
         readable = heap.key(container) if name == "__hash__" else trace.plain(container)
         return trace.native(method, readable, *operands)
+    copies_class = name in _COPIES and method.__objclass__ in _COPY_THEIR_CLASS
+    if copies_class and type(container) not in (collections.OrderedDict, collections.deque):
+        raise GraphBreak(f"a {type(container).__name__} is copied")
+    if name not in _WALKS:
+        container, *operands = (_comparable(trace, value) for value in (container, *operands))
     is_sequence = isinstance(container, _SEQUENCES)
     if name in _COMPARISONS and (is_sequence or isinstance(container, dict)):
         return _compare(trace, name, container, heap.settle(operands[0]))
@@ -61,9 +71,16 @@ def call_method(trace: Trace, method: Value, args: Arguments, kwargs: Keywords) 
     options = {option: trace.plain(value) for option, value in kwargs.items()}
     contents = heap.writable(container) if name in _MUTATORS else heap.contents(container)
     if type(container) is types.MappingProxyType:
-        method = getattr(dict, name)
+        method = getattr(type(contents), name)
     result = trace.native(method, contents, *operands, **options)
     return container if result is contents else result
+
+
+def _comparable(trace: Trace, value: Value) -> Value:
+    """A dict's items act as a set, whose members C code will hash and compare."""
+    if isinstance(value, collections.abc.ItemsView) and type(value) in VIEW_TYPES:
+        return dict(trace.plain(collect(trace, value))).items()
+    return value
 
 
 def _prepare(trace: Trace, name: str, container: Value, operands: list[Value]) -> list[Value]:
@@ -175,9 +192,8 @@ def _sort(trace: Trace, items: Value, *, key: Value = None, reverse: Value = Fal
 
 def _find(trace: Trace, mapping: Value, key: Value) -> Value:
     key = trace.heap.key(key)
-    is_proxy = type(mapping) is types.MappingProxyType
-    if is_proxy and not trace.heap.find(mapping):
-        return mapping.get(key, ABSENT)
+    if type(mapping) is types.MappingProxyType and not trace.heap.find(mapping):
+        return trace.native(mapping.get, key, ABSENT)
     if kinds.is_constant(key) or kinds.is_definition(key):
         return trace.heap.lookup(mapping, key)
     return call_method(trace, dict.get, (mapping, key, ABSENT), {})
@@ -239,8 +255,8 @@ def _set_default(trace: Trace, mapping: Value, key: Value, default: Value = None
 
 
 def _pairs(trace: Trace, source: Value) -> list[Arguments]:
-    if type(source) in _DICTS:
-        return list(trace.heap.contents(source).items())
+    if getattr(type(source), "__iter__", None) is dict.__iter__:
+        return list(dict.items(trace.heap.contents(source)))
     if trace.call(hasattr, source, "keys"):
         keys = collect(trace, trace.call(trace.call(getattr, source, "keys")))
         return [(key, trace.call(operator.getitem, source, key)) for key in keys]

@@ -74,6 +74,11 @@ class EagerMachine(Machine):
         except Paused:
             return None
 
+    def throw(self, exception: BaseException) -> Value:
+        """Raise an exception where the frames stand, and run what is left of them."""
+        self.unwind(Raised(exception), 0)
+        return self.run()
+
     def begin(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
         caller = caller_at(self.frames[-1]) if self.frames else _call
         handled = self.handling

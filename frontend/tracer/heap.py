@@ -4,6 +4,7 @@ Objects that the trace made itself are real and are simply used. Outside objects
 whatever looks inside one must ask the Heap.
 """
 
+import functools
 import types
 import weakref
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 
 import paddle
 from paddle.base.framework import EagerParamBase
+
 from paddlefx.frontend.tensors import Recorder, TracedTensor
 
 from . import kinds
@@ -46,7 +48,7 @@ class Deferred:
 
     function: Callable[..., object]
     operands: tuple[Value, ...]
-    python_type: type = type(None)
+    python_type: type = types.NoneType
 
 
 @dataclass(slots=True, eq=False)
@@ -57,7 +59,10 @@ class Outside:
     """What the trace uses: the real object, or a copy of an immutable one with Unread parts."""
 
     known: dict[Value, Value] = field(default_factory=dict)
-    """What was read or written, by key, index or descriptor."""
+    """The items that were read or written, by key or index."""
+
+    notes: dict[Value, Value] = field(default_factory=dict)
+    """All else that was, by what fetches it: a descriptor, `len`, `vars`."""
 
     effects: list[Effect] = field(default_factory=list)
     shadow: Value = None
@@ -136,13 +141,14 @@ class Heap:
             value.value = value.real
         return value.value
 
-    def query(self, function: Value, *constants: Value) -> Value:
+    def query(self, function: Value, /, *constants: Value, **options: Value) -> Value:
         """Call a function that only reads some state, and guard on its answer."""
-        key = function, constants
+        key = function, *((type(value), value) for value in constants), *options.items()
         if key not in self._queries:
-            path = f"{function.__name__}({', '.join(map(repr, constants))})"
-            source = self.guards.call(function, path, *map(self.guards.constant, constants))
-            self._queries[key] = self.read(function(*constants), source)
+            path = f"{function.__name__}({', '.join(map(describe, constants))})"
+            ask = functools.partial(function, **options) if options else function
+            source = self.guards.call(ask, path, *map(self.guards.constant, constants))
+            self._queries[key] = self.read(ask(*constants), source)
         return self._queries[key]
 
     def read(self, real: Value, source: Source, *, is_buffer: bool = False) -> Value:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import paddle
+
 from paddlefx.frontend.tensors import GraphBreak
 
 from .kinds import same

@@ -6,7 +6,8 @@ import types
 from collections.abc import Callable
 
 import numpy as np
-from paddlefx.frontend.tensors import GraphBreak
+
+from paddlefx.frontend.tensors import GraphBreak, TracedTensor
 
 from . import polyfills, primitives
 from .classes import class_of, special
@@ -40,6 +41,9 @@ def _iter(trace: Trace, iterable: Value, sentinel: Value = NULL) -> Value:
         return iter(trace.native(list, trace.plain(iterable)))
     if (method := special(trace, iterable, "__iter__")) is not ABSENT:
         return trace.begin(method, (), {})
+    if isinstance(iterable, TracedTensor):
+        rows = trace.call(range, trace.call(len, iterable))
+        return trace.call(polyfills.iterate_by_index, iterable, rows)
     if special(trace, iterable, "__getitem__") is ABSENT:
         raise Raised(TypeError(f"'{class_of(iterable).__name__}' object is not iterable"))
     return trace.call(polyfills.iterate_by_index, iterable, itertools.count())

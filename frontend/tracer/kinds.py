@@ -20,7 +20,8 @@ PLACES = (core.Place, core.CPUPlace, core.CUDAPlace, core.CUDAPinnedPlace, core.
 
 _SCALARS = frozenset(
     {int, float, complex, str, bytes, range, re.Pattern, paddle.dtype, core.VarDesc.VarType}
-    | {np.finfo, np.iinfo, core.finfo, core.iinfo, core.CustomPlace, *PLACES, TensorSize}
+    | {np.finfo, np.iinfo, core.finfo, core.iinfo, core.CustomPlace, *PLACES}
+    | {TensorSize, type(sys.version_info)}
 )
 
 CONTAINERS: tuple[type, ...] = (
@@ -96,6 +97,11 @@ def is_library(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
+def is_library_function(function: types.FunctionType) -> bool:
+    """`functools.wraps` makes `__module__` that of the wrapped function, so ask about both."""
+    return is_library(function.__module__) and is_library(function.__globals__.get("__name__"))
+
+
 def is_numpy(function: Value) -> bool:
     module = getattr(function, "__module__", None) or type(function).__module__
     return isinstance(module, str) and module.partition(".")[0] == "numpy"
@@ -114,12 +120,25 @@ def is_definition(value: Value) -> bool:
     """Whether this lives as long as the program, so that guards may hold it and compare by `is`."""
     cls = type(value)
     if cls is types.FunctionType:
-        return is_library(value.__module__) and "<locals>" not in value.__qualname__
+        return is_library_function(value) and "<locals>" not in value.__qualname__
     if issubclass(cls, C_FUNCTIONS):
         return not is_bound_c_method(value)
     return issubclass(cls, (type, types.ModuleType, types.CodeType, enum.Enum)) or (
         cls.__module__ == "typing" or cls in (types.UnionType, types.GenericAlias)
     )
+
+
+def shape_of(sizes: list[Value]) -> paddle.Size:
+    """The constructor would turn symbolic sizes into constants."""
+    shape = paddle.Size()
+    list.extend(shape, sizes)
+    return shape
+
+
+def c_allocator(cls: type) -> Value:
+    """The `__new__` in C that makes the instances of a class."""
+    defined = (vars(base).get("__new__") for base in cls.__mro__)
+    return next(new for new in defined if isinstance(new, types.BuiltinFunctionType))
 
 
 def container_base(cls: type) -> type | None:

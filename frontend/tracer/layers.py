@@ -1,13 +1,16 @@
 """Shortcuts through Paddle's own Python, where tracing it would cost many steps and guards."""
 
 import contextlib
+import types
 
 import paddle
 from paddle.base import framework, unique_name
 from paddle.base.dygraph.base import in_to_static_mode
 from paddle.base.dygraph.tensor_patch_methods import TensorHookRemoveHelper
+from paddle.base.wrapped_decorator import copy_signature
 from paddle.nn import Layer
 from paddle.profiler.utils import in_profiler_mode
+
 from paddlefx.frontend.tensors import GraphBreak, TracedTensor
 
 from .attributes import get_attribute, get_without_fallback
@@ -112,11 +115,11 @@ def _declare_gradient_call(name: str, result: type) -> None:
     def defer(trace: Trace, tensor: TracedTensor, *args: Value, **kwargs: Value) -> Value:
         trace.heap.recorder.observe_gradient(tensor)
         trace.deferred.append(call := Deferred(method, (tensor, *args, *kwargs.values()), result))
-        return None if result is type(None) else call
+        return None if result is types.NoneType else call
 
 
 _declare_gradient_call("register_hook", TensorHookRemoveHelper)
-_declare_gradient_call("retain_grads", type(None))
+_declare_gradient_call("retain_grads", types.NoneType)
 
 
 def _declare_query(function: Value) -> None:
@@ -179,9 +182,22 @@ def _amp_guard(trace: Trace, enable: Value = True, *args: Value, **kwargs: Value
     return contextlib.nullcontext()
 
 
+@model(framework._dygraph_place_guard)
+def _place_guard(trace: Trace, place: Value) -> Value:
+    """`Tensor.to` makes the tensor's own place the default, which it usually is already."""
+    if str(place) != str(trace.heap.query(framework._current_expected_place_)):
+        raise GraphBreak(f"the default device changes to {place}")
+    return contextlib.nullcontext()
+
+
 @model(framework.GlobalThreadLocal.__setattr__)
 def _switch_mode(trace: Trace, _: Value, name: str, value: Value) -> None:
     raise GraphBreak(f"this changes Paddle's {name.strip('_')}")
+
+
+@model(copy_signature)
+def _copy_signature(trace: Trace, source: Value, wrapper: Value) -> None:
+    """Its callers also set `__wrapped__`, which gives the same signature."""
 
 
 @model(unique_name.generate)

@@ -36,14 +36,14 @@ class _Lookahead:
 
 def next_item(heap: Storage, outside: Outside) -> Value:
     """Return the iterator's next item, or ABSENT at its end. Raise LookupError if we can't tell."""
-    if next not in outside.known:
+    if next not in outside.notes:
         path = outside.source.path
         if heap.history.is_expected_to_vary(path):
             raise LookupError
         used = [0]
         items = heap.guards.call(_read_ahead, path, outside.source, heap.guards.constant(used))
-        outside.known[next] = _Lookahead(_copy(outside.real, {}), items, used)
-    ahead: _Lookahead = outside.known[next]
+        outside.notes[next] = _Lookahead(_copy(outside.real, {}), items, used)
+    ahead: _Lookahead = outside.notes[next]
     index = ahead.used[0]
     item = next(ahead.copy, ABSENT)
     ahead.used[0] += 1
@@ -57,7 +57,7 @@ def next_item(heap: Storage, outside: Outside) -> Value:
 def require_independence(heap: Heap) -> None:
     """A copy tells the truth only if nothing else moves the iterator, or changes what it walks."""
     records = list({id(outside): outside for outside in heap.objects.values()}.values())
-    iterators = [outside for outside in records if next in outside.known]
+    iterators = [outside for outside in records if next in outside.notes]
     if not iterators:
         return
     written = [outside for outside in records if outside.is_written and outside not in iterators]

@@ -49,7 +49,7 @@ class Machine(ABC):
         self.nested.append(base)
         try:
             if thrown:
-                self._unwind(thrown, base)
+                self.unwind(thrown, base)
             result = self.run(base)
         except Raised:
             self.nested.pop()
@@ -69,7 +69,7 @@ class Machine(ABC):
             try:
                 leaves = INSTRUCTIONS[instruction.name](self, frame, instruction.argument)
             except Raised as raised:
-                self._unwind(raised, base)
+                self.unwind(raised, base)
                 continue
             if leaves:
                 result = frames.pop().stack.pop()
@@ -85,7 +85,8 @@ class Machine(ABC):
                 return frame.handling
         return None
 
-    def _unwind(self, raised: Raised, base: int) -> None:
+    def unwind(self, raised: Raised, base: int) -> None:
+        """Jump to the nearest handler above `base`, or raise."""
         while len(self.frames) > base:
             frame = self.frames[-1]
             if not raised.again:

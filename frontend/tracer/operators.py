@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 import paddle
+
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic
 
 from . import kinds, polyfills, primitives

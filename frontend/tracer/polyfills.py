@@ -1,10 +1,12 @@
 """Built-in functions that call back into the program, rewritten in Python so as to be traced."""
 
+import collections
+import copyreg
 import functools
 import itertools
 import math
 import operator
-from collections import defaultdict, deque
+import types
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -103,6 +105,25 @@ def _filter(keeps: Value, items: Value, /) -> Iterator[Value]:
     return (item for item in items if (item if keeps is None else keeps(item)))
 
 
+@_replaces(itertools.pairwise)
+def _pairwise(items: Value, /) -> Iterator[Value]:
+    last = NOTHING
+    for item in items:
+        if last is not NOTHING:
+            yield last, item
+        last = item
+
+
+@_replaces(itertools.cycle)
+def _cycle(items: Value, /) -> Iterator[Value]:
+    saved = []
+    for item in items:
+        saved.append(item)
+        yield item
+    while saved:
+        yield from saved
+
+
 def chain(iterables: Value) -> Iterator[Value]:
     for iterable in iterables:
         yield from iterable
@@ -150,7 +171,49 @@ def _attribute_getter(*paths: str) -> Value:
     return get
 
 
-@_replaces(defaultdict.__missing__)
+@_replaces(operator.methodcaller)
+def _method_caller(name: str, /, *args: Value, **kwargs: Value) -> Value:
+    return lambda owner: getattr(owner, name)(*args, **kwargs)
+
+
+@_replaces(functools.cached_property.__get__)
+def _cached_property(self: Value, owner: Value, _: Value = None) -> Value:
+    """Python 3.11 takes a lock here."""
+    if owner is None:
+        return self
+    owner.__dict__[self.attrname] = value = self.func(owner)
+    return value
+
+
+@_replaces(vars(collections)["_count_elements"])
+def _count_elements(counts: Value, items: Value, /) -> None:
+    for item in items:
+        counts[item] = counts.get(item, 0) + 1
+
+
+@_replaces(object.__getstate__)
+def _get_state(self: Value, /) -> Value:
+    names = [
+        name
+        for cls in type(self).__mro__
+        if "__slots__" in vars(cls)
+        for name, slot in vars(cls).items()
+        if type(slot) is types.MemberDescriptorType
+    ]
+    slots = {name: getattr(self, name) for name in names if hasattr(self, name)}
+    attributes = dict(getattr(self, "__dict__", ())) or None
+    return (attributes, slots) if slots else attributes
+
+
+def reduce_object(self: Value) -> Value:
+    """How `copy` takes apart an object of a class that is written in Python."""
+    arguments = self.__getnewargs__() if hasattr(type(self), "__getnewargs__") else ()
+    items = iter(self) if isinstance(self, list) else None
+    pairs = iter(self.items()) if isinstance(self, dict) else None
+    return vars(copyreg)["__newobj__"], (type(self), *arguments), self.__getstate__(), items, pairs
+
+
+@_replaces(collections.defaultdict.__missing__)
 def _fill_default(self: Value, key: Value, /) -> Value:
     if self.default_factory is None:
         raise KeyError(key)
@@ -227,7 +290,7 @@ def index(items: Value, wanted: Value, start: Value = None, stop: Value = None) 
     raise ValueError(f"the value is not in the {type(items).__name__}")
 
 
-@_replaces(list.remove, deque.remove)
+@_replaces(list.remove, collections.deque.remove)
 def _remove(items: Value, wanted: Value, /) -> None:
     del items[index(items, wanted)]
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterable
 
 import numpy as np
+
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
 
 from . import kinds
@@ -93,6 +94,8 @@ class Recipe:
             return self._build_generator(value)
         if cls in ITERATOR_TYPES:
             return self._build_iterator(value)
+        if cls is np.ndarray and self._is_shared(value):
+            raise GraphBreak("a view of a NumPy array outlives the graph", "return a copy")
         if construction := _construction(self._heap, value):
             name = self._name(value, self._call(*construction))
             self._fill(name, value)
@@ -101,6 +104,11 @@ class Recipe:
             f"a {cls.__name__} outlives the graph, and cannot be made again",
             "make it outside the compiled function",
         )
+
+    def _is_shared(self, array: Value) -> bool:
+        """Arrays are made again one by one. A read-only one is part of an outside array."""
+        others = [other for other, _ in self._built.values() if type(other) is np.ndarray]
+        return not array.flags.writeable or any(np.shares_memory(array, each) for each in others)
 
     def _fill(self, name: str, value: Value) -> None:
         """Give a new object its contents. They come second, because they may lead back to it."""
@@ -149,6 +157,8 @@ def _construction(heap: Storage, value: Value) -> tuple[Value, ...] | None:
         return cls, value.__thisclass__, value.__self__
     if cls is kinds.Identity:
         return id, value.owner
+    if cls is types.MappingProxyType:
+        return cls, gc.get_referents(value)[0]
     if cls in VIEW_TYPES:
         return _view, gc.get_referents(value)[0], cls.__name__.partition("_")[2]
     if cls is np.ndarray:
@@ -160,15 +170,11 @@ def _construction(heap: Storage, value: Value) -> tuple[Value, ...] | None:
         return base.__new__, cls, list(base.__iter__(value))
     if cls is collections.deque:
         return cls, (), value.maxlen
-    new = next(vars(base)["__new__"] for base in cls.__mro__ if _has_c_new(base))
+    new = kinds.c_allocator(cls)
     made_by_c = new.__self__
     if issubclass(made_by_c, BaseException):
         return new, cls, *value.args
     return (new, cls) if made_by_c in (object, types.SimpleNamespace, *kinds.CONTAINERS) else None
-
-
-def _has_c_new(cls: type) -> bool:
-    return isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
 
 
 def _fields(value: Value) -> list[tuple[Value, Value]]:
@@ -235,7 +241,7 @@ def _bind(function: Value, owner: Value) -> Value:
 
 
 def _view(mapping: Value, kind: str) -> Value:
-    return getattr(kinds.container_base(type(mapping)), kind)(mapping)
+    return getattr(kinds.container_base(type(mapping)) or type(mapping), kind)(mapping)
 
 
 def _partial(function: Value, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:

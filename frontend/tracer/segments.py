@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import paddle
+
 from paddlefx.frontend.tensors import GraphBreak, Recorder, Recording, TracedTensor
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 
 from .calls import call_other
+from .compiled import CompiledGraph, Runner, compile_once
 from .frames import Position, put_together, slot_names, take_apart
 from .guards import Source
 from .heap import Unread
@@ -26,7 +28,7 @@ from .values import NULL, Arguments, Raised, Value
 
 @dataclass(frozen=True)
 class Options:
-    compile_graph: Callable[[Graph], Callable[..., Sequence[paddle.Tensor]]]
+    compile_graph: Callable[[Graph], Runner]
     evaluate: Callable[[Graph, Arguments], list[paddle.Tensor]]
     """Computes the tensors that depend on shapes and constants alone."""
 
@@ -70,13 +72,13 @@ class Segment:
     run: _Generated
     """Gives None if the guards refuse these slots. Else the result alone, or the slots at `end`."""
 
-    end: Position | None
-    cause: Break | None
-    finishes_eagerly: bool
     recording: Recording
-    executable: Callable[..., Sequence[paddle.Tensor]] | None
+    compiled: CompiledGraph | None
     facts: dict[str, str]
     weights: list[weakref.ref[paddle.Tensor]]
+    end: Position | None = None
+    cause: Break | None = None
+    finishes_eagerly: bool = False
 
     @property
     def has_expired(self) -> bool:
@@ -124,7 +126,11 @@ def describe_break(trace: Trace, error: GraphBreak | Raised | RecursionError) ->
 
 
 def trace_segment(
-    position: Position, slots: Arguments, history: History, options: Options
+    position: Position,
+    slots: Arguments,
+    history: History,
+    options: Options,
+    earlier: Sequence[Segment] = (),
 ) -> Segment:
     """A trace has no effects, so a break needs no undoing: we trace again, and stop before it."""
     stop: int | None = None
@@ -134,7 +140,10 @@ def trace_segment(
         trace = _start_trace(position, slots, Storage(Recorder(options.evaluate), history), stop)
         try:
             end, results = _run(trace)
-            return _finish(trace, end, results, options, cause if end else None, finishes_eagerly)
+            segment = _generate_segment(trace, results, options, earlier)
+            if end:
+                segment.end, segment.cause, segment.finishes_eagerly = end, cause, finishes_eagerly
+            return segment
         except Restart:
             stop, cause, finishes_eagerly = None, None, False
             continue
@@ -153,7 +162,7 @@ def trace_segment(
 
 @dataclass
 class _CannotEnd(Exception):
-    """The state that the trace reached cannot be made again, so from `step` on the call is eager."""
+    """The trace's last state cannot be made again, so from `step` on the call runs eagerly."""
 
     reason: str
     advice: str
@@ -194,32 +203,19 @@ def _close(trace: Trace, results: list[Value]) -> tuple[Recording, list[str]]:
     return recording, [*recipe.statements, f"return {returned}"]
 
 
-def _finish(
-    trace: Trace,
-    end: Position | None,
-    results: list[Value],
-    options: Options,
-    cause: Break | None,
-    finishes_eagerly: bool,
+def _generate_segment(
+    trace: Trace, results: list[Value], options: Options, earlier: Sequence[Segment]
 ) -> Segment:
     heap = trace.heap
     recording, statements = _close(trace, results)
-    if trace.trains:
-        recording.graph.marks.function["training"] = True
-    executable = None if recording.is_empty else options.compile_graph(recording.graph)
+    compiled = None
+    if not recording.is_empty:
+        known = (segment.compiled for segment in earlier if segment.compiled)
+        compiled = compile_once(trace, recording.graph, options.compile_graph, known)
     heap.guards.namespace.update(accepts=recording.accepts, execute=recording.run)
-    heap.guards.namespace.update(executable=executable, GraphFailed=GraphFailed)
+    heap.guards.namespace.update(executable=compiled and compiled.run, GraphFailed=GraphFailed)
     run = generate(heap, [*_RUN_GRAPH, *statements])
-    return Segment(
-        run,
-        end,
-        cause,
-        finishes_eagerly,
-        recording,
-        executable,
-        heap.guards.facts,
-        heap.weights,
-    )
+    return Segment(run, recording, compiled, heap.guards.facts, heap.weights)
 
 
 _RUN_GRAPH = (

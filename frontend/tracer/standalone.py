@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 import paddle
+
+from paddlefx._stats import COUNTERS
 from paddlefx.frontend.tensors import GraphBreak, Recorder
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.errors import PaddlefxError
-
-from paddlefx._stats import COUNTERS
 
 from .cache import signature_of
 from .calls import call_other

@@ -68,7 +68,7 @@ class Storage(Heap):
         outside = self.find(owner)
         if outside is None:
             return read_field(descriptor, owner)
-        if descriptor not in outside.known:
+        if descriptor not in outside.notes:
             name = getattr(descriptor, "__name__", "property")
             found, is_cell = read_field(descriptor, outside.real), type(owner) is types.CellType
             path = outside.source.path + ("" if is_cell else f".{name}")
@@ -78,15 +78,15 @@ class Storage(Heap):
                 source = self.guards.call(
                     read_field, path, self.guards.constant(descriptor), outside.source
                 )
-            outside.known[descriptor] = self.read(found, source)
-        return outside.known[descriptor]
+            outside.notes[descriptor] = self.read(found, source)
+        return outside.notes[descriptor]
 
     def store_field(self, owner: Value, descriptor: Value, value: Value) -> None:
         outside = self.find(owner)
         if outside is None:
             _store_field(owner, descriptor, value)
         else:
-            outside.known[descriptor] = value
+            outside.notes[descriptor] = value
             self.defer(outside, _store_field, descriptor, value)
 
     def untouched_list(self, value: Value) -> Outside | None:
@@ -101,12 +101,12 @@ class Storage(Heap):
         base: Value = kinds.container_base(type(container))
         if outside is None or outside.shadow is not None or outside.is_written:
             return base.__len__(self.contents(container))
-        if len not in outside.known:
+        if len not in outside.notes:
             measure = len if type(container) is base else base.__len__
             source = self.guards.call(measure, f"len({outside.source.path})", outside.source)
             source.trusted = outside.source.trusted
-            outside.known[len] = self.read(measure(container), source)
-        return outside.known[len]
+            outside.notes[len] = self.read(measure(container), source)
+        return outside.notes[len]
 
     def item(self, outside: Outside, index: int) -> Value:
         """Read one element of an untouched list, without depending on its length."""
@@ -175,6 +175,12 @@ class Storage(Heap):
         for index, (key, value) in enumerate(zip(traced, reader.values(real), strict=True)):
             path = self._path(outside, key if kinds.is_constant(key) else index)
             shadow[key] = Unread(values.then(f"[{index}]", path), value)
+        # Writes to a class are known, although they are not among its effects.
+        shadow.update(
+            (key, item)
+            for key, item in outside.known.items()
+            if key in shadow and item is not ABSENT
+        )
         return shadow
 
     def _read_keys(self, keys: tuple[Value, ...], source: Source) -> list[Value]:

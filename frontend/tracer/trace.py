@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 import paddle
+
 from paddlefx.frontend import tensors
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
 from paddlefx.paddle_dialect.errors import Origin
@@ -24,7 +25,6 @@ from .values import ABSENT, NULL, Arguments, Keywords, Raised, Value
 _MOST_STEPS = 3_000_000
 _DEEPEST_STACK = 900
 
-_CLOSURE = vars(types.FunctionType)["__closure__"]
 _DEFAULTS = vars(types.FunctionType)["__defaults__"]
 _KEYWORD_DEFAULTS = vars(types.FunctionType)["__kwdefaults__"]
 
@@ -165,19 +165,19 @@ class Trace(Machine):
         outside = heap.find(function)
         if outside is None:
             return list(function.__closure__ or ())
-        if _CLOSURE not in outside.known:
+        if types.CellType not in outside.notes:
             source = outside.source
             heap.guards.require_identity(source.then(".__code__", source.path), code)
             if not source.trusted:
                 names = heap.guards.constant(function.__globals__)
                 heap.guards.require(source.then(".__globals__"), f"@ is not {names}", "a module")
-            outside.known[_CLOSURE] = [
+            outside.notes[types.CellType] = [
                 Unread(source.then(f".__closure__[{index}]", heap.guards.unique(name)), cell)
                 for index, (name, cell) in enumerate(
                     zip(code.co_freevars, function.__closure__ or (), strict=True)
                 )
             ]
-        return list(outside.known[_CLOSURE])
+        return list(outside.notes[types.CellType])
 
     def _default(self, function: Value, index: int) -> Value:
         code = function.__code__
@@ -226,8 +226,8 @@ class Trace(Machine):
         items = [self.plain(item, with_tensors=with_tensors) for item in contents]
         if issubclass(cls, tuple):
             return tuple.__new__(cls, items)
-        if cls is paddle.Size and not all(type(item) is int for item in items):
-            return items
+        if cls is paddle.Size:
+            return kinds.shape_of(items)
         return cls(items)
 
     def _array(self, array: Value) -> Value:

@@ -85,10 +85,11 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     )
     cache.call(original, *args, **kwargs)
     segments = list(cache.segments)
-    executables = [s.executable for s in segments if isinstance(s.executable, Executable)]
+    compiled = list(dict.fromkeys(segment.compiled for segment in segments if segment.compiled))
+    executables = [each.run for each in compiled if isinstance(each.run, Executable)]
     nodes = [node for executable in executables for node in executable.fallbacks]
     return Report(
-        graphs=[segment.recording.graph for segment in segments if segment.executable],
+        graphs=[each.graph for each in compiled],
         breaks=list(dict.fromkeys(segment.cause for segment in segments if segment.cause)),
         fallbacks=[Fallback(node.label, node.origin) for node in nodes],
         recompilations=[*(earlier.recompilations if earlier else ()), *cache.recompilations],

@@ -10,12 +10,15 @@ import copy
 import dataclasses
 import enum
 import functools
+import inspect
 import itertools
 import math
 import operator
 import re
+import sys
 import types
 import typing
+import weakref
 
 import numpy as np
 
@@ -357,6 +360,7 @@ def iterator_tools(items, table, n):
         list(itertools.chain.from_iterable([items, [n]])),
         list(itertools.islice(itertools.count(n), 3)),
         list(itertools.product(items[:2], "ab")),
+        list(itertools.pairwise(itertools.islice(itertools.cycle(items), 5))),
         list(itertools.accumulate(items, initial=n)),
         list(itertools.zip_longest(items, table, fillvalue=n)),
         list(filter(None, map(lambda a, b: a - b, items, itertools.repeat(n)))),
@@ -632,6 +636,41 @@ def copies(items, table, n):
     deep = copy.deepcopy(nested)
     deep["items"].append(n)
     return deep, copy.copy(items) is items, id(items) == id(nested["again"])
+
+
+@program
+def copied_objects(items, table, n):
+    box, frozen = Box(n, items), Frozen(n)
+    twin = copy.deepcopy(box)
+    twin.tags.append(n)
+    return twin, box, copy.copy(frozen), copy.copy(Point(n, items)), copy.copy(Vector(n))
+
+
+@program
+def dict_views(items, table, n):
+    proxy = types.MappingProxyType(table)
+    tests = (
+        ("b", n) in table.items(),
+        table.items() == {"a": 1, "b": 2}.items(),
+        n in proxy.values(),
+    )
+    return tests, proxy["a"], proxy, collections.Counter([*items, n]).most_common(1)
+
+
+@program
+def introspection(items, table, n):
+    names = list(inspect.signature(_setting).parameters)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(Logged(items))
+    return names, sys.version_info >= (3, 11), Bird(n).load, _squared(n), _REFERENCE().legs
+
+
+_REFERENCE = weakref.ref(Bird)
+
+
+@functools.cache
+def _squared(n):
+    return n * n
 
 
 @program

@@ -3,12 +3,12 @@
 import dis
 
 import pytest
+
+import paddlefx
 from paddlefx.frontend.tracer import bytecode, instructions, trace
 from paddlefx.frontend.tracer.eager import EagerMachine, unwrapped
 from paddlefx.frontend.tracer.frames import Frame
 from paddlefx.frontend.tracer.values import NULL
-
-import paddlefx
 from plain_programs import PROGRAMS
 
 each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
