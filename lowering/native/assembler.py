@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import Apply, Symbol
 

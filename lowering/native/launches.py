@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from paddlefx.lowering.linalg.lowered import Source
@@ -63,8 +63,19 @@ def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
 
 def generate(steps: Sequence[Step], target: Target) -> list[Action]:
     packer = Packer()
-    templates = expand(steps, lambda stage: _templates(stage, target, packer))
-    return expand(templates, lambda template: [_launch(template, target)])
+    emitted: dict[Hashable, tuple[Template, Launch]] = {}
+
+    def launch_of(template: Template) -> Launch:
+        """Most layers of a model repeat an earlier one, and need no emitting of their own."""
+        signature = template.stage.signature()
+        if signature not in emitted:
+            emitted[signature] = template, _emit(template, target)
+        first, launch = emitted[signature]
+        own: dict[Buffer | Size, Buffer] = dict(zip(first.buffers, template.buffers, strict=True))
+        operands = tuple(own.get(operand, operand) for operand in launch.operands)
+        return replace(launch, operands=operands, sources=template.stage.sources)
+
+    return expand(steps, lambda stage: [*map(launch_of, _templates(stage, target, packer))])
 
 
 def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
@@ -77,7 +88,7 @@ def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
     return [Matmul(found, target, packer)]
 
 
-def _launch(template: Template, target: Target) -> Launch:
+def _emit(template: Template, target: Target) -> Launch:
     kernel, stage = Kernel(target), template.stage
     template.emit(kernel)
     return Launch(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.errors import run_time_fault
 from paddlefx.paddle_dialect.weights import Array

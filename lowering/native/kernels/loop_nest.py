@@ -10,7 +10,7 @@ from paddlefx.paddle_dialect.sizes import exact_quotient, product
 
 from ..llvm.target import Target
 from ..llvm.values import Value
-from ..loops.buffers import ceil_div, estimate
+from ..loops.buffers import Buffer, ceil_div, estimate
 from ..loops.contractions import weight_in
 from ..loops.order import in_memory_order, order_of, step_along
 from ..loops.packing import Packer
@@ -71,6 +71,10 @@ class LoopNest:
         if self.stage.reductions:
             return "rows" if self.is_row_wise else "reduction"
         return "transpose" if self.crossing else "elementwise" if self.stage.loads else "fill"
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return self.stage.buffers
 
     @property
     def _accesses(self) -> list[Load]:

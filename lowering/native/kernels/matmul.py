@@ -15,11 +15,12 @@ from paddlefx.paddle_dialect.sizes import exact_quotient, product
 
 from ..llvm.target import Target
 from ..llvm.values import I64, Pointer, Value
-from ..loops.buffers import ceil_div, estimate
+from ..loops.buffers import Buffer, ceil_div, estimate
 from ..loops.contractions import Contraction, weight_in
 from ..loops.order import in_memory_order, step_along
 from ..loops.packing import Packer
 from ..loops.scalars import Axis, Load, Scalar, Variable, affine, points, row_major
+from ..loops.stages import Stage
 from .iteration import Lanes, runs, storing_loop, sweep, vector_loop
 from .kernel import Kernel, Work
 from .loop_nest import count_operations, weigh
@@ -28,8 +29,8 @@ from .storage import register_type
 from .tiles import Depth, Prefetch, choose_tile, multiply
 
 _WIDEST_BLOCK = 512  # columns, so that a strip of results stays in the first-level cache
-_SHORT_SUM = 256
-_LIGHT = 16
+_SHORT_SUM = 256  # terms
+_LIGHT_EPILOGUE = 16  # instructions
 
 
 class Matmul:
@@ -59,6 +60,10 @@ class Matmul:
             self.packed = packer.pack(weight, axes, self.dtype, self.tile.columns, outer)
 
     @property
+    def buffers(self) -> list[Buffer]:
+        return [*self.stage.buffers, self.packed] if self.packed else self.stage.buffers
+
+    @property
     def overlaps(self) -> bool:
         """Whether the last panel overlaps the one before it, instead of being padded."""
         return isinstance(self.column.extent, int) and self.column.extent >= self.tile.columns
@@ -69,7 +74,15 @@ class Matmul:
         accesses = [*self.epilogue.loads, *self.epilogue.targets]
         is_contiguous = all(step_along(access, self.column) <= 1 for access in accesses)
         is_short = estimate(points(self.depth)) <= _SHORT_SUM
-        return self.overlaps and is_contiguous and is_short and weigh(self.epilogue) <= _LIGHT
+        return (
+            self.overlaps and is_contiguous and is_short and weigh(self.epilogue) <= _LIGHT_EPILOGUE
+        )
+
+    @cached_property
+    def shifted_epilogues(self) -> list[Stage]:
+        """One for each vector of a tile's row, whose addresses then differ only by constants."""
+        shifts = range(0, self.tile.columns, self.tile.lanes)
+        return [self.epilogue.substitute({self.column: affine(self.column) + n}) for n in shifts]
 
     @property
     def prefetches(self) -> bool:
@@ -235,7 +248,7 @@ class _Block:
         for number, (row, vectors) in enumerate(zip(rows, sums, strict=True)):
             for position, vector in enumerate(vectors):
                 if self.plan.finishes_in_registers:
-                    self._finish(row, first, vector, None, position * lanes)
+                    self._finish(row, first, vector, None, position)
                 else:
                     self._kept(number, first).at(position * lanes).store(vector)
 
@@ -255,9 +268,9 @@ class _Block:
     def _finish(
         self, row: Point, column: Value, product: Value, mask: Value | None, shift: int = 0
     ) -> None:
-        """Compute and store a vector of the stage's results, `shift` columns after `column`."""
+        """Compute and store a vector of the stage's results, `shift` vectors after `column`."""
         plan = self.plan
-        stage = plan.epilogue.substitute({plan.column: affine(plan.column) + shift})
+        stage = plan.shifted_epilogues[shift]
         known: dict[Scalar, Value] = {plan.column: column, plan.product: product}
         lanes = Lanes(plan.column, product.type.lanes, mask)
         row.at(known, lanes).store(stage.targets[0], stage.values[0])

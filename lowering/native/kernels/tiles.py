@@ -90,7 +90,7 @@ def multiply(
                 for vector in range(tile.vectors)
             ]
             for index, row in enumerate(rows):
-                factor = row.at(offset).at(stride * step).load()
+                factor = row.at(offset).at(stride * step).load().splat(tile.lanes)
                 sums[index] = [factor.fma(c, s) for c, s in zip(columns, sums[index], strict=True)]
         for variables, values in zip(totals, sums, strict=True):
             for variable, value in zip(variables, values, strict=True):

@@ -125,17 +125,18 @@ class Function:
         while text not in scope.computed:
             if scope in needed or scope.parent is None:
                 home = home or scope
-                with self.inside(home):
-                    home.computed[text] = self.emit(type, text)
-                return home.computed[text]
+                value = home.computed[text] = Value(self, type, self._fresh("%v"), home)
+                home.lines.append(f"{value.name} = {text}")
+                return value
             if scope.is_conditional:
                 home = home or scope
             scope = scope.parent
         return scope.computed[text]
 
     def _call(self, callee: str, result: Type | None, operands: Sequence[Value]) -> str:
-        types = ", ".join(str(operand.type) for operand in operands)
-        self.declarations[callee] = f"declare {result or 'void'} @{callee}({types})"
+        if callee not in self.declarations:
+            types = ", ".join(str(operand.type) for operand in operands)
+            self.declarations[callee] = f"declare {result or 'void'} @{callee}({types})"
         return f"call {result or 'void'} @{callee}({', '.join(map(str, operands))})"
 
     def call(self, callee: str, result: Type | None, *operands: Value) -> Value:

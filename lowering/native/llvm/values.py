@@ -58,7 +58,7 @@ Operand: TypeAlias = "Value | float"
 class Value:
     """An SSA value. Integers compare and divide as signed; a scalar splats to meet a vector."""
 
-    __slots__ = ("code", "known", "name", "scope", "type")
+    __slots__ = ("_text", "code", "known", "name", "scope", "type")
 
     def __init__(
         self, code: Function, type: Type, name: str, scope: Scope, known: int | None = None
@@ -67,10 +67,11 @@ class Value:
         self.type = type
         self.name = name
         self.scope = scope
+        self._text = f"{type} {name}"
         self.known = known  # the number itself, if this is an i64 constant
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return self._text
 
     def __bool__(self) -> bool:
         raise TypeError("a value is only known at run time: branch on it with Function.when")

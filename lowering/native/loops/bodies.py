@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from paddlefx.lowering.linalg.lowered import Lowered
-from paddlefx.lowering.linalg.types import element_dtype
-from paddlefx.paddle_dialect import DType
 from xdsl.dialects import arith, cf, tensor
 from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr
 from xdsl.dialects.linalg.ops import FillOp, GenericOp, IndexOp
@@ -18,6 +15,10 @@ from xdsl.ir.affine import (
     AffineDimExpr,
     AffineExpr,
 )
+
+from paddlefx.lowering.linalg.lowered import Lowered
+from paddlefx.lowering.linalg.types import element_dtype
+from paddlefx.paddle_dialect import DType
 
 from .buffers import Buffer
 from .scalars import (

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Sequence
 
-from paddlefx.lowering.linalg.lowered import Lowered
-from paddlefx.lowering.linalg.types import dense_array
-from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import Symbol, product
 from xdsl.dialects import arith, func, scf, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IntegerType, TensorType
 from xdsl.dialects.linalg.ops import FillOp, GenericOp, TransposeOp
 from xdsl.ir import Block, Operation, SSAValue
+
+from paddlefx.lowering.linalg.lowered import Lowered
+from paddlefx.lowering.linalg.types import dense_array
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes import Symbol, product
 
 from .bodies import constant_of, dtype_of, generic_value
 from .buffers import Argument, Buffer, Temporary, Weight, estimate

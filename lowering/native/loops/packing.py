@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.weights import Array
 

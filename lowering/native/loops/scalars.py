@@ -17,15 +17,16 @@ from .buffers import Buffer
 INDEX = DType.INT64
 _T = TypeVar("_T")
 _serials = itertools.count()
-_instances: weakref.WeakValueDictionary[Hashable, Scalar] = weakref.WeakValueDictionary()
+_instances: weakref.WeakValueDictionary[object, Scalar] = weakref.WeakValueDictionary()
 
 
 class _Interned(type):
     def __call__(cls: type[_T], *fields: Hashable) -> _T:
-        key = (cls, *(repr(f) if isinstance(f, float) else f for f in fields))  # -0.0 is not 0.0
+        key = cls, fields, isinstance(fields[0], float) and repr(fields[0])  # -0.0 is not 0.0
         instance = _instances.get(key)
         if instance is None:
             instance = _instances[key] = type.__call__(cls, *fields)
+            instance.fields = fields
         return cast(_T, instance)
 
 
@@ -35,6 +36,7 @@ class Scalar:
     operands: tuple[Scalar, ...] = field(init=False)
     free: frozenset[Variable] = field(init=False)  # the variables that it depends on
     serial: int = field(init=False)
+    fields: tuple[object, ...] = field(init=False)  # what it was made from
 
     def _describe(self, dtype: DType, *operands: Scalar) -> None:
         self.dtype, self.operands, self.serial = dtype, operands, next(_serials)
@@ -50,7 +52,7 @@ class Variable(Scalar):
 
     def __init__(self, dtype: DType) -> None:
         self._describe(dtype)
-        self.free = frozenset([self])
+        self.free, self.fields = frozenset([self]), (dtype,)
 
 
 class Axis(Variable):
@@ -58,7 +60,7 @@ class Axis(Variable):
 
     def __init__(self, extent: Size) -> None:
         super().__init__(INDEX)
-        self.extent = extent
+        self.extent, self.fields = extent, (extent,)
 
 
 @dataclass(eq=False, repr=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, TypeAlias, TypeVar
@@ -57,6 +57,27 @@ class Stage:
         for access in (*self.loads, *self.targets):
             reached[access.buffer] = reached.get(access.buffer, 0) + points(axes_of(access))
         return sum(minimum(count, b.count) * b.dtype.itemsize for b, count in reached.items())
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(access.buffer for access in (*self.loads, *self.targets)))
+
+    def signature(self) -> Hashable:
+        """Equal for stages that do the same thing, each to its own `buffers`."""
+        scalars = list(walk([*self.axes, *self.values, *self.targets]))
+        scalars += [axis for whole in self.reductions for axis in whole.over]
+        numbers: dict[object, int] = {thing: n for n, thing in enumerate([*scalars, *self.buffers])}
+
+        def plain(field: object) -> Hashable:
+            if isinstance(field, tuple):
+                return tuple(map(plain, field))
+            if isinstance(field, Scalar | Buffer):
+                return (numbers.get(field),)
+            return repr(field) if isinstance(field, float) else field
+
+        buffers = [(type(b).__name__, b.shape, b.dtype) for b in self.buffers]
+        nodes = [(type(scalar).__name__, scalar.fields) for scalar in scalars]
+        return plain((*buffers, *nodes, self.axes, self.targets, self.values))
 
     def substitute(self, replacements: Mapping[Scalar, Scalar]) -> Stage:
         axes = axes_in(*(affine(replacements.get(axis, axis)) for axis in self.axes))

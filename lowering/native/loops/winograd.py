@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.sizes import exact_quotient
 from paddlefx.paddle_dialect.weights import Array
@@ -38,6 +39,7 @@ from .scalars import (
 from .stages import Stage
 
 _FLOAT = DType.FLOAT32
+_NEAR, _FAR = 0.625, 1.5  # the nodes of F(4, 3); the usual 1 and 2 have twice the rounding error
 _PLANE_GAP = 16  # elements, so that the planes of a tile fall in different cache sets
 _WEIGHT_BYTES_A_CYCLE = 5
 _TRANSFORM_CYCLES = 5  # for each vector, there or back
@@ -51,12 +53,16 @@ def _plus(base: Scalar, other: Scalar, factor: float = 1) -> Scalar:
     return Op("fma", (other, Constant(float(factor), _FLOAT), base), _FLOAT)
 
 
+def _times(value: Scalar, factor: float) -> Scalar:
+    return Op("mulf", (value, Constant(factor, _FLOAT)), _FLOAT)
+
+
 def _pair(even: Scalar, odd: Scalar, factor: float = 1) -> list[Scalar]:
     return [_plus(even, odd, factor), _plus(even, odd, -factor)]
 
 
 def _input_of_two(*d: Scalar) -> list[Scalar]:
-    return [_plus(d[0], d[2], -1), *_pair(d[2], d[1]), _plus(d[3], d[1], -1)]
+    return [_plus(d[2], d[0], -1), *_pair(d[2], d[1]), _plus(d[3], d[1], -1)]
 
 
 def _output_of_two(*m: Scalar) -> list[Scalar]:
@@ -65,11 +71,12 @@ def _output_of_two(*m: Scalar) -> list[Scalar]:
 
 
 def _input_of_four(*d: Scalar) -> list[Scalar]:
+    near, far = _NEAR**2, _FAR**2
     return [
-        _plus(_plus(d[4], d[2], -5), d[0], 4),
-        *_pair(_plus(d[4], d[2], -4), _plus(d[3], d[1], -4)),
-        *_pair(_plus(d[4], d[2], -1), _plus(d[3], d[1], -1), 2),
-        _plus(_plus(d[5], d[3], -5), d[1], 4),
+        _plus(_plus(d[4], d[2], -near - far), d[0], near * far),
+        *_pair(_plus(d[4], d[2], -far), _plus(d[3], d[1], -far), _NEAR),
+        *_pair(_plus(d[4], d[2], -near), _plus(d[3], d[1], -near), _FAR),
+        _plus(_plus(d[5], d[3], -near - far), d[1], near * far),
     ]
 
 
@@ -77,9 +84,9 @@ def _output_of_four(*m: Scalar) -> list[Scalar]:
     (near_even, near_odd), (far_even, far_odd) = _pair(m[1], m[2]), _pair(m[3], m[4])
     return [
         _plus(_plus(m[0], near_even), far_even),
-        _plus(near_odd, far_odd, 2),
-        _plus(near_even, far_even, 4),
-        _plus(_plus(m[5], near_odd), far_odd, 8),
+        _plus(_times(near_odd, _NEAR), far_odd, _FAR),
+        _plus(_times(near_even, _NEAR**2), far_even, _FAR**2),
+        _plus(_plus(m[5], near_odd, _NEAR**3), far_odd, _FAR**3),
     ]
 
 
@@ -90,7 +97,7 @@ class _Algorithm:
     outputs: int
     transform_input: Transform
     transform_output: Transform
-    filter_scales: dict[int, float]  # by interpolation point; the last point is infinity
+    nodes: tuple[float, ...]  # where polynomials are evaluated, besides infinity
 
     @property
     def inputs(self) -> int:
@@ -98,15 +105,14 @@ class _Algorithm:
 
     @property
     def filter_matrix(self) -> Array:
-        finite = [[s, s * point, s * point**2] for point, s in self.filter_scales.items()]
-        return np.array([*finite, [0, 0, 1]])
+        scales = [math.prod(x - y for y in self.nodes if y != x) for x in self.nodes]
+        finite = np.vander(self.nodes, 3, increasing=True) / np.array(scales)[:, None]
+        return np.vstack([finite, [0, 0, 1]])
 
 
 _ALGORITHMS = (
-    _Algorithm(2, _input_of_two, _output_of_two, {0: 1, 1: 1 / 2, -1: 1 / 2}),
-    _Algorithm(
-        4, _input_of_four, _output_of_four, {0: 1 / 4, 1: -1 / 6, -1: -1 / 6, 2: 1 / 24, -2: 1 / 24}
-    ),
+    _Algorithm(2, _input_of_two, _output_of_two, (0, 1, -1)),
+    _Algorithm(4, _input_of_four, _output_of_four, (0, _NEAR, -_NEAR, _FAR, -_FAR)),
 )
 
 
