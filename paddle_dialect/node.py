@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from paddlefx.paddle_dialect.arguments import Arguments, leaves, same_literal
 from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, Origin
+from paddlefx.paddle_dialect.sizes import Expr, Symbol
 from paddlefx.paddle_dialect.syntax import PaddleOperation
 from paddlefx.paddle_dialect.tensor import Tensor
 from xdsl.dialects import builtin
@@ -48,6 +49,13 @@ class Node:
     def operands(self) -> list[Tensor]:
         values = map(self.graph.read, self.operation.operands)
         return [value for value in values if isinstance(value, Tensor)]
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        """Those in its arguments, and in the shapes of its operands and results."""
+        shapes = [tensor.shape for tensor in (*self.operands, *self.results)]
+        sizes = leaves([shapes, list(self.arguments.values())])
+        return {symbol for size in sizes if isinstance(size, Expr) for symbol in size.symbols}
 
     @property
     def result(self) -> Tensor:

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import paddle
+
 from paddlefx.lowering.kernels.tensors import PaddleTensor
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -43,6 +44,14 @@ def attach(
     results: Sequence[PaddleTensor] = CompiledGraph.apply(work, *inputs)
     work.outputs, work.node = (), results[0].grad_fn.node_ptr()
     return results
+
+
+def with_own_node(output: PaddleTensor) -> PaddleTensor:
+    """A view of an output, for users' hands.
+
+    A `PyLayer` ignores what a hook returns, and `paddle.grad` mixes up the outputs of one node.
+    """
+    return paddle._C_ops.reshape(output, output.shape)
 
 
 def is_inside_paddle_grad() -> bool:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import paddle
 from paddle import _C_ops
+
 from paddlefx.lowering.kernels.autograd import attach, is_inside_paddle_grad
 from paddlefx.lowering.kernels.tensors import PaddleTensor
 from paddlefx.paddle_dialect.arguments import leaves

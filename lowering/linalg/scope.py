@@ -43,6 +43,12 @@ class Scope:
         self.sizes[value] = size
         return value
 
+    def opaque(self, index: SSAValue) -> Symbol:
+        """A symbol for an index that was read from a tensor, within the current loop."""
+        symbol = Symbol(self.env, f"read{len(self.sources)}", hint=None, least=0)
+        self._indices.values[symbol], self.sizes[index] = index, symbol
+        return symbol
+
     @contextmanager
     def loop_body(self, block: Block) -> Iterator[Symbol]:
         """Fill a block whose first argument counts from 0, and give that counter a symbol."""

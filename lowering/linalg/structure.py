@@ -2,6 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from xdsl.dialects import arith, scf, tensor
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, i64
+from xdsl.dialects.linalg.ops import TransposeOp
+from xdsl.ir import Block, Region, SSAValue
+
 from paddlefx.lowering.linalg.scope import SCOPE
 from paddlefx.lowering.linalg.types import number_attribute, tensor_type
 from paddlefx.lowering.linalg.upstream import ReshapeOp
@@ -9,10 +14,6 @@ from paddlefx.lowering.linalg.values import Splat, Value, emit, empty, generic
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, replaced
 from paddlefx.paddle_dialect.ops.ranges import Range
-from xdsl.dialects import arith, scf, tensor
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, i64
-from xdsl.dialects.linalg.ops import TransposeOp
-from xdsl.ir import Block, Region, SSAValue
 
 
 def _static(sizes: Sequence[Size]) -> DenseArrayBase:
@@ -118,6 +119,21 @@ def insert(part: Value, x: Value, ranges: Sequence[Range]) -> Value:
 def band(x: Value, axis: int, first: Size, count: Size = 1) -> list[Range]:
     """The ranges that select part of one axis of `x`, and all of the others."""
     return [Range(first, count) if a == axis else Range(0, n) for a, n in enumerate(x.shape)]
+
+
+def scatter_add(x: Value, positions: Value, parts: Value, axis: int) -> Value:
+    """Adds each slice of `parts` along an axis to the slice of `x` that `positions` names."""
+    scope = SCOPE.get()
+    bounds, initial = [scope.index(n) for n in (0, positions.shape[0], 1)], x.ssa
+    block, table = Block(arg_types=[IndexType(), initial.type]), positions.ssa
+    with scope.loop_body(block) as counter:
+        read = scope.add(tensor.ExtractOp(table, [block.args[0]], i64)).results[0]
+        place = scope.opaque(scope.add(arith.IndexCastOp(read, IndexType())).results[0])
+        total = Value(block.args[1], x.shape, x.dtype)
+        old, part = extract(total, band(x, axis, place)), extract(parts, band(parts, axis, counter))
+        new = generic(old.shape, x.dtype, lambda i: old[i] + part[i])
+        scope.add(scf.YieldOp(insert(new, total, band(x, axis, place)).ssa))
+    return emit(scf.ForOp(bounds[0], bounds[1], bounds[2], [initial], block), x.shape, x.dtype)
 
 
 def scan(

@@ -61,6 +61,8 @@ def _run(op: Operation, values: Values) -> Array:
             return _empty(op, operands)
         case tensor.DimOp():
             return np.asarray(operands[0].shape[operands[1]])
+        case tensor.ExtractOp():
+            return np.asarray(operands[0][tuple(operands[1:])])
         case tensor.FromElementsOp():
             return np.array(operands)
         case tensor.ReshapeOp():

@@ -7,6 +7,7 @@ from paddlefx.paddle_dialect.ops.convolution import *
 from paddlefx.paddle_dialect.ops.creation import *
 from paddlefx.paddle_dialect.ops.equations import *
 from paddlefx.paddle_dialect.ops.fused import *
+from paddlefx.paddle_dialect.ops.gradients import *
 from paddlefx.paddle_dialect.ops.indexing import *
 from paddlefx.paddle_dialect.ops.logic import *
 from paddlefx.paddle_dialect.ops.losses import *
@@ -17,6 +18,7 @@ from paddlefx.paddle_dialect.ops.quantization import *
 from paddlefx.paddle_dialect.ops.recurrent import *
 from paddlefx.paddle_dialect.ops.reductions import *
 from paddlefx.paddle_dialect.ops.resizing import *
+from paddlefx.paddle_dialect.ops.sampling import *
 from paddlefx.paddle_dialect.ops.sequences import *
 from paddlefx.paddle_dialect.ops.shapes import *
 from paddlefx.paddle_dialect.ops.slicing import *

@@ -145,8 +145,7 @@ def set_value_with_tensor(
     """A copy of `x` after `x[start:end:step] = values` along each of the axes."""
     selected = tuple(part.count for part in ranges.select(x.shape, axes, starts, ends, steps))
     target = assigned_shape(selected, decrease_axes, none_axes)
-    if 0 not in target:
-        ops.expand(values, (1,) * (values.ndim - len(target)) + target)
+    ops.expand(values, (1,) * (values.ndim - len(target)) + target)
     return Tensor(x.shape, common_dtype(x, values))
 
 

@@ -4,6 +4,7 @@
 from paddlefx.lowering.linalg.rules import (
     contractions,
     elementwise,
+    gradients,
     indexing,
     movement,
     pooling,

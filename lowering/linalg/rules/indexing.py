@@ -7,7 +7,7 @@ from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import checked_axis
 
 
-def _checked(index: Scalar, size: Size, op: str, fault: type[Exception], wraps: bool) -> Scalar:
+def checked_position(index: Scalar, size: Size, op: str, fault: type[Exception], wraps: bool) -> Scalar:
     """A position that is safe to read. If it `wraps`, negative ones count from the end."""
     position = index.to(DType.INT64)
     if wraps:
@@ -21,7 +21,7 @@ def _checked(index: Scalar, size: Size, op: str, fault: type[Exception], wraps: 
 @lowers(ops.embedding)
 def _embedding(out: Tensor, x: Value, weight: Value, padding_idx: int, sparse: bool) -> Value:
     def element(i: Indices) -> Scalar:
-        row = _checked(x[i[:-1]], weight.shape[0], "embedding", ValueError, wraps=False)
+        row = checked_position(x[i[:-1]], weight.shape[0], "embedding", ValueError, wraps=False)
         found = weight[row, i[-1]]
         return found if padding_idx < 0 else select(row.equals(padding_idx), 0, found)
 
@@ -36,7 +36,7 @@ def _slices(
 
     def element(i: Indices) -> Scalar:
         named = index[[*i[axis:after], *[0] * (index.ndim - 1)]]
-        return x[[*i[:axis], _checked(named, x.shape[axis], op, fault, wraps=True), *i[after:]]]
+        return x[[*i[:axis], checked_position(named, x.shape[axis], op, fault, wraps=True), *i[after:]]]
 
     return generic(out.shape, out.dtype, element)
 
@@ -57,7 +57,7 @@ def _gather_nd(out: Tensor, x: Value, index: Value) -> Value:
 
     def element(i: Indices) -> Scalar:
         leading = [
-            _checked(index[[*i[:outer], axis]], x.shape[axis], "gather_nd", ValueError, wraps=True)
+            checked_position(index[[*i[:outer], axis]], x.shape[axis], "gather_nd", ValueError, wraps=True)
             for axis in range(int(index.shape[-1]))
         ]
         return x[[*leading, *i[outer:]]]
@@ -70,7 +70,7 @@ def _take_along_axis(out: Tensor, arr: Value, indices: Value, axis: int) -> Valu
     axis = checked_axis(axis, arr.ndim)
 
     def element(i: Indices) -> Scalar:
-        position = _checked(indices[i], arr.shape[axis], "take_along_axis", IndexError, wraps=True)
+        position = checked_position(indices[i], arr.shape[axis], "take_along_axis", IndexError, wraps=True)
         return arr[[*i[:axis], position, *i[axis + 1 :]]]
 
     return generic(out.shape, out.dtype, element)
@@ -79,7 +79,7 @@ def _take_along_axis(out: Tensor, arr: Value, indices: Value, axis: int) -> Valu
 @lowers(ops.index_sample)
 def _index_sample(out: Tensor, x: Value, index: Value) -> Value:
     def element(i: Indices) -> Scalar:
-        return x[i[0], _checked(index[i], x.shape[1], "index_sample", ValueError, wraps=False)]
+        return x[i[0], checked_position(index[i], x.shape[1], "index_sample", ValueError, wraps=False)]
 
     return generic(out.shape, out.dtype, element)
 
@@ -87,6 +87,6 @@ def _index_sample(out: Tensor, x: Value, index: Value) -> Value:
 @lowers(ops.one_hot)
 def _one_hot(out: Tensor, x: Value, num_classes: Size) -> Value:
     def element(i: Indices) -> Scalar:
-        return _checked(x[i[:-1]], num_classes, "one_hot", ValueError, wraps=False).equals(i[-1])
+        return checked_position(x[i[:-1]], num_classes, "one_hot", ValueError, wraps=False).equals(i[-1])
 
     return generic(out.shape, out.dtype, element)

@@ -79,10 +79,13 @@ class Compiler:
         try:
             return build(rebuild(graph))
         except Exception as error:
-            cause = str(error) if isinstance(error, PaddlefxError) else repr(error)
-            message = f"the {self.backend} back end failed to compile a graph: {cause}"
-            if self.full_graph:
-                raise CompileError(message) from error
-            warnings.warn(f"paddlefx: {message}. It runs eagerly.", RuntimeWarning, stacklevel=2)
+            self.report_failure(error)
             COUNTERS.fallback_ops.update(node.label for node in graph.nodes())
             return self._kernels(graph)
+
+    def report_failure(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, PaddlefxError) else repr(error)
+        message = f"the {self.backend} back end failed to compile a graph: {cause}"
+        if self.full_graph:
+            raise CompileError(message) from error
+        warnings.warn(f"paddlefx: {message}. It runs eagerly.", RuntimeWarning, stacklevel=2)

@@ -1,15 +1,14 @@
 """Splits a graph into pieces for our own back end, and pieces that are left to Paddle."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from paddlefx._runtime.runner import Runner
 from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.interpret import Values, add_input_like, transcribe
-from paddlefx.paddle_dialect.sizes import Expr, Symbol, evaluate
+from paddlefx.paddle_dialect.sizes import Symbol, evaluate
 
 
 @dataclass
@@ -23,7 +22,7 @@ class Piece:
 
 def partition(graph: Graph, is_ours: Callable[[Node], bool]) -> list[Piece]:
     """Pieces in the order in which they run; as few as the dependencies allow."""
-    _give_each_result_its_own_node(graph)
+    give_each_result_its_own_node(graph)
     stages = _assign_stages(graph, is_ours)
     members: dict[int, list[Node]] = defaultdict(list)
     for node, stage in stages.items():
@@ -36,7 +35,7 @@ def _is_leaf(node: Node | None) -> bool:
     return node is not None and node.op in (ops.parameter, ops.constant)
 
 
-def _give_each_result_its_own_node(graph: Graph) -> None:
+def give_each_result_its_own_node(graph: Graph) -> None:
     results: dict[Tensor, None] = {}
     with graph.building():
         for result in graph.results:
@@ -56,7 +55,7 @@ def _assign_stages(graph: Graph, is_ours: Callable[[Node], bool]) -> dict[Node, 
         if _is_leaf(node):
             continue
         after = [stages.get(operand.producer, 0) for operand in node.operands if operand.producer]
-        after += [known_from.get(symbol, 0) for symbol in _symbols(node)]
+        after += [known_from.get(symbol, 0) for symbol in node.symbols]
         stage = max([last_effect if node.has_effects else 0, *after])
         stages[node] = stage = stage + (stage % 2 != (0 if is_ours(node) else 1))
         last_effect = stage if node.has_effects else last_effect
@@ -67,19 +66,13 @@ def _assign_stages(graph: Graph, is_ours: Callable[[Node], bool]) -> dict[Node, 
     return stages
 
 
-def _symbols(node: Node) -> Iterator[Symbol]:
-    shapes = [tensor.shape for tensor in (*node.operands, *node.results)]
-    for leaf in leaves([shapes, list(node.arguments.values())]):
-        yield from leaf.symbols if isinstance(leaf, Expr) else ()
-
-
 def _extract(graph: Graph, nodes: list[Node], is_ours: bool) -> Piece:
     inside = set(nodes)
     operands = dict.fromkeys(t for node in nodes for t in node.operands if t.producer not in inside)
     tensors = [tensor for tensor in operands if not _is_leaf(tensor.producer)]
     made_here = {result.value for node in nodes for result in node.results}
     readable = {size for tensor in tensors for size in tensor.shape}
-    symbols = {symbol for node in nodes for symbol in _symbols(node)} - readable
+    symbols = {symbol for node in nodes for symbol in node.symbols} - readable
     sizes = sorted((s for s in symbols if graph.binder(s)[0] not in made_here), key=lambda s: s.key)
     inputs: list[Tensor | Size] = [*tensors, *sizes]
 

@@ -1,0 +1,26 @@
+"""Differentiation. `prepare` a graph, `differentiate` its stages, and split it in two."""
+
+from paddlefx.paddle_dialect.autodiff import rules as rules
+from paddlefx.paddle_dialect.autodiff.flow import Stage, is_differentiable, stages, whole
+from paddlefx.paddle_dialect.autodiff.reverse import (
+    Pullback,
+    differentiate,
+    is_obstacle,
+    prepare,
+    pull_back,
+)
+from paddlefx.paddle_dialect.autodiff.split import Backward, Splitter
+
+__all__ = [
+    "Backward",
+    "Pullback",
+    "Splitter",
+    "Stage",
+    "differentiate",
+    "is_differentiable",
+    "is_obstacle",
+    "prepare",
+    "pull_back",
+    "stages",
+    "whole",
+]

@@ -1,0 +1,198 @@
+"""Gradients of convolution, pooling and resizing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.arguments import Arguments
+from paddlefx.paddle_dialect.autodiff.rule import NoFormula, below, derivative, supply
+from paddlefx.paddle_dialect.autodiff.rules.indexing import scatter_along
+from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, known_equal, replaced
+from paddlefx.paddle_dialect.ops.composing import (
+    choose,
+    converted,
+    expanded,
+    reshaped,
+    scalar,
+    span,
+    widened,
+)
+from paddlefx.paddle_dialect.ops.convolution import swap_filter_roles
+from paddlefx.paddle_dialect.ops.windows import Window, slide, spatial_axes, with_sizes
+from paddlefx.paddle_dialect.sizes import product
+from paddlefx.paddle_dialect.tensor import Tensor
+
+
+def _geometry(windows: Sequence[Window]) -> dict[str, Any]:
+    """The attributes of a convolution that slides these windows."""
+    return {
+        "strides": tuple(window.stride for window in windows),
+        "paddings": tuple(int(width) for window in windows for width in (window.low, window.high)),
+        "dilations": tuple(window.dilation for window in windows),
+    }
+
+
+def _convolve(x: Tensor, filter: Tensor, windows: Sequence[Window], **attributes: Any) -> Tensor:
+    if len(windows) == 2:
+        return ops.conv2d(x, filter, **_geometry(windows), **attributes)
+    return ops.conv3d(x, filter, **_geometry(windows), **attributes)
+
+
+def _spread(x: Tensor, axis: int, stride: int) -> Tensor:
+    """`x`, with `stride - 1` zeros after each element along an axis."""
+    widths = tuple(stride - 1 if i == 2 * axis + 3 else 0 for i in range(2 * x.ndim + 2))
+    return ops.flatten(ops.pad(ops.unsqueeze(x, (axis + 1,)), widths), axis, axis + 1)
+
+
+def _convolve_back(
+    grad: Tensor, filter: Tensor, windows: Sequence[Window], **attributes: Any
+) -> Tensor:
+    """The gradient of a convolution's input: a convolution with the mirrored filter."""
+    if len(windows) == 2 and any(window.stride > 1 for window in windows):
+        sizes = tuple(window.size for window in windows)
+        return ops.conv2d_transpose(
+            grad, filter, output_size=sizes, **_geometry(windows), **attributes
+        )
+    mirrored = []
+    for window in windows:
+        grad = _spread(grad, window.axis, window.stride) if window.stride > 1 else grad
+        low = window.reach - 1 - window.low
+        high = window.size + window.low - grad.shape[window.axis]
+        front, back = max(-int(low), 0), max(-int(high), 0)
+        if front or back:  # those outputs saw nothing but padding
+            grad = span(grad, window.axis, front, grad.shape[window.axis] - back)
+        mirrored.append(replace(window, stride=1, low=low + front, high=high + back))
+    swapped = swap_filter_roles(filter, attributes["groups"])
+    return _convolve(grad, ops.flip(swapped, tuple(range(2, filter.ndim))), mirrored, **attributes)
+
+
+def _convolution_windows(
+    input: Tensor,
+    filter: Tensor,
+    strides: Ints,
+    paddings: Ints,
+    padding_algorithm: str,
+    dilations: Ints,
+    data_format: str,
+) -> list[Window]:
+    geometry = strides, paddings, padding_algorithm, dilations
+    return _covering(slide(input.shape, data_format, filter.shape[2:], *geometry))
+
+
+def _covering(windows: Sequence[Window]) -> list[Window]:
+    """The same windows, with whatever hangs over the end made plain padding."""
+    return [
+        replace(window, high=max(int(window.high), int(window.overhang)), ceil_mode=False)
+        for window in windows
+    ]
+
+
+def _of_input(grad: Tensor, groups: int, **known: Any) -> Tensor:
+    windows = supply(_convolution_windows, known)
+    layout = known["data_format"]
+    return _convolve_back(grad, known["filter"], windows, groups=groups, data_format=layout)
+
+
+def _of_filter(grad: Tensor, groups: int, **known: Any) -> Tensor:
+    geometry = _geometry(supply(_convolution_windows, known))
+    kernel, layout = known["filter"].shape[2:], known["data_format"]
+    return ops.conv_filter_grad(
+        known["input"], grad, kernel, groups=groups, data_format=layout, **geometry
+    )
+
+
+def _by_matrices(
+    grad: Tensor, x: Tensor, layout: str, resize: Callable[[Tensor, Sizes], Tensor]
+) -> Tensor:
+    """For a linear op that treats each axis by itself. Applied to an identity, it shows its matrix.
+
+    `resize` applies the op to an image of one channel, and is told the result's spatial sizes.
+    """
+    axes = spatial_axes(x.shape, layout)
+    for axis in axes:
+        size, count = x.shape[axis], grad.shape[axis]
+        batch = with_sizes((1,) * x.ndim, {0: size, axis: size})
+        identity = reshaped(ops.eye(size, size, grad.dtype), batch)
+        resized = resize(identity, tuple(count if each == axis else 1 for each in axes))
+        matrix = reshaped(resized, (size, count))
+        if axis == x.ndim - 1:
+            grad = ops.matmul(grad, matrix, transpose_y=True)
+        else:
+            lines = (*grad.shape[: axis + 1], product(grad.shape[axis + 1 :]))
+            grad = reshaped(matrix @ reshaped(grad, lines), replaced(grad.shape, axis, size))
+    return grad
+
+
+def _resize(grad: Tensor, x: Tensor, node: Node, data_format: str) -> Tensor:
+    axes = spatial_axes(x.shape, data_format)
+    same = [known_equal(x.shape[axis], grad.shape[axis]) for axis in axes]
+    if all(same):
+        return grad
+    if any(kept and factor != 1 for kept, factor in zip(same, node["scale"], strict=False)):
+        raise NoFormula("by itself, an axis that keeps its size would not be resampled")
+
+    def resize(x: Tensor, sizes: Sizes) -> Tensor:
+        factors = zip(node["scale"], axes, strict=False)
+        scale = tuple(f if (x.shape[a], sizes[axes.index(a)]) != (1, 1) else 1 for f, a in factors)
+        changes = {"x": x, "out_h": sizes[0], "out_w": sizes[1], "scale": scale}
+        return node.apply(node.arguments | changes)[0]
+
+    return _by_matrices(grad, x, data_format, resize)
+
+
+def _in_single(share: Tensor) -> Tensor:
+    """Paddle holds a window's share of an average in float32, which shows in float64."""
+    return converted(converted(share, DType.FLOAT32), share.dtype)
+
+
+def _sliding_average(grad: Tensor, x: Tensor, node: Node, windows: Sequence[Window]) -> Tensor:
+    layout = node["data_format"]
+    channels, kernel = layout.index("C"), tuple(window.kernel for window in windows)
+    # The op knows what it divides each window by. Its result for ones gives that away.
+    ones = ops.full(with_sizes(x.shape, {0: 1, channels: 1}), 1.0, x.dtype)
+    covered = _convolve(ones, ops.full((1, 1, *kernel), 1.0, x.dtype), windows, data_format=layout)
+    share = _in_single(node.apply(node.arguments | {"x": ones})[0] / covered)
+    filter = ops.full((x.shape[channels], 1, *kernel), 1.0, x.dtype)
+    groups = int(x.shape[channels])
+    return _convolve_back(grad * share, filter, windows, groups=groups, data_format=layout)
+
+
+def _pool(grad: Tensor, x: Tensor, out: Tensor, node: Node) -> Tensor:
+    options: Arguments = node.arguments
+    layout, slides = options["data_format"], not (options["global_pooling"] or options["adaptive"])
+    if options["pooling_type"] == "max":
+        if not slides:
+            raise NoFormula("the windows do not slide")
+        kernel = tuple(map(int, options["kernel_size"]))
+        geometry = options["strides"], options["paddings"], options["ceil_mode"]
+        return ops.max_pool_grad(
+            x, out, grad, kernel, *geometry, layout, options["padding_algorithm"]
+        )
+    if slides:
+        sliding = options["strides"], options["paddings"], options["padding_algorithm"]
+        windows = slide(x.shape, layout, options["kernel_size"], *sliding, (), options["ceil_mode"])
+        return _sliding_average(grad, x, node, _covering(windows))
+    axes = spatial_axes(x.shape, layout)
+    if all(out.shape[axis] == 1 for axis in axes):
+        area = scalar(product(x.shape[axis] for axis in axes), widened(grad))
+        return expanded(widened(grad) * _in_single(ops.reciprocal(area)), x.shape)
+    return _by_matrices(
+        grad, x, layout, lambda x, sizes: node.apply(options | {"x": x, "kernel_size": sizes})[0]
+    )
+
+
+def _max_pool_with_index(grad: Tensor, x: Tensor, outs: tuple[Tensor, Tensor]) -> Tensor:
+    images = Tensor((*x.shape[:2], product(x.shape[2:])), x.dtype)
+    # A window of nothing but NaN has no position.
+    found = choose(ops.logical_not(below(outs[1], 0)), grad, 0.0)
+    flat = scatter_along(ops.flatten(found, 2), images, ops.flatten(outs[1], 2), 2)
+    return reshaped(flat, x.shape)
+
+
+derivative(ops.conv2d, ops.conv3d, input=_of_input, filter=_of_filter)
+derivative(ops.pool2d, ops.pool3d, x=_pool)
+derivative(ops.max_pool2d_with_index, x=_max_pool_with_index)
+derivative(ops.nearest_interp, ops.bilinear_interp, ops.bicubic_interp, x=_resize)

@@ -1,0 +1,205 @@
+"""Splits a joint graph into a forward graph and a backward graph for each pullback."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.autodiff.reverse import Pullback
+from paddlefx.paddle_dialect.autodiff.saving import Recipe, Saving, borrowing, viewed
+from paddlefx.paddle_dialect.graph import Graph
+from paddlefx.paddle_dialect.interpret import Values, add_input_like, transcribe
+from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.sizes import Expr, Size, Symbol
+from paddlefx.paddle_dialect.tensor import Tensor
+
+
+@dataclass
+class Backward:
+    """A graph that takes what is `borrowed`, what was `saved`, the `sizes`, and then the seeds.
+
+    Values are named by slot: a position among the forward graph's inputs, followed by its outputs.
+    """
+
+    graph: Graph
+    borrowed: list[int]
+    """Inputs and outputs that the caller holds too, and must leave as they are."""
+
+    saved: list[int]
+    sizes: list[tuple[int, int | None]]
+    """A tensor's slot and an axis, or the slot of an integer."""
+
+
+class Splitter:
+    """Make it before any pass runs on the joint graph, and call `split` after."""
+
+    def __init__(self, joint: Graph, pullbacks: Sequence[Pullback]) -> None:
+        self._joint, self._pullbacks = joint, pullbacks
+        self._input_count = pullbacks[0].seeds.start
+        self._output_count = pullbacks[0].gradients.start
+        # Only what a rule read by itself may be borrowed: eager code keeps those tensors too.
+        forward = set(self._forward_nodes())
+        read = [tensor for each in pullbacks for tensor in self._slice(each, forward)[1]]
+        bases = {base for tensor in read for base in viewed(tensor)}
+        self.lendable = {slot for slot, value in enumerate(self._slots()) if value in bases}
+        self.lendable -= joint.updates.keys()
+
+    def split(self, channels_last: bool = False) -> tuple[Graph, list[Backward]]:
+        """With `channels_last`, saved images are laid out as native code computes them."""
+        nodes = self._forward_nodes()
+        saving = Saving(nodes, self._joint.updates)
+        saved = _Saved(len(self._slots()), saving if channels_last else None)
+        backwards = [self._backward(each, set(nodes), saving, saved) for each in self._pullbacks]
+        return self._forward(nodes, saved), backwards
+
+    def _slots(self) -> list[Tensor | Size]:
+        return [
+            *self._joint.inputs[: self._input_count],
+            *self._joint.outputs[: self._output_count],
+        ]
+
+    def _forward_nodes(self) -> list[Node]:
+        joint = self._joint
+        effects = [result for node in joint.nodes() if node.has_effects for result in node.results]
+        roots = [*joint.outputs[: self._output_count], *joint.updates.values(), *effects]
+        found = _ancestors(joint, roots, stop=())
+        return [node for node in joint.nodes() if node in found or node.has_effects]
+
+    def _slice(self, pullback: Pullback, forward: set[Node]) -> tuple[set[Node], list[Tensor]]:
+        """The nodes of one backward pass, and the values of the forward pass that they read."""
+        outputs = self._joint.outputs
+        gradients = [outputs[position] for position in pullback.gradients]
+        nodes = _ancestors(self._joint, gradients, stop=forward)
+        read = [t for node in self._joint.nodes() if node in nodes for t in node.operands]
+        seeds = set(self._joint.inputs[self._input_count :])
+        outside = [t for t in (*read, *gradients) if t.producer not in nodes and t not in seeds]
+        return nodes, list(dict.fromkeys(outside))
+
+    def _forward(self, nodes: Sequence[Node], saved: "_Saved") -> Graph:
+        joint = self._joint
+        graph = _named(joint, "forward")
+        inputs = joint.inputs[: self._input_count]
+        for name, given in zip(joint.input_names, inputs, strict=False):
+            add_input_like(graph, given, name)
+        graph.marks.inputs = {i: each for i, each in joint.marks.inputs.items() if i < len(inputs)}
+        values: Values[Tensor] = Values()
+        values.assign(inputs, graph.inputs)
+        transcribe(graph, nodes, values)
+        outputs = [values[output] for output in joint.outputs[: self._output_count]]
+        with graph.building():
+            outputs += [saved.stored(tensor, values[tensor]) for tensor in saved.slots]
+        graph.set_outputs(outputs, {state: values[new] for state, new in joint.updates.items()})
+        return graph
+
+    def _backward(
+        self, pullback: Pullback, forward: set[Node], saving: Saving, saved: "_Saved"
+    ) -> Backward:
+        joint, slots = self._joint, self._slots()
+        nodes, needed = self._slice(pullback, forward)
+        lendable = {
+            t: i for i, t in enumerate(slots) if i in self.lendable and isinstance(t, Tensor)
+        }
+        lent = [tensor for tensor in needed if not lendable.keys().isdisjoint(viewed(tensor))]
+        borrowed = borrowing(lent, lendable)
+        private = saving.recipe([tensor for tensor in needed if tensor not in set(lent)])
+        seeds = [joint.tensor(joint.block.args[position]) for position in pullback.seeds]
+        symbols = _unreadable_symbols(
+            nodes | borrowed.nodes | private.nodes, [*borrowed.given, *private.given], seeds
+        )
+
+        graph = _named(joint, "backward")
+        values: Values[Tensor] = Values()
+        stand_ins = [_add_like(graph, t, self._name(lendable[t])) for t in borrowed.given]
+        stored = [_add_like(graph, saved.stored(t, t), saved.name(t)) for t in private.given]
+        sizes = [graph.add_size_input(symbol, "size") for symbol in symbols]
+        for seed, position in zip(seeds, pullback.seeds, strict=True):
+            values.assign([seed], [_add_like(graph, seed, joint.input_names[position])])
+        with graph.building():
+            restored = list(map(saved.restored, private.given, stored))
+        values.assign([*symbols, *borrowed.given], [*sizes, *stand_ins])
+        # What is computed again must come out as it did, so it reads only what was saved.
+        _follow(graph, private, restored, values)
+        _follow(graph, borrowed, stand_ins, values)
+        transcribe(graph, [node for node in joint.nodes() if node in nodes], values)
+        graph.set_outputs([values[joint.outputs[position]] for position in pullback.gradients])
+        return Backward(
+            graph,
+            [lendable[tensor] for tensor in borrowed.given],
+            list(map(saved.slot, private.given)),
+            [self._where(symbol, saved) for symbol in symbols],
+        )
+
+    def _name(self, slot: int) -> str:
+        if slot < self._input_count:
+            return self._joint.input_names[slot] or f"in{slot}"
+        return f"out{slot - self._input_count}"
+
+    def _where(self, symbol: Symbol, saved: "_Saved") -> tuple[int, int | None]:
+        value, axis = self._joint.binder(symbol)
+        arguments = self._joint.block.args[: self._input_count]
+        if value in arguments:
+            return arguments.index(value), axis
+        return saved.slot(self._joint.tensor(value)), axis
+
+
+class _Saved:
+    """The extra outputs of the forward graph."""
+
+    def __init__(self, first_slot: int, images: Saving | None) -> None:
+        self.slots: dict[Tensor, int] = {}
+        self._first_slot, self._images = first_slot, images
+
+    def slot(self, tensor: Tensor) -> int:
+        return self.slots.setdefault(tensor, self._first_slot + len(self.slots))
+
+    def name(self, tensor: Tensor) -> str:
+        return f"saved{self.slot(tensor) - self._first_slot}"
+
+    def stored(self, original: Tensor, value: Tensor) -> Tensor:
+        is_moved = self._images is not None and self._images.is_image(original)
+        return ops.transpose(value, (0, *range(2, value.ndim), 1)) if is_moved else value
+
+    def restored(self, original: Tensor, value: Tensor) -> Tensor:
+        is_moved = self._images is not None and self._images.is_image(original)
+        return ops.transpose(value, (0, -1, *range(1, value.ndim - 1))) if is_moved else value
+
+
+def _named(joint: Graph, half: str) -> Graph:
+    name = half if joint.name == "main" else f"{joint.name}_{half}"
+    return Graph(name, joint.weights.copy(), joint.sizes)
+
+
+def _add_like(graph: Graph, like: Tensor, name: str) -> Tensor:
+    return graph.add_input(like.shape, like.dtype, name)
+
+
+def _follow(graph: Graph, recipe: Recipe, given: Sequence[Tensor], values: Values[Tensor]) -> None:
+    values.assign(list(recipe.given), given)
+    if recipe.nodes:
+        joint = next(iter(recipe.nodes)).graph
+        transcribe(graph, [node for node in joint.nodes() if node in recipe.nodes], values)
+
+
+def _ancestors(joint: Graph, tensors: Iterable[Tensor], stop: Collection[Node]) -> set[Node]:
+    """The nodes that the tensors come from, those that only give them a size included."""
+    found: set[Node] = set()
+    pending = list(tensors)
+    while pending:
+        node = pending.pop().producer
+        if node is not None and node not in found and node not in stop:
+            found.add(node)
+            pending += node.operands
+            binders = [joint.binder(symbol) for symbol in node.symbols]
+            pending += [joint.tensor(value) for value, axis in binders if axis is not None]
+    return found
+
+
+def _unreadable_symbols(
+    nodes: Collection[Node], kept: Sequence[Tensor], seeds: Sequence[Tensor]
+) -> list[Symbol]:
+    """The symbols that a backward graph needs, and that are not dimensions of what it keeps."""
+    sizes = list(leaves([tensor.shape for tensor in (*kept, *seeds)]))
+    needed = {symbol for node in nodes for symbol in node.symbols}
+    needed |= {symbol for size in sizes if isinstance(size, Expr) for symbol in size.symbols}
+    readable = {size for tensor in kept for size in tensor.shape}
+    return sorted(needed - readable, key=lambda symbol: symbol.key)

@@ -1,0 +1,131 @@
+"""Chooses how a call that may be asked for gradients runs."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from paddlefx._runtime.autograd.habit import Habit
+from paddlefx._runtime.autograd.pair import Pair
+from paddlefx._runtime.autograd.replay import Call, Replayed, Replayer
+from paddlefx._runtime.autograd.wiring import Request, Wiring
+from paddlefx._runtime.compiler import Compiler
+from paddlefx._runtime.runner import Runner
+from paddlefx._runtime.variants import Variants
+from paddlefx._stats import COUNTERS
+from paddlefx.lowering import kernels
+from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
+from paddlefx.paddle_dialect.autodiff import is_differentiable, is_obstacle
+from paddlefx.paddle_dialect.interpret import rebuild
+
+Run: TypeAlias = Callable[..., list[Any]]
+
+
+class Gradients:
+    """`graph` is pure and takes its parameters as inputs. `infer` runs it at inference speed."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        tracked: Sequence[int],
+        updated: Sequence[int],
+        compiler: Compiler,
+        infer: Run,
+    ) -> None:
+        inputs = graph.inputs
+        self._graph, self._compiler, self._infer = graph, compiler, infer
+        self._tracked = tuple(tracked)
+        self._updated = tuple(i for i in updated if not _is_running_statistic(inputs[i]))
+        self._candidates = [i for i, given in enumerate(inputs) if is_differentiable(given)]
+        is_random = any(node.has_effects for node in graph.nodes())
+        is_marked = bool(graph.marks.function.get("training"))
+        updates_parameters = len(tracked) < len(graph.results)
+        self._habit = Habit(trains=is_marked or is_random or updates_parameters)
+        self._ways: dict[tuple[int, ...], _Ways] = {}
+
+    def __call__(self, inputs: Sequence[Any], parameters: Sequence[Any]) -> list[Any]:
+        everything = [*inputs, *parameters]
+        wanted = tuple([i for i in self._candidates if not everything[i].stop_gradient])
+        ways = self._ways.get(wanted) or self._add_ways(wanted, inputs)
+        if not ways.stage_count:
+            return self._infer(*inputs)
+        if ways.obstacles or self._habit.differentiates_twice:
+            return ways.under_autograd(*everything)
+        if not self._habit.trains:
+            return ways.deferred(everything, lambda: self._infer(*inputs))
+        if self._compiler.backend == "paddle":
+            return ways.under_autograd(*everything)
+        return ways.compiled(*everything)
+
+    def _add_ways(self, wanted: tuple[int, ...], inputs: Sequence[Any]) -> "_Ways":
+        # Nobody asks for the gradient of an argument without meaning to use it.
+        if any(index < len(inputs) and inputs[index].is_leaf for index in wanted):
+            self._habit.trains = True
+        request = Request(wanted, self._tracked, self._updated)
+        ways = _Ways(self._graph, request, len(inputs), self._compiler, self._habit)
+        return self._ways.setdefault(wanted, ways)
+
+
+def _is_running_statistic(given: object) -> bool:
+    """In training, they do not reach batch norm's output."""
+
+    def only_updates(user: Node) -> bool:
+        is_training = user.op is ops.batch_norm and len(user.results) > 1
+        return is_training and given in (user["mean"], user["variance"])
+
+    return isinstance(given, Tensor) and {*map(only_updates, given.users)} == {True}
+
+
+class _Ways:
+    """The ways to run a graph for one set of wanted inputs. Each is made when first needed."""
+
+    def __init__(
+        self, graph: Graph, request: Request, argument_count: int, compiler: Compiler, habit: Habit
+    ) -> None:
+        self._graph, self._request, self._compiler = graph, request, compiler
+        self._prepared = request.prepared(graph)
+        stages = request.stages(self._prepared)
+        self.stage_count = len(stages)
+        self.obstacles = [node for stage in stages for node in stage.nodes if is_obstacle(node)]
+        self._wiring = Wiring(self._prepared, stages)
+        self._replayer = Replayer(self._prepared, request, compiler.place, habit)
+        arguments = [index for index in self._replayer.tensors if index < argument_count]
+        self._volatile = sorted({*arguments, *request.updated})
+
+    def deferred(self, inputs: Sequence[Any], infer: Callable[[], list[Any]]) -> list[Any]:
+        """Runs as inference does, and pays only if backward comes."""
+        call = Call(self._replayer, inputs, self._volatile)
+        pullbacks = [Replayed(call, stage) for stage in range(self.stage_count)]
+        return self._wiring.connect(inputs, infer(), pullbacks)
+
+    def under_autograd(self, *given: Any) -> list[Any]:
+        """Runs Paddle's kernels, and leaves it to Paddle to pair them with its gradient kernels."""
+        inputs = list(given)
+        for index in self._request.updated:
+            inputs[index] = inputs[index].clone()
+        return self._kernels(*inputs)
+
+    @cached_property
+    def compiled(self) -> Run:
+        if all(isinstance(given, Tensor) and given.is_static for given in self._graph.inputs):
+            return self._compile(rebuild(self._prepared)).run
+        return Variants(self._prepared, self._compile).run
+
+    def _compile(self, graph: Graph) -> Runner:
+        try:
+            pair = Pair(graph, self._request, self._compiler)
+        except Exception as error:
+            self._compiler.report_failure(error)
+            return Runner(self.under_autograd, lambda: None)
+
+        def run(*inputs: Any) -> list[Any]:
+            call = Call(self._replayer, inputs, self._request.updated)
+            return self._wiring.connect(inputs, *pair(call, inputs))
+
+        return Runner(run, lambda: None)
+
+    @cached_property
+    def _kernels(self) -> Run:
+        if self._compiler.backend != "paddle":
+            self._compiler.fallbacks = list(self._graph.nodes())
+            COUNTERS.fallback_ops.update(node.label for node in self._compiler.fallbacks)
+        return kernels.Replay(self._graph, self._compiler.place)

@@ -1,0 +1,115 @@
+"""A compiled forward graph, and the compiled backward graphs that go with it."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import paddle
+
+from paddlefx import _pipeline
+from paddlefx._runtime.autograd.replay import (
+    Call,
+    Replayed,
+    overwritten,
+    version_of,
+    walked_twice,
+)
+from paddlefx._runtime.autograd.wiring import Request
+from paddlefx._runtime.compiler import Compiler
+from paddlefx.paddle_dialect import Graph, Tensor
+from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate
+from paddlefx.paddle_dialect.interpret import Values
+from paddlefx.paddle_dialect.sizes import evaluate
+
+
+class Pair:
+    """Made from a prepared graph. It is right for the sizes that pass that graph's guards."""
+
+    def __init__(self, graph: Graph, request: Request, compiler: Compiler) -> None:
+        input_count, self._result_count = len(graph.inputs), len(graph.results)
+        splitter = Splitter(graph, differentiate(graph, request.stages(graph)))
+        splitter.lendable -= set(request.updated)
+        # The rules restate parts of the forward pass, which CSE finds among primitives.
+        _pipeline.optimize(graph, compiler.backend, "cpu", ("decompose", "cse", "dce"))
+        forward, backwards = splitter.split(channels_last=True)
+        self._halves = [_Half(backward, input_count, compiler) for backward in backwards]
+        self._forward = compiler.compile(forward).run
+
+    def __call__(self, call: Call, inputs: Sequence[Any]) -> tuple[list[Any], list[Replayed]]:
+        """The graph's results, and a pullback for each of its stages."""
+        results = self._forward(*inputs)
+        slots = [*inputs, *results]
+        stages = enumerate(self._halves)
+        return results[: self._result_count], [_Saved(call, *stage, slots) for stage in stages]
+
+
+class _Half:
+    """A backward graph, which is compiled when it first runs."""
+
+    def __init__(self, backward: Backward, input_count: int, compiler: Compiler) -> None:
+        self.backward, self.input_count, self._compiler = backward, input_count, compiler
+        self._inputs = backward.graph.inputs
+        self._is_static = all(isinstance(x, Tensor) and x.is_static for x in self._inputs)
+
+    def __call__(self, kept: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+        values: Values[Any] = Values()
+        if not self._is_static:
+            values.assign(self._inputs[: len(kept)], kept)
+        checked = []
+        for like, seed in zip(self._inputs[len(kept) :], seeds, strict=True):
+            assert isinstance(like, Tensor)
+            shape = [evaluate(size, values.symbols) for size in like.shape]
+            checked.append(self._fitted(seed, shape, getattr(paddle, str(like.dtype))))
+        return self._run(*kept, *checked)
+
+    def _fitted(self, seed: Any, shape: Sequence[object], dtype: Any) -> Any:
+        if seed is None:
+            return paddle._C_ops.full(shape, 0, dtype, self._compiler.place)
+        if seed.shape != shape:  # a hook may return anything
+            raise ValueError(
+                f"a tensor of shape {shape} got a gradient of shape {list(seed.shape)}"
+            )
+        return seed if seed.dtype == dtype else seed.astype(dtype)
+
+    @cached_property
+    def _run(self) -> Callable[..., list[Any]]:
+        return self._compiler.compile(self.backward.graph).run
+
+
+class _Saved(Replayed):
+    """One stage of a call, with what its backward graph reads."""
+
+    def __init__(self, call: Call, stage: int, half: _Half, slots: Sequence[Any]) -> None:
+        super().__init__(call, stage)
+        backward, self._half = half.backward, half
+        # A result will point to this node, which must not point back at it.
+        self._tensors: list[Any] | None = [
+            slots[slot] if slot < half.input_count else slots[slot].detach()
+            for slot in backward.borrowed
+        ]
+        self._states = list(map(_state, self._tensors))
+        self._tensors += [slots[slot] for slot in backward.saved]
+        self._sizes = [
+            slots[s] if axis is None else slots[s].shape[axis] for s, axis in backward.sizes
+        ]
+
+    def __call__(self, seeds: Sequence[Any], create_graph: bool) -> Sequence[Any]:
+        if create_graph:
+            return super().__call__(seeds, create_graph)
+        if self._tensors is None:
+            raise walked_twice()
+        if self._call is not None:
+            self._call.note_backward(create_graph)
+        for tensor, state in zip(self._tensors, self._states, strict=False):
+            if _state(tensor) != state:
+                raise overwritten(tensor)
+        return self._half([*self._tensors, *self._sizes], seeds)
+
+    def release(self) -> None:
+        super().release()
+        if self._tensors:  # with nothing to lose, Paddle's own nodes can run again too
+            self._tensors = None
+
+
+def _state(tensor: Any) -> object:
+    return version_of(tensor), tensor.shape, tensor.dtype

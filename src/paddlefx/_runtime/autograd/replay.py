@@ -1,0 +1,128 @@
+"""Gradients by replay: backward runs the graph again, and then its gradient, on eager ops.
+
+Paddle's autograd sees those ops, so it serves `create_graph`. It also serves a call that was taken
+for inference until its backward came.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import paddle
+
+from paddlefx._runtime.autograd.habit import Habit
+from paddlefx._runtime.autograd.wiring import Request
+from paddlefx._runtime.runner import Runner
+from paddlefx._runtime.variants import Variants
+from paddlefx.lowering import kernels
+from paddlefx.paddle_dialect import Graph, Tensor
+from paddlefx.paddle_dialect.autodiff import pull_back
+from paddlefx.paddle_dialect.interpret import rebuild
+
+version_of = paddle.Tensor._inplace_version
+
+
+def overwritten(tensor: Any) -> RuntimeError:
+    return RuntimeError(
+        f"Tensor '{tensor.name}' used in gradient computation has been modified by an inplace "
+        "operation since the compiled call that needs it"
+    )
+
+
+def walked_twice() -> SystemError:
+    """Of the type that Paddle raises."""
+    return SystemError(
+        "what a compiled call saved for its gradient is gone: to run backward twice through it, "
+        "set retain_graph=True in the first call"
+    )
+
+
+class Replayer:
+    """What all replays of one prepared graph share."""
+
+    def __init__(self, graph: Graph, request: Request, place: Any, habit: Habit) -> None:
+        self.habit = habit
+        self.tensors = [i for i, given in enumerate(graph.inputs) if isinstance(given, Tensor)]
+        self.is_random = any(node.has_effects for node in graph.nodes())
+        self._graph, self._request, self._place = graph, request, place
+        self._programs: dict[tuple[int, tuple[int, ...]], Callable[..., list[Any]]] = {}
+
+    def __call__(self, stage: int, inputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+        key = stage, tuple(position for position, seed in enumerate(seeds) if seed is not None)
+        if key not in self._programs:
+            self._programs[key] = self._program(*key)
+        return self._programs[key](*inputs, *(seed for seed in seeds if seed is not None))
+
+    def _program(self, number: int, seeded: Sequence[int]) -> Callable[..., list[Any]]:
+        def build(graph: Graph) -> Runner:
+            stage = self._request.stages(graph)[number]
+            stage = replace(stage, outputs=[stage.outputs[position] for position in seeded])
+            seeds = list(map(graph.tensor, graph.block.args[len(self._graph.inputs) :]))
+            graph.set_outputs(pull_back(graph, stage, seeds))
+            graph.erase_dead_nodes()
+            return Runner(kernels.Replay(graph, self._place), lambda: None)
+
+        graph = rebuild(self._graph)
+        outputs = self._request.stages(graph)[number].outputs
+        for position in seeded:
+            graph.add_input(outputs[position].shape, outputs[position].dtype)
+        return Variants(graph, build).run
+
+
+class Call:
+    """What it takes to run one call again. Of its inputs, it keeps those at `copied` safe."""
+
+    def __init__(self, replayer: Replayer, inputs: Sequence[Any], copied: Sequence[int]) -> None:
+        self._replayer, self._is_answered = replayer, False
+        self._random_state = paddle.get_rng_state() if replayer.is_random else None
+        self._inputs = held = list(inputs)
+        for index in copied:
+            held[index] = inputs[index].clone()
+        self._versions = [version_of(held[index]) for index in replayer.tensors]
+
+    def __del__(self) -> None:
+        if not self._is_answered:
+            self._replayer.habit.note_no_backward()
+
+    def note_backward(self, create_graph: bool) -> None:
+        self._is_answered = True
+        self._replayer.habit.note_backward(create_graph)
+
+    def replay(self, stage: int, seeds: Sequence[Any]) -> list[Any]:
+        for index, version in zip(self._replayer.tensors, self._versions, strict=True):
+            if version_of(self._inputs[index]) != version:
+                raise overwritten(self._inputs[index])
+        with _random_state(self._random_state):
+            return self._replayer(stage, self._inputs, seeds)
+
+
+class Replayed:
+    """One stage of a call, as its node in Paddle's autograd runs it."""
+
+    def __init__(self, call: Call, stage: int) -> None:
+        self._call: Call | None = call
+        self._stage = stage
+
+    def __call__(self, seeds: Sequence[Any], create_graph: bool) -> Sequence[Any]:
+        if self._call is None:
+            raise walked_twice()
+        self._call.note_backward(create_graph)
+        return self._call.replay(self._stage, seeds)
+
+    def release(self) -> None:
+        self._call = None
+
+
+@contextmanager
+def _random_state(state: Any) -> Iterator[None]:
+    """Draw the numbers that forward drew, and leave the user's stream where it is."""
+    if state is None:
+        yield
+        return
+    current = paddle.get_rng_state()
+    paddle.set_rng_state(state)
+    try:
+        yield
+    finally:
+        paddle.set_rng_state(current)
