@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from xdsl.ir import Operation
+
 from paddlefx.paddle_dialect.definition import AnyOp
 from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable
 from paddlefx.paddle_dialect.node import Node
 from paddlefx.paddle_dialect.patterns.language import Applied, Pattern, best, match_all
 from paddlefx.paddle_dialect.patterns.match import Match, escape
-from xdsl.ir import Operation
 
 T = TypeVar("T")
 _MOST_STEPS = 8

@@ -29,6 +29,10 @@ class Pattern(ABC):
         """Also capture what matched."""
         return _Both(self, Variable(name))
 
+    def where(self, holds: Callable[[Any], bool]) -> Pattern:
+        """Match only such values. Unlike those that `require` refuses, others are no near match."""
+        return _Both(self, _Such(holds))
+
     def __or__(self, other: Pattern) -> Pattern:
         return _Either(self, other)
 
@@ -75,9 +79,13 @@ def best(matches: Iterator[Match]) -> Match | None:
     return fallback
 
 
-class _Anything(Pattern):
+@dataclass(frozen=True)
+class _Such(Pattern):
+    holds: Callable[[Any], bool]
+
     def matches(self, value: Any, match: Match) -> Iterator[Match]:
-        yield match
+        if self.holds(value):
+            yield match
 
 
 @dataclass(frozen=True)
@@ -259,7 +267,7 @@ def _call(definition: AnyOp, args: Sequence[object], kwargs: Mapping[str, object
     return Call(definition, operands, {n: value for n, value in ordered if n not in operands})
 
 
-ANY: Pattern = _Anything()
+ANY: Pattern = _Such(lambda value: True)
 """Matches any argument, and captures nothing."""
 
 v = _Variables()

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from xdsl.ir import Operation
+
 from paddlefx.paddle_dialect.node import Node
 from paddlefx.paddle_dialect.tensor import Tensor
-from xdsl.ir import Operation
 
 
 class Match(NamedTuple):

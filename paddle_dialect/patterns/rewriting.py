@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import TypeAlias
 
+from xdsl.ir import Operation
+from xdsl.traits import is_side_effect_free
+
 from paddlefx.paddle_dialect.definition import AnyOp
 from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable, require
 from paddlefx.paddle_dialect.graph import Graph
@@ -15,8 +18,6 @@ from paddlefx.paddle_dialect.patterns.match import Match, escape
 from paddlefx.paddle_dialect.patterns.report import Refusal, Report
 from paddlefx.paddle_dialect.syntax import PaddleOperation
 from paddlefx.paddle_dialect.tensor import Tensor
-from xdsl.ir import Operation
-from xdsl.traits import is_side_effect_free
 
 Result: TypeAlias = Tensor | Mapping[Tensor, Tensor]
 """What replaces the pattern's root, or each of several matched tensors, the root among them."""

@@ -1,153 +1,120 @@
-"""Folding what scales and shifts a convolution's channels into its filter and bias.
+"""Folding into a convolution what scales or shifts its channels, and the branches beside it.
 
 The rules only move the arithmetic onto the weights. Constant folding then does it ahead of time.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from paddlefx.paddle_dialect import DType, Node, Tensor, ops
+from paddlefx.paddle_dialect import DType, Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import HALVES, Number
-from paddlefx.paddle_dialect.ops.composing import along, converted, reshaped, single, widened
+from paddlefx.paddle_dialect.ops.composing import along, single, widened
 from paddlefx.paddle_dialect.passes.base import simplification
-from paddlefx.paddle_dialect.passes.idioms.arithmetic import finite, is_weight, lies_along
-from paddlefx.paddle_dialect.patterns import Idiom, Pattern, op, optional, require, rule, v
-
-_TRANSPOSED = ops.conv2d_transpose, ops.depthwise_conv2d_transpose
-
-
-@dataclass(frozen=True)
-class _Convolution:
-    node: Node
-    bias: Tensor | None
-    squeeze: Node | None
-    """Drops the height again, if this is how Paddle runs a one-dimensional convolution."""
-
-    @property
-    def result(self) -> Tensor:
-        return (self.squeeze or self.node).result
-
-    @property
-    def axis(self) -> int:
-        return 1 if self.node["data_format"].startswith("NC") else -1
-
-    def vector(self, weight: Tensor) -> Tensor:
-        """An operand that broadcasts over the result, as one value for each channel, or for all."""
-        is_single = weight.numel == 1 and weight.ndim <= self.result.ndim
-        fits = is_single or lies_along(weight, self.result.shape, self.axis)
-        require(fits, "an operand is not one value for each channel")
-        require(is_weight(weight), "an operand does not come from parameters alone")
-        return _flat(weight)
-
-    def times(self, factor: Tensor, plus: Tensor | None = None) -> Tensor:
-        """The result times one vector, and plus another."""
-        filter = self.node["filter"]
-        scaled = converted(self._scaled_filter(widened(filter), factor), filter.dtype)
-        if self.bias is not None:
-            bias = _flat(self.bias) * factor
-            plus = bias if plus is None else bias + plus
-        return self._rebuilt(scaled, plus)
-
-    def plus(self, shift: Tensor) -> Tensor:
-        bias = shift if self.bias is None else _flat(self.bias) + shift
-        return self._rebuilt(self.node["filter"], bias)
-
-    def _scaled_filter(self, filter: Tensor, factor: Tensor) -> Tensor:
-        if self.node.op not in _TRANSPOSED or factor.numel == 1:
-            return filter * along(factor, 0, filter.ndim)
-        groups, (inputs, outputs_of_a_group, *_) = self.node["groups"], filter.shape
-        grouped = ops.reshape(filter, (groups, inputs // groups, outputs_of_a_group, -1))
-        return ops.reshape(grouped * ops.reshape(factor, (groups, 1, -1, 1)), filter.shape)
-
-    def _rebuilt(self, filter: Tensor, bias: Tensor | None) -> Tensor:
-        (out,) = self.node.apply(self.node.arguments | {"filter": filter})
-        if bias is not None:
-            out += along(converted(bias, out.dtype), self.axis % out.ndim, out.ndim)
-        return out if self.squeeze is None else ops.squeeze(out, self.squeeze["axis"])
-
-
-def _flat(weight: Tensor) -> Tensor:
-    """As a vector. Half precision is folded in float32, and rounded once."""
-    return widened(reshaped(weight, (weight.numel,)))
-
-
-def _read(node: Node, bias: Tensor | None = None, squeeze: Node | None = None) -> _Convolution:
-    conv = _Convolution(node, bias, squeeze)
-    require(is_weight(node["filter"]), "the filter does not come from parameters alone")
-    if bias is not None:
-        fits = bias.numel == 1 or lies_along(bias, node.result.shape, conv.axis)
-        is_bias = fits and bias.ndim <= node.result.ndim and is_weight(bias)
-        require(is_bias, "what is added to the convolution is no bias")
-    if squeeze is not None:
-        height = 2 if conv.axis == 1 else 1
-        dropped = [axis % node.result.ndim for axis in squeeze["axis"]]
-        require(dropped in ([height], [height + 1]), "a squeeze may move the channels")
-    return conv
-
-
-def _idiom(source: Pattern) -> Idiom[_Convolution]:
-    return Idiom(optional(op.squeeze(source, ...).node("squeeze")), _read)
-
-
-_BARE = (
-    op.conv2d(...).node("node")
-    | op.depthwise_conv2d(...).node("node")
-    | op.conv3d(...).node("node")
-    | op.conv2d_transpose(...).node("node")
-    | op.depthwise_conv2d_transpose(...).node("node")
+from paddlefx.paddle_dialect.passes.idioms.arithmetic import finite, is_weight
+from paddlefx.paddle_dialect.passes.idioms.convolutions import (
+    Convolution,
+    biased_convolution,
+    convolution,
 )
-_CONV = _idiom(optional(_BARE + v.bias))().named("conv")
-_BIASED_CONV = _idiom(_BARE + v.bias)().named("conv")
+from paddlefx.paddle_dialect.patterns import op, optional, require, rule, v
 
 
-@rule(op.batch_norm(_CONV, v.mean, v.variance, v.scale, v.bias, ...).node("norm"))
-def conv_bn(
-    conv: _Convolution,
-    norm: Node,
-    mean: Tensor,
-    variance: Tensor,
-    scale: Tensor | None,
-    bias: Tensor | None,
-) -> Tensor:
+@rule(op.batch_norm(convolution().named("conv"), ...).node("norm"))
+def conv_bn(conv: Convolution, norm: Node) -> Tensor:
+    return conv.times(*_factor_and_shift(norm, conv))
+
+
+def _factor_and_shift(norm: Node, conv: Convolution) -> tuple[Tensor, Tensor]:
     require(len(norm.results) == 1, "the norm uses the batch's own statistics")
     require((norm["data_format"] == "NCHW") == (conv.axis == 1), "the norm is over another axis")
     require(all(map(is_weight, norm.operands[1:])), "the norm's statistics are not parameters")
-    factor = ops.rsqrt(widened(variance) + single(norm["epsilon"], conv.result))
-    factor = factor * widened(scale) if scale else factor
-    shift = widened(mean) * factor
-    return conv.times(factor, plus=widened(bias) - shift if bias else -shift)
+    factor = ops.rsqrt(widened(norm["variance"]) + single(norm["epsilon"], conv.result))
+    factor = factor * widened(norm["scale"]) if norm["scale"] else factor
+    offset = widened(norm["mean"]) * factor
+    return factor, widened(norm["bias"]) - offset if norm["bias"] else -offset
 
 
-@rule(_CONV * v.factor)
-def conv_multiply(conv: _Convolution, factor: Tensor) -> Tensor:
+@rule(convolution().named("conv") * v.factor.where(is_weight))
+def conv_multiply(conv: Convolution, factor: Tensor) -> Tensor:
     return conv.times(conv.vector(factor))
 
 
-@rule(op.scale(_CONV, v.factor, v.shift, v.shift_is_last))
-def conv_scale(conv: _Convolution, factor: Number, shift: Number, shift_is_last: bool) -> Tensor:
+@rule(op.scale(convolution().named("conv"), v.factor, v.shift, v.shift_is_last))
+def conv_scale(conv: Convolution, factor: Number, shift: Number, shift_is_last: bool) -> Tensor:
     shift = finite(shift) * (1 if shift_is_last else finite(factor))
     dtype = DType.FLOAT32 if conv.result.dtype in HALVES else conv.result.dtype
     plus = ops.full((1,), shift, dtype) if shift else None
     return conv.times(ops.full((1,), finite(factor), dtype), plus)
 
 
-@rule(_BIASED_CONV + v.shift)
-def conv_add(conv: _Convolution, shift: Tensor) -> Tensor:
-    return conv.plus(conv.vector(shift))
+@rule(biased_convolution().named("conv") + v.shift.where(is_weight))
+def conv_add(conv: Convolution, shift: Tensor) -> Tensor:
+    return conv.rebuilt(conv.node["filter"], conv.bias(), conv.vector(shift))
 
 
-@rule(_BIASED_CONV - v.shift)
-def conv_subtract(conv: _Convolution, shift: Tensor) -> Tensor:
-    return conv.plus(-conv.vector(shift))
+@rule(biased_convolution().named("conv") - v.shift.where(is_weight))
+def conv_subtract(conv: Convolution, shift: Tensor) -> Tensor:
+    return conv.rebuilt(conv.node["filter"], conv.bias(), -conv.vector(shift))
+
+
+# RepVGG and PP-OCR train several branches side by side, which add up to one convolution.
+
+
+@rule(convolution(v.x).named("wide") + convolution(v.x).named("narrow"))
+def conv_branch(x: Tensor, wide: Convolution, narrow: Convolution) -> Tensor:
+    alike = all(wide.node[name] == narrow.node[name] for name in ("groups", "data_format"))
+    same_shape = wide.node.result.shape == narrow.node.result.shape
+    require(
+        alike and same_shape and wide.result.shape == narrow.result.shape, "the branches differ"
+    )
+    taps = []
+    for outer, inner in zip(wide.windows(), narrow.windows(), strict=True):
+        in_step = inner.stride == outer.stride and (
+            inner.kernel == 1 or inner.dilation == outer.dilation
+        )
+        first, skew = divmod(int(outer.low - inner.low), outer.dilation)
+        is_inside = not skew and 0 <= first <= outer.kernel - inner.kernel
+        require(in_step and is_inside, "neither branch's window holds the other's")
+        taps.append(first)
+    return wide.rebuilt(
+        _with_part(wide.filter(), narrow.filter(), taps), wide.bias(), narrow.bias()
+    )
+
+
+# The scale is what Python's `0 + norm(x)` leaves behind.
+@rule(convolution(v.x).named("conv") + optional(op.scale(op.batch_norm(v.x, ...).node("norm"))))
+def conv_identity_branch(x: Tensor, conv: Convolution, norm: Node) -> Tensor:
+    windows = conv.windows()
+    covers_own_pixel = all(w.stride == w.dilation == 1 and w.low < w.kernel for w in windows)
+    require(x.shape == conv.result.shape and covers_own_pixel, "the convolution moves its input")
+    factor, shift = _factor_and_shift(norm, conv)
+    filter = conv.filter()
+    one_hot = ops.tile(
+        ops.eye(filter.shape[1], filter.shape[1], filter.dtype), (conv.node["groups"], 1)
+    )
+    part = ops.reshape(one_hot * along(factor, 0, 2), (*filter.shape[:2], *[1] * len(windows)))
+    return conv.rebuilt(_with_part(filter, part, [w.low for w in windows]), conv.bias(), shift)
+
+
+def _with_part(filter: Tensor, part: Tensor, starts: Sequence[Size]) -> Tensor:
+    """`filter`, with a smaller one added to its taps from `starts` on."""
+    if part.shape == filter.shape:
+        return filter + part
+    axes = tuple(range(2, filter.ndim))
+    ends = tuple(start + size for start, size in zip(starts, part.shape[2:], strict=True))
+    total = ops.slice(filter, axes, tuple(starts), ends) + part
+    return ops.set_value_with_tensor(filter, total, tuple(starts), ends, (1,) * len(axes), axes)
 
 
 PASSES = (
     simplification(
         "conv-bn-fuse",
-        "fold batch norm, and other per-channel scales and shifts, into a convolution",
+        "fold batch norm, scales, shifts and parallel branches into a convolution",
         conv_bn,
         conv_multiply,
         conv_scale,
         conv_add,
         conv_subtract,
+        conv_branch,
+        conv_identity_branch,
     ),
 )

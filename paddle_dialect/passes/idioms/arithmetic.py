@@ -9,7 +9,7 @@ from paddlefx.paddle_dialect.patterns import ANY, Idiom, idiom, op, require, sha
 from paddlefx.paddle_dialect.sizes import Expr
 from paddlefx.paddle_dialect.structural import generic
 
-_MOST_OPS_ON_WEIGHTS = 100
+_MOST_OPS_ON_WEIGHTS = 256
 
 
 def finite(value: Number) -> float:
@@ -43,15 +43,15 @@ squared = Idiom(op.square(v.input) | op.pow(v.input, 2) | v.input * v.input, lam
 
 def is_weight(tensor: Tensor) -> bool:
     """Whether a few ops compute it from parameters and constants alone, so that it can fold."""
-    pending = [tensor]
-    for _ in range(_MOST_OPS_ON_WEIGHTS):
+    pending, seen = [tensor], {tensor}
+    while pending and len(seen) <= _MOST_OPS_ON_WEIGHTS:
         node = pending.pop().producer
-        if node is None or node.op is generic or node.has_effects or not node.result.is_static:
+        if node is None or node.op is generic or not node.result.is_static or node.has_effects:
             return False
-        pending += node.operands
-        if not pending:
-            return True
-    return False
+        fresh = [operand for operand in node.operands if operand not in seen]
+        seen.update(fresh)
+        pending += reversed(fresh)  # First operands lead to an input soonest.
+    return not pending
 
 
 def lies_along(tensor: Tensor, shape: Sizes, axis: int) -> bool:

@@ -43,6 +43,36 @@ func.func @transposed_in_groups(%x: tensor<2x4x4x4xf32>) -> tensor<2x4x4x4xf32> 
   func.return %1 : tensor<2x4x4x4xf32>
 }
 
+// CHECK-LABEL: @branches(
+// CHECK-NOT: paddle.batch_norm
+// CHECK: %[[CONV:.*]] = paddle.conv2d %x, {{.*}} {paddings = [1, 1]} : tensor<2x4x4x4xf32>
+// CHECK-NOT: paddle.conv2d
+// CHECK: paddle.add %[[CONV]]
+// CHECK-NEXT: func.return
+func.func @branches(%x: tensor<2x4x4x4xf32>) -> tensor<2x4x4x4xf32> {
+  %w = paddle.parameter "w" : tensor<4x4x1x1xf32>
+  %v = paddle.parameter "v" : tensor<4xf32>
+  %f = paddle.parameter "f" : tensor<4x4x3x3xf32>
+  %0 = paddle.batch_norm %x, %v, %v : tensor<2x4x4x4xf32>
+  %1 = paddle.conv2d %x, %w : tensor<2x4x4x4xf32>
+  %2 = paddle.add %0, %1 : tensor<2x4x4x4xf32>
+  %3 = paddle.conv2d %x, %f {paddings = [1, 1]} : tensor<2x4x4x4xf32>
+  %4 = paddle.add %2, %3 : tensor<2x4x4x4xf32>
+  func.return %4 : tensor<2x4x4x4xf32>
+}
+
+// CHECK-LABEL: @branches_that_cross(
+// CHECK-COUNT-2: paddle.conv2d
+func.func @branches_that_cross(%x: tensor<2x4x4x4xf32>) -> tensor<2x4x4x4xf32> {
+  %row = paddle.parameter "row" : tensor<4x4x1x3xf32>
+  %column = paddle.parameter "column" : tensor<4x4x3x1xf32>
+  %0 = paddle.conv2d %x, %row {paddings = [0, 1]} : tensor<2x4x4x4xf32>
+  %1 = paddle.conv2d %x, %column {paddings = [1, 0]} : tensor<2x4x4x4xf32>
+  // expected-remark @+1 {{neither branch's window holds the other's}}
+  %2 = paddle.add %0, %1 : tensor<2x4x4x4xf32>
+  func.return %2 : tensor<2x4x4x4xf32>
+}
+
 // CHECK-LABEL: @training(
 // CHECK: paddle.batch_norm
 func.func @training(%x: tensor<2x4x4x4xf32>) -> tensor<2x4x4x4xf32> {
@@ -86,7 +116,6 @@ func.func @factor_from_an_input(
   %w = paddle.parameter "w" : tensor<4x4x1x1xf32>
   %v = paddle.parameter "v" : tensor<4xf32>
   %0 = paddle.conv2d %x, %w : tensor<2x4x4x4xf32>
-  // expected-remark @+1 {{does not come from parameters alone}}
   %1 = paddle.multiply %0, %gate : tensor<2x4x4x4xf32>
   func.return %1 : tensor<2x4x4x4xf32>
 }

@@ -330,6 +330,40 @@ def test_conv_bn(seed):
     assert "conv2d" in conv and add == "add"
 
 
+@pytest.mark.parametrize("seed", range(2 * len(SEEDS)))
+def test_parallel_branches(seed):
+    def build(s):
+        layout, groups, depth, stride = (
+            s.pick("NCHW", "NHWC"),
+            s.size(1, 2),
+            s.size(1, 2),
+            s.size(1, 2),
+        )
+        sizes = {"N": s.free(), "C": groups * depth, "H": s.free(), "W": s.size()}
+        x = s.input(*(sizes[letter] for letter in layout))
+
+        def normed(x):
+            vectors = [s.weight(groups * depth, low=0.5) for _ in range(4)]
+            return ops.batch_norm(x, *vectors, data_format=layout)
+
+        def branch(height, width):
+            filter, paddings = (
+                s.weight(groups * depth, depth, height, width),
+                (height // 2, width // 2),
+            )
+            out = ops.conv2d(x, filter, (stride, 1), paddings, groups=groups, data_format=layout)
+            return normed(out) if s.coin() else out
+
+        total = ops.scale(normed(x)) if stride == 1 else branch(1, 1)
+        for window in s.pick([(1, 1), (3, 3), (3, 3)], [(5, 3), (1, 3), (3, 1)]):
+            total = total + branch(*window) if s.coin() else branch(*window) + total
+        return total * s.weight(1) + s.weight(1)
+
+    sample = Sample(build, seed)
+    assert_keeps_results(sample, ["conv-bn-fuse", "const-fold"])
+    assert [label for label in labels(sample.graph) if label != "parameter"] == ["conv2d", "add"]
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_any_order_of_passes(name):
     sample = Sample(PROGRAMS[name], seed=len(name))
