@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+
 from paddlefx.paddle_dialect import DType, Node, Size, Tensor, ops, sizes
 from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
 from paddlefx.paddle_dialect.definition import AnyOp, emitting
@@ -25,6 +26,7 @@ MOST_ELEMENTS = 64
 
 # The whole numbers that each dtype holds exactly.
 _LIMITS = {DType.INT32: 2**31, DType.INT64: 2**63, DType.FLOAT32: 2**24, DType.FLOAT64: 2**53}
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def history(tensor: Tensor, may_use: Callable[[Node], bool]) -> list[Node] | None:
@@ -115,7 +117,7 @@ def _stored(number: Size | float, dtype: DType) -> Size | float:
         rounds = dtype is DType.FLOAT32 and hint_of(number) is not None
         _expect(not rounds or number < _LIMITS[dtype])
         return simplify(number)
-    _expect(abs(number) < _LIMITS[dtype])
+    _expect(abs(number) <= _LARGEST_FLOAT32 if dtype.is_float else abs(number) < _LIMITS[dtype])
     stored: int | float = dtype.numpy.type(number).item()
     return stored
 

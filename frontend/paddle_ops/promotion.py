@@ -1,6 +1,7 @@
 """The casts that Paddle makes when a kernel's two operands differ in dtype."""
 
 import numpy as np
+
 from paddlefx.paddle_dialect import DType, Tensor
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.composing import converted

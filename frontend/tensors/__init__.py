@@ -12,7 +12,6 @@ C code to a `Recorder`:
         (result,) = recording.run(executable, [real])
 """
 
-from paddle import Size as Shape
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.calls import handles
 from paddlefx.frontend.tensors.functions import keeps_symbolic
@@ -27,7 +26,6 @@ __all__ = [
     "GraphBreak",
     "Recorder",
     "Recording",
-    "Shape",
     "Symbolic",
     "SymbolicInt",
     "TracedTensor",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import paddle
+
 from paddlefx.frontend.tensors.tape import Tape, answer
 from paddlefx.frontend.tensors.traced import Outside, TracedTensor
 from paddlefx.frontend.tensors.writes import shares_memory

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle.base import core
+
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.arguments import Converter
 from paddlefx.paddle_dialect.errors import InvalidOp, require

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import paddle
 from paddle.base import core
+
 from paddlefx.frontend.tensors import conversions
 from paddlefx.frontend.tensors.bindings import positional
 from paddlefx.frontend.tensors.breaks import GraphBreak

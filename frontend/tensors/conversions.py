@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle.base import framework
+
 from paddlefx.frontend.paddle_ops import elements
 from paddlefx.frontend.tensors.bindings import dtype_of
 from paddlefx.frontend.tensors.breaks import GraphBreak, depends_on_data

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import paddle
 from paddle.base import core
+
 from paddlefx.frontend.tensors.assumptions import Given
 from paddlefx.frontend.tensors.numbers import Builder, Symbolic
 from paddlefx.frontend.tensors.tape import Tape
@@ -54,6 +55,8 @@ class Plan:
     """For each size that the sources need, its input and its axis; or else, below, its output."""
 
     computed_sizes: dict[Symbol, int] = field(default_factory=dict)
+    view_operands: dict[Tensor, int] = field(default_factory=dict)
+    """The output for each tensor that a view needs, such as an index."""
 
     grad_enabled: bool | None = None
     """The gradient mode to leave, if the traced code changed it."""
@@ -68,7 +71,7 @@ def finish(
     plan = Plan(tape.graph)
     outputs = _Outputs(tape, live, standalone)
     plan.sources = [outputs.source(value) for value in live]
-    _locate_sizes(plan, given, outputs)
+    _locate_arguments(plan, given, outputs)
     updates = {outside: tape.outsides[id(outside.real)].storage.value for outside in tape.written}
     plan.graph, plan.arguments = _trimmed(tape, given, outputs.values, updates, standalone)
     if tape.grad_enabled != tape.tracks_gradients:
@@ -119,7 +122,7 @@ def _from_outside(outside: Outside, path: Path) -> TensorSource:
     return TensorSource(input=outside.position, path=path)
 
 
-def _locate_sizes(plan: Plan, given: Sequence[Given], outputs: _Outputs) -> None:
+def _locate_arguments(plan: Plan, given: Sequence[Given], outputs: _Outputs) -> None:
     places = {
         size: (position, axis if entry.tensor else None)
         for position, entry in enumerate(given)
@@ -130,6 +133,8 @@ def _locate_sizes(plan: Plan, given: Sequence[Given], outputs: _Outputs) -> None
             symbols = _symbols(source.sizes)
         else:
             symbols = {symbol for view in source.path for symbol in view.symbols}
+            operands = [operand for view in source.path for operand in view.operands]
+            plan.view_operands |= {each: outputs.add(each, each) for each in operands}
         for symbol in sorted(symbols, key=lambda symbol: symbol.key):
             if symbol in places:
                 plan.given_sizes[symbol] = places[symbol]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle.base import core
+
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.numbers import (
     SymbolicFloat,
@@ -118,7 +119,6 @@ _FUNCTIONS: list[tuple[object, Callable[..., Any]]] = [
     (math.isnan, _always(False)),
     (math.isinf, _always(False)),
     (np.isfinite, _always(np.True_)),
-    (np.isscalar, _always(True)),
     (core.broadcast_shape, _broadcast_shape),
 ]
 _RULES = {id(fn): rule for fn, rule in _FUNCTIONS}

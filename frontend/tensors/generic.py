@@ -8,6 +8,7 @@ from typing import Any
 
 import paddle
 from paddle.base import core
+
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.trials import Claim, Operand, Outcome, Trial
@@ -23,7 +24,8 @@ _SIZED_BY_DATA = frozenset(
     | {"repeat_interleave_with_tensor_index", "class_center_sample", "ctc_align", "lstsq"}
     | {"nms", "matrix_nms", "multiclass_nms3", "generate_proposals", "distribute_fpn_proposals"}
     | {"collect_fpn_proposals", "reindex_graph", "graph_khop_sampler", "graph_sample_neighbors"}
-    | {"weighted_sample_neighbors", "beam_search", "histogramdd"}
+    | {"weighted_sample_neighbors", "beam_search", "histogramdd", "where_index"}
+    | {"multiclass_nms", "multiclass_nms2", "generate_proposals_v2"}
 )
 # Only their first operand's shape matters, whatever else they are given.
 _KEEP_SHAPE = frozenset({"index_put", "scatter", "index_add", "put_along_axis", "roll", "clip"})
@@ -32,6 +34,7 @@ _FOREIGN = (
     *("c_", "all_gather", "all_reduce", "all_to_all", "barrier", "global_", "mp_", "partial_all"),
     *("reduce_scatter", "send_v2", "recv", "sync_", "sparse_", "strings_", "sequence_", "lod_"),
     *("print", "run_program", "check_numerics", "memcpy", "copy_to", "get_core", "set_"),
+    *("fusion_seq", "fusion_gru", "fusion_lstm", "lstm", "gru", "attention_lstm", "array_"),
 )
 _MOST_IN_AN_ATTRIBUTE = 16
 
@@ -108,8 +111,7 @@ class GenericCall:
         kernel = self._trial.kernel
         if kernel in _KEEP_SHAPE:
             return [next(iter(self._tensors)).shape]
-        is_open = kernel.startswith("legacy.") or any(hint_of(n) is None for n in self._trial.sizes)
-        if is_open or self._is_sized_by_data():
+        if any(hint_of(size) is None for size in self._trial.sizes) or self._is_sized_by_data():
             dimension = self._tape.graph.sizes.dimension
             shapes = [[dimension() for _ in shape] for shape in self.outcome.shapes]
             return [[shapes[0][0], self.outcome.shapes[0][1]]] if kernel == "nonzero" else shapes
@@ -122,7 +124,10 @@ class GenericCall:
 
     def _is_sized_by_data(self) -> bool:
         known = self._tape.known
-        if self._trial.kernel in _SIZED_BY_DATA:
+        family, _, name = self._trial.kernel.rpartition(".")
+        # A legacy binding may take a shape as a tensor, and will not take a number in its place.
+        has_integers = any(operand.dtype.is_integer for operand in self._tensors)
+        if name in _SIZED_BY_DATA or (family and (has_integers or name.endswith("interp_v2"))):
             return any(known.value(tensor) is None for tensor in self._tensors.values())
         for operand in filter(self._is_attribute, list(self._data)):
             numbers = known.numbers(self._tensors[operand])

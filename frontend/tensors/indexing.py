@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
+
 from paddlefx.frontend.tensors.breaks import GraphBreak
-from paddlefx.frontend.tensors.kernels import entangle
 from paddlefx.frontend.tensors.numbers import SymbolicInt, size_of, specialize, type_of
-from paddlefx.frontend.tensors.subscripts import Subscript, parse
+from paddlefx.frontend.tensors.subscripts import parse
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import View, follow, scatter
@@ -15,26 +15,17 @@ from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.definition import emitting
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import Sizes, replaced, require_shape
-from paddlefx.paddle_dialect.ops.composing import choose, converted, expanded, reshaped
+from paddlefx.paddle_dialect.ops.composing import choose, converted, expanded, reshaped, scalar
 from paddlefx.paddle_dialect.size_env import broadcast
 
 
 def get_item(tape: Tape, x: TracedTensor, index: object) -> TracedTensor:
     subscript = parse(tape, x.shape, index)
-    if not subscript.arrays and not subscript.picks:
+    if not subscript.arrays:
         return tape.view(x, *(subscript.views or [View("alias")]))
-    value = follow(subscript.views, tape.read(x))
-    for axis, pick in reversed(subscript.picks.items()):
-        value = ops.gather(value, pick, axis)
-    arrays = {
-        axis - sum(picked < axis for picked in subscript.picks): array
-        for axis, array in subscript.arrays.items()
-    }
-    value = _gather(value, _positions(tape, value, arrays)) if arrays else value
-    result = tape.fresh(value, x.place, tape.passes_gradient(x))
-    if not arrays:
-        entangle(result, x)
-    return result
+    part = follow(subscript.views, tape.read(x))
+    value = _gather(part, _positions(tape, part, subscript.arrays))
+    return tape.fresh(value, x.place, tape.passes_gradient(x))
 
 
 def _positions(tape: Tape, x: Tensor, arrays: dict[int, Tensor]) -> dict[int, Tensor]:
@@ -45,7 +36,9 @@ def _positions(tape: Tape, x: Tensor, arrays: dict[int, Tensor]) -> dict[int, Te
             require_shape(array, x.shape[axis : axis + array.ndim], "mask")
             positions |= dict(enumerate(_nonzero(tape, array), axis))
         else:
-            positions[axis] = array
+            # Paddle's gradient kernels take no negative positions.
+            is_negative = ops.less_than(array, scalar(0, array))
+            positions[axis] = ops.where(is_negative, array + x.shape[axis], array)
     shape = broadcast(*(array.shape for array in positions.values()))
     return {axis: expanded(array, shape) for axis, array in positions.items()}
 
@@ -86,15 +79,15 @@ def _gather(x: Tensor, positions: dict[int, Tensor]) -> Tensor:
 def set_item(tape: Tape, x: TracedTensor, index: object, value: object) -> None:
     subscript = parse(tape, x.shape, index)
     old, new = tape.read(x), _assigned(tape, x, value)
-    if subscript.arrays or subscript.picks:
-        part = _put(tape, follow(subscript.views, old), subscript, new)
+    if subscript.arrays:
+        part = _put(tape, follow(subscript.views, old), subscript.arrays, new)
     else:
         with emitting(None):
             shape = follow(subscript.views, old).shape
         part = _fitted(new, shape)
     has_gradient = tape.passes_gradient((x, value))
     views = subscript.views
-    if has_gradient and not subscript.ranges and not (subscript.arrays or subscript.picks):
+    if has_gradient and not (subscript.ranges or subscript.arrays or subscript.picks):
         # The old values still get a gradient, of zero.
         part = ops.where(ops.full(part.shape, True, DType.BOOL), part, follow(views, old))
     write(tape, x, scatter(views, old, part), has_gradient)
@@ -123,27 +116,23 @@ def _fitted(value: Tensor, shape: Sizes) -> Tensor:
     return expanded(value, shape)
 
 
-def _put(tape: Tape, x: Tensor, subscript: Subscript, value: Tensor) -> Tensor:
-    if subscript.picks and subscript.arrays:
-        raise GraphBreak("an assignment mixes index arrays with an index that data decides")
-    if len(subscript.arrays) == 1:
-        ((axis, mask),) = subscript.arrays.items()
+def _put(tape: Tape, x: Tensor, arrays: dict[int, Tensor], value: Tensor) -> Tensor:
+    if len(arrays) == 1:
+        ((axis, mask),) = arrays.items()
         after = x.shape[axis + mask.ndim :]
         if mask.dtype is DType.BOOL and (value.numel == 1 or value.ndim <= len(after)):
             require_shape(mask, x.shape[axis : axis + mask.ndim], "mask")
-            value = reshaped(value, ()) if value.numel == 1 else _fitted(value, after)
-            return choose(
-                reshaped(mask, (*mask.shape, *[1] * len(after))), expanded(value, x.shape), x
-            )
-    positions = _positions(tape, x, subscript.arrays or subscript.picks)
+            mask = reshaped(mask, (*mask.shape, *[1] * len(after)))
+            if value.numel == 1:
+                return ops.masked_fill(x, mask, reshaped(value, ()))
+            return choose(mask, _fitted(value, after), x)
+    positions = _positions(tape, x, arrays)
     axes, shape = list(positions), next(iter(positions.values())).shape
     others = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     first = _first_result_axis(axes)
     value = _fitted(value, (*others[:first], *shape, *others[first:]))
     value = _moved(value, _to_front(list(range(first, first + len(shape))), value.ndim))
     indices = tuple(converted(array, DType.INT64) for array in positions.values())
-    if subscript.picks:
-        indices, value = tuple(ops.reshape(i, (1,)) for i in indices), ops.unsqueeze(value, (0,))
     front = _to_front(axes, x.ndim)
     moved = _moved(x, front)
     (result,) = ops.generic("index_put", (moved, indices, value, False), like=(moved,))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle.base import core
+
 from paddlefx.frontend import paddle_ops
 from paddlefx.frontend.paddle_ops.adapters import Results
 from paddlefx.frontend.tensors.breaks import GraphBreak
@@ -17,6 +18,7 @@ from paddlefx.frontend.tensors.views import VIEW_KERNELS, View
 from paddlefx.frontend.tensors.writes import extend_path, require_dense, shares_memory, write
 from paddlefx.paddle_dialect import DType, Tensor, lod, ops
 from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.definition import OPS
 from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable, require
 from paddlefx.paddle_dialect.size_env import hint_of
 
@@ -26,13 +28,24 @@ _WITHOUT_GRADIENT = frozenset(
     | {"full", "full_like", "empty", "empty_like", "bitwise_and", "bitwise_or", "bitwise_xor"}
 )
 # Their dtype is not that of a registered kernel of their name.
-_ANY_DTYPE = frozenset({"cast", "where", "numel", "shape", "shape64", "assign"})
+_ANY_DTYPE = frozenset({"cast", "where", "numel", "shape", "shape64", "assign", "one_hot"})
+# What the legacy bindings that `nn.BatchNorm(act=...)` calls do when given no attributes.
+_LEGACY_ACTIVATIONS: dict[str, tuple[Any, ...]] = {
+    **{f"legacy.{name}": (name,) for name in ("relu", "relu6", "sigmoid", "silu", "swish", "tanh")},
+    "legacy.gelu": ("gelu", False),
+    "legacy.hard_sigmoid": ("hardsigmoid", 0.2, 0.5),
+    "legacy.hard_swish": ("hardswish",),
+    "legacy.mish": ("mish", 20.0),
+}
 _REGISTERED_AS = {"linear": "matmul", "hardshrink": "hard_shrink"}
 
 
 def call_kernel(tape: Tape, kernel: str, *args: Any) -> Any:
     if kernel in _IRREGULAR:
         return _IRREGULAR[kernel](tape, *args)
+    if kernel in _LEGACY_ACTIVATIONS and len(args) == 1:
+        name, *attributes = _LEGACY_ACTIVATIONS[kernel]
+        return _compute(tape, name, (*args, *attributes))
     if kernel.endswith("_"):
         return _in_place(tape, kernel, *args)
     if kernel in VIEW_KERNELS and args and isinstance(args[0], TracedTensor):
@@ -75,9 +88,14 @@ def _modelled(tape: Tape, kernel: str, values: tuple[Any, ...], place: core.Plac
         return _call_with_pairs(lod.CAPTURES[name], values, is_legacy=name != kernel)
     if name in ("quantize_linear", "dequantize_linear") and name != kernel:
         return _call_with_pairs(paddle_ops.KERNELS[name], values, is_legacy=True)
+    require(not _is_fused(kernel), "a fused op leaves out some of its kernel's arguments")
     results = paddle_ops.emit(kernel, values, tape.known.numbers)
     require(_has_kernel(kernel, _deciding_dtype(values, results), place), "eager has no kernel")
     return results
+
+
+def _is_fused(kernel: str) -> bool:
+    return kernel in OPS and ".fused." in OPS[kernel].body.__module__
 
 
 def _call_with_pairs(
@@ -124,8 +142,12 @@ def _generic(
     outcome = call.outcome
     if outcome.written not in ([], [0] if kernel.endswith("_") else []):
         raise GraphBreak(f"{kernel} changes its operands")
-    is_unary = len(tensors) == len(outcome.results) == 1 and tensors[0] is args[0]
-    if is_unary and not kernel.endswith("_") and shares_memory(*outcome.results, *outcome.operands):
+    may_view = len(outcome.results) == 1 and tensors and tensors[0] is args[0]
+    if (
+        may_view
+        and not kernel.endswith("_")
+        and shares_memory(outcome.results[0], outcome.operands[0])
+    ):
         return _generic_view(tape, kernel, tensors[0], call)
     emitted = iter(call.emit())
 
@@ -134,18 +156,9 @@ def _generic(
             return type(real)(map(stand_in, real))
         if not isinstance(real, paddle.Tensor):
             return real
-        result = _result(tape, next(emitted), place, any(gradients), not real.stop_gradient)
-        for tensor, operand in zip(tensors, outcome.operands, strict=True):
-            if not kernel.endswith("_") and shares_memory(real, operand):
-                entangle(result, tensor)
-        return result
+        return _result(tape, next(emitted), place, any(gradients), not real.stop_gradient)
 
     return stand_in(outcome.returned)
-
-
-def entangle(view: TracedTensor, base: TracedTensor) -> None:
-    view.storage.entangled.append(base.storage)
-    base.storage.entangled.append(view.storage)
 
 
 def _generic_view(tape: Tape, kernel: str, base: TracedTensor, call: GenericCall) -> TracedTensor:

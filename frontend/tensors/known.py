@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import paddle
+
 from paddlefx.frontend.paddle_ops import elements, history
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.arguments import leaves
@@ -30,8 +31,8 @@ class Known:
     def __init__(self, graph: Graph, evaluate: Evaluator) -> None:
         self._graph = graph
         self._evaluate = evaluate
-        self.inputs: dict[Tensor, paddle.Tensor] = {}
-        """The real tensor behind each input of the graph."""
+        self.actuals: dict[Tensor, paddle.Tensor] = {}
+        """The values in this call of the graph's inputs, and of whatever had to be computed."""
 
     def numbers(self, tensor: Tensor) -> Array | None:
         """The elements as Python numbers and, where they can stay symbolic, sizes."""
@@ -45,25 +46,31 @@ class Known:
         nodes = history(tensor, self._is_constant)
         if nodes is None:
             return None
-        sizes = [leaf for node in nodes for leaf in _leaves(node) if isinstance(leaf, Expr)]
+        sizes = [size for node in nodes for size in _sizes(node)]
         if any(hint_of(size) is None for size in sizes):
             return None
         for size in sizes:
             int(size)
-        return self._run(nodes, tensor, {})
+        return self._run(nodes, [tensor], {})[0]
 
     def actual(self, tensor: Tensor) -> paddle.Tensor:
-        """The value that the tensor has in this call. It costs a run of all that leads to it."""
-        if tensor in self.inputs:
-            return self.inputs[tensor]
-        needed = {tensor}
-        nodes = []
+        """The value that the tensor has in this call. No op runs twice for it."""
+        needed, nodes = {tensor}, list[Node]()
         for node in reversed(list(self._graph.nodes())):
-            if node.has_effects or not needed.isdisjoint(node.results) or _has_unknown_size(node):
-                nodes.append(node)
-                needed.update(node.operands)
-        with random_state_kept():
-            return self._run(nodes[::-1], tensor, self.inputs)
+            if any(result in needed and result not in self.actuals for result in node.results):
+                nodes.insert(0, node)
+                needed.update(node.operands, self._tensors_that_size(node))
+        if nodes:
+            results = [result for node in nodes for result in node.results]
+            given = {each: self.actuals[each] for each in needed if each in self.actuals}
+            with random_state_kept():
+                self.actuals |= zip(results, self._run(nodes, results, given), strict=True)
+        return self.actuals[tensor]
+
+    def _tensors_that_size(self, node: Node) -> list[Tensor]:
+        """A node may take a size that data decides, without reading the tensor that has it."""
+        symbols = [s for size in _sizes(node) for s in size.symbols if s.hint is None]
+        return [self._graph.tensor(self._graph.binder(symbol)[0]) for symbol in symbols]
 
     def _is_constant(self, node: Node) -> bool:
         if node.op is ops.parameter:
@@ -71,16 +78,16 @@ class Known:
         return not node.has_effects
 
     def _run(
-        self, nodes: list[Node], result: Tensor, inputs: Mapping[Tensor, paddle.Tensor]
-    ) -> paddle.Tensor:
+        self, nodes: list[Node], results: list[Tensor], given: Mapping[Tensor, paddle.Tensor]
+    ) -> Sequence[paddle.Tensor]:
         part, values = Graph(weights=self._graph.weights), Values[Tensor]()
         values.symbols = {s: s.hint for s in self._graph.sizes.symbols if s.hint is not None}
-        for given, real in inputs.items():
-            values.tensors[given] = part.add_input(real.shape, given.dtype)
+        for tensor, real in given.items():
+            values.assign([tensor], [part.add_input(real.shape, tensor.dtype)])
         transcribe(part, nodes, values)
-        part.set_outputs([values[result]])
+        part.set_outputs([values[result] for result in results])
         with paddle.no_grad():
-            return self._evaluate(part, list(inputs.values()))[0]
+            return self._evaluate(part, list(given.values()))
 
 
 def as_numbers(tensor: paddle.Tensor) -> Array:
@@ -88,11 +95,5 @@ def as_numbers(tensor: paddle.Tensor) -> Array:
     return array.astype(object)
 
 
-def _leaves(node: Node) -> Iterator[object]:
-    return leaves(tuple(node.arguments.values()))
-
-
-def _has_unknown_size(node: Node) -> bool:
-    """Later ops may take such a size as an argument, without reading the tensor that has it."""
-    sizes = (size for result in node.results for size in result.shape)
-    return node.op.declares_types and any(hint_of(size) is None for size in sizes)
+def _sizes(node: Node) -> list[Expr]:
+    return [leaf for leaf in leaves(tuple(node.arguments.values())) if isinstance(leaf, Expr)]

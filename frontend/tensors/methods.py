@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from paddle.base import core
 from paddle.base.dygraph.math_op_patch import TensorSize
+
 from paddlefx.frontend.tensors.bindings import paddle_dtype
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.conversions import NEW_LEAF

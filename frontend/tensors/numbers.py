@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import paddle
+
 from paddlefx.frontend.tensors.breaks import GraphBreak, depends_on_data
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.errors import Undecidable

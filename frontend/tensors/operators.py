@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.kernels import call_kernel
 from paddlefx.frontend.tensors.numbers import (
@@ -58,6 +59,9 @@ def call_operator(name: str, tape: Tape, x: TracedTensor, other: Any) -> Any:
         x = _cast(tape, x, _dtype_beside(name, x.dtype, type_of(other)))
         if (result := _with_number(tape, name, x, other)) is not None:
             return result
+    if isinstance(other, complex):
+        x = _cast(tape, x, DType.of_numpy(_complex_beside(x.dtype)))
+        other = np.array(other, x.dtype.numpy if name.endswith(("add", "sub")) else np.complex64)
     y = _as_tensor(tape, name, x, other)
     if "matmul" in name and not x.dtype.is_complex and not y.dtype.is_complex:
         y = _cast(tape, y, x.dtype)
@@ -79,6 +83,10 @@ def _dtype_beside(name: str, dtype: DType, number: type) -> DType:
     if issubclass(number, float) or "truediv" in name:
         return DType.FLOAT32
     return DType.INT64 if dtype is DType.BOOL and issubclass(number, int) else dtype
+
+
+def _complex_beside(dtype: DType) -> type:
+    return np.complex128 if dtype in (DType.FLOAT64, DType.COMPLEX128) else np.complex64
 
 
 def _cast(tape: Tape, x: TracedTensor, dtype: DType) -> TracedTensor:

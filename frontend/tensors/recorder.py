@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import paddle
+
 from paddlefx.frontend.tensors.assumptions import Assumptions, Given
 from paddlefx.frontend.tensors.bindings import dtype_of
 from paddlefx.frontend.tensors.breaks import GraphBreak
@@ -59,7 +60,7 @@ class Recorder:
             dimension = tape.graph.sizes.dimension
             given.sizes = [dimension(n) if at in dynamic else n for at, n in enumerate(real.shape)]
             value = given.value = tape.graph.add_input(given.sizes, dtype, name)
-            tape.known.inputs[value] = real
+            tape.known.actuals[value] = real
             _give_storage(tensor, value)
         self._given.append(given)
         return tensor

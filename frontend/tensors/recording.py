@@ -5,9 +5,10 @@ from typing import Any
 
 import paddle
 from paddle.base import core
+
 from paddlefx.frontend.tensors.assumptions import Assumptions
 from paddlefx.frontend.tensors.finishing import NumberSource, Plan, TensorSource
-from paddlefx.paddle_dialect.sizes import Symbol, evaluate
+from paddlefx.paddle_dialect.sizes import evaluate
 
 
 class Recording:
@@ -15,6 +16,7 @@ class Recording:
 
     def __init__(self, plan: Plan, assumptions: Assumptions) -> None:
         self._plan = plan
+        self._has_bindings = any((plan.given_sizes, plan.computed_sizes, plan.view_operands))
         self.graph = plan.graph
         self.is_empty = not plan.graph.results and not any(plan.graph.nodes())
         """The graph computes nothing, so `run` never calls its executable."""
@@ -39,29 +41,31 @@ class Recording:
         """
         plan = self._plan
         outputs = () if self.is_empty else executable(*[inputs[at] for at in plan.arguments])
-        sizes = self._sizes(inputs, outputs) if plan.given_sizes or plan.computed_sizes else {}
+        bindings = self._bindings(inputs, outputs) if self._has_bindings else {}
         values = [
-            source.build([evaluate(size, sizes) for size in source.sizes])
+            source.build([evaluate(size, bindings) for size in source.sizes])
             if isinstance(source, NumberSource)
-            else _tensor(source, inputs, outputs, sizes)
+            else _tensor(source, inputs, outputs, bindings)
             for source in plan.sources
         ]
         if plan.grad_enabled is not None:
             core._set_has_grad(plan.grad_enabled)
         return values
 
-    def _sizes(self, inputs: Sequence[Any], outputs: Sequence[paddle.Tensor]) -> dict[Symbol, int]:
-        sizes = {symbol: int(outputs[at]) for symbol, at in self._plan.computed_sizes.items()}
-        for symbol, (position, axis) in self._plan.given_sizes.items():
-            sizes[symbol] = inputs[position] if axis is None else inputs[position].shape[axis]
-        return sizes
+    def _bindings(self, inputs: Sequence[Any], outputs: Sequence[paddle.Tensor]) -> dict[Any, Any]:
+        plan = self._plan
+        found: dict[Any, Any] = {operand: outputs[at] for operand, at in plan.view_operands.items()}
+        found |= {symbol: int(outputs[at]) for symbol, at in plan.computed_sizes.items()}
+        for symbol, (position, axis) in plan.given_sizes.items():
+            found[symbol] = inputs[position] if axis is None else inputs[position].shape[axis]
+        return found
 
 
 def _tensor(
     source: TensorSource,
     inputs: Sequence[Any],
     outputs: Sequence[paddle.Tensor],
-    sizes: Mapping[Symbol, int],
+    bindings: Mapping[Any, Any],
 ) -> paddle.Tensor:
     if source.output is not None:
         tensor = outputs[source.output]
@@ -71,7 +75,7 @@ def _tensor(
         assert source.parameter is not None
         tensor = source.parameter()
     for view in source.path:
-        tensor = view.replay(tensor, sizes)
+        tensor = view.replay(tensor, bindings)
     if source.place is not None:
         tensor = tensor._copy_to(source.place, True)
     if source.needs_gradient and tensor.stop_gradient:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
 from paddlefx.frontend.tensors.breaks import GraphBreak, depends_on_data
 from paddlefx.frontend.tensors.numbers import SymbolicInt, size_of, specialize, type_of
 from paddlefx.frontend.tensors.tape import Tape
@@ -25,7 +26,7 @@ class Subscript:
 
     dropped: list[int] = field(default_factory=list)
     picks: dict[int, Tensor] = field(default_factory=dict)
-    """Integers that data decides, by their axis once `views` are applied."""
+    """Integers that data decides, by their axis once the others and None are applied."""
 
     new_axes: list[int] = field(default_factory=list)
     arrays: dict[int, Tensor] = field(default_factory=dict)
@@ -42,7 +43,8 @@ class Subscript:
             else:
                 views.append(View("strided_slice", (axes, starts, ends, steps)))
                 views += [View("squeeze", (dropped,))] if dropped else []
-        return [*views, View("unsqueeze", (tuple(self.new_axes),))] if self.new_axes else views
+        views += [View("unsqueeze", (tuple(self.new_axes),))] if self.new_axes else []
+        return views + [View("pick", pick) for pick in reversed(self.picks.items())]
 
 
 def parse(tape: Tape, shape: tuple[Size, ...], index: object) -> Subscript:
@@ -65,7 +67,7 @@ def parse(tape: Tape, shape: tuple[Size, ...], index: object) -> Subscript:
         elif subscript.new_axes or any(_is_wide_mask(each) for each in subscript.arrays.values()):
             raise GraphBreak("Paddle misplaces an index array that follows None or a mask")
         else:
-            subscript.arrays[position] = item
+            subscript.arrays[position - len(subscript.picks)] = item
         axis += _axes_taken(item)
     _require_mask_last(subscript, items)
     return subscript

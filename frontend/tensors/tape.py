@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle.base import core, framework
+from xdsl.ir import Operation
+
 from paddlefx.frontend.paddle_ops import PLACE
 from paddlefx.frontend.tensors.bindings import dtype_of
 from paddlefx.frontend.tensors.breaks import GraphBreak
@@ -19,7 +21,6 @@ from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.structural import constant_of
 from paddlefx.paddle_dialect.weights import Array, Stored
-from xdsl.ir import Operation
 
 _PLACES = (core.Place, core.CPUPlace, core.CUDAPlace, core.XPUPlace, core.CustomPlace)
 _MOST_WRITTEN_OUT = 64

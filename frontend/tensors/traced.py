@@ -6,6 +6,7 @@ import weakref
 from dataclasses import dataclass, field
 
 import paddle
+
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.views import Path, follow
 from paddlefx.paddle_dialect import DType, Size, Tensor
@@ -34,9 +35,6 @@ class Storage:
     value: Tensor
     outside: Outside | None = None
     aliases: weakref.WeakSet[TracedTensor] = field(default_factory=weakref.WeakSet)
-
-    entangled: list[Storage] = field(default_factory=list)
-    """Memory that eager Paddle would share with this, in a way that no path describes."""
 
 
 class TracedTensor:

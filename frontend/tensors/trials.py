@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle.base import core
+
 from paddlefx.frontend.paddle_ops import PLACE
 from paddlefx.frontend.tensors.bindings import dtype_of, paddle_dtype, real_arguments
 from paddlefx.frontend.tensors.known import random_state_kept
@@ -26,7 +27,7 @@ class Operand:
     def made_up(self, bindings: Mapping[Symbol, int], place: core.Place) -> paddle.Tensor:
         """Numbers between 0 and 1 suit most kernels: as integers they are the position 0."""
         shape = [evaluate(size, bindings) for size in self.shape]
-        noise = np.asarray(np.random.default_rng(0).uniform(0.25, 0.75, shape))
+        noise = np.asarray(np.random.default_rng(0).random(shape, np.float32) / 2 + 0.25)
         return paddle.Tensor(noise, place=place).astype(paddle_dtype(self.dtype))
 
 

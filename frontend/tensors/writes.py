@@ -1,8 +1,9 @@
 """In-place writes as new values, seen by every tensor that eager Paddle would show them to."""
 
 import paddle
+
 from paddlefx.frontend.tensors.bindings import paddle_dtype
-from paddlefx.frontend.tensors.breaks import GraphBreak
+from paddlefx.frontend.tensors.breaks import GraphBreak, depends_on_data
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import Storage, TracedTensor
 from paddlefx.frontend.tensors.views import Path, View, follow, scatter
@@ -66,7 +67,7 @@ def _retype(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool)
 def extend_path(tape: Tape, target: TracedTensor, step: View) -> None:
     """Make the same Python object a further view of its memory, as `reshape_` does."""
     aliases = target.storage.aliases
-    shares_shape = any(view.kernel == "alias" for alias in aliases for view in alias.path)
+    shares_shape = any(view.shares_shape for alias in aliases for view in alias.path)
     if target.outside or target.has_hooks or (shares_shape and len(aliases) > 1):
         raise GraphBreak(f"{step.kernel}_ changes a tensor that is shared", _USE_A_COPY)
     if step.kernel != "detach" and tape.has_gradient(target) and not tape.grad_enabled:
@@ -78,8 +79,6 @@ def _require_private(tape: Tape, storage: Storage) -> None:
     """No tensor but the storage's own aliases may see a write."""
     if any(alias.has_hooks for alias in storage.aliases):
         raise GraphBreak("a tensor with a gradient hook is written in place", _USE_A_COPY)
-    if any(other.aliases for other in storage.entangled):
-        raise GraphBreak("a write reaches a view whose position depends on data", _USE_A_COPY)
     if storage.outside is None:
         return
     for other in tape.outsides.values():
@@ -137,7 +136,8 @@ def rehearse(storage: Storage, path: Path) -> list[paddle.Tensor]:
     shape = [int(size) if hint_of(size) is None else hint_of(size) for size in whole.shape]
     tensors = [paddle.empty(shape, paddle_dtype(whole.dtype))]
     for view in path:
+        if view.operands and view.kernel != "pick":
+            raise depends_on_data(f"whether {view.kernel} makes a copy")
         hints = {s: int(s) if s.hint is None else s.hint for s in view.symbols}
-        # `contiguous` changes the object that it is called on, so it gets one of its own.
-        tensors.append(view.replay(tensors[-1].detach(), hints))
+        tensors.append(view.replay(tensors[-1], hints | dict.fromkeys(view.operands, 0)))
     return tensors

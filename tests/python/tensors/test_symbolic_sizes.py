@@ -1,0 +1,86 @@
+"""Sizes stay symbolic through Python and through tensors, and what depends on them is guarded."""
+
+import math
+import operator
+
+import pytest
+
+from paddlefx.frontend.tensors.functions import call_on_numbers
+from paddlefx.frontend.tensors.numbers import Symbolic, SymbolicInt
+from paddlefx.paddle_dialect.size_env import SizeEnv
+from paddlefx.paddle_dialect.sizes import evaluate
+from tensor_parity import assert_same_as_eager, function, rand
+
+CALLS = [lambda n=n: [rand(n, n + 3, 4)] for n in (3, 5, 6, 9, 8)]
+
+STAY_SYMBOLIC = [
+    "x.reshape([x.shape[0] * 2, -1]) / x.shape[1] + len(x) - x.size",
+    "x[1:, : x.shape[1] // 2] * 2, x[-1, ::2] + 0, x[:, ::-1] + 0, x[x.shape[0] - 2] + 0",
+    "x.shape, x.shape[0] + 1, x.size, x.size(1), x.shape[0] / 4, x[0], x.reshape([-1, 4])",
+    "n = paddle.shape(x); x.reshape([n[0] * n[1], n[2]]) + paddle.zeros([n[2]]), n, n[0].item()",
+    "n = paddle.shape(x); paddle.arange(n[1]), paddle.ones([n[0], 2]), x[: n[0] - 1] + 0",
+    "n = paddle.shape(x); x[0, 0].expand(n), x[0].tile(n[:2]), n.tolist(), x.numel()",
+    "paddle.arange(x.shape[1], dtype='float32'), paddle.eye(len(x)), T(x.shape), T([len(x), 2])",
+    "F.interpolate(x[None], paddle.shape(x)[:2]), F.interpolate(x[None], scale_factor=2)",
+    "x[:, : int(x.shape[1] / 2)] + 0, x[: max(2, len(x) - 1)] + 0, x * (1 / x.shape[0])",
+    "x.var(), x.std(1), paddle.where(x > 0, x[0], 0.0)",
+    "y = x + 0; y[:, -1] = x.shape[0]; y[0, 1:] = x[1, :-1]; y",
+    "x.topk(2, 1), x.sort(0), paddle.rand(x.shape), paddle.randn(paddle.shape(x)), x.kthvalue(1)",
+    "x[x > 0], paddle.nonzero(x > 0), x[x[:, 0, 0] > 0] * 2",
+]
+PINNED = [
+    "x * x.shape[1] ** -0.5, f'{x.shape[0]}'",
+    "x.unbind(0), (paddle.arange(len(x)) ** 2).tolist()",
+    "x.sum(0) if len(x) % 2 else x.max(0)",
+    "paddle.linspace(0, 1, len(x)), paddle.linalg.svd(x[:, :5, 0] + x[:, :5, 1] ** 2)[1]",
+    "paddle.linalg.svd(x[:, 0])[1], x[:, :7].sum(1)",
+]
+
+
+@pytest.mark.parametrize("source", STAY_SYMBOLIC)
+def test_new_shapes_share_a_graph(source):
+    assert assert_same_as_eager(function(source, "x"), *CALLS) == 2
+
+
+@pytest.mark.parametrize("source", PINNED)
+def test_what_needs_a_value_is_guarded(source):
+    assert assert_same_as_eager(function(source, "x"), *CALLS, backend="paddle") > 2
+
+
+def test_sizes_of_one_and_zero():
+    calls = [
+        lambda shape=shape: [rand(*shape)] for shape in [(2, 3), (4, 5), (1, 5), (0, 5), (4, 1)]
+    ]
+    assert_same_as_eager(function("(x + x[:, :1]).squeeze(), x.sum(0)", "x"), *calls)
+
+
+EXPRESSIONS = [
+    lambda n, call: (n + 1) * 3 // 2 - n % 3,
+    lambda n, call: divmod(n, 4)[1] + n**2 + (n << 2) + (n >> 1) + ~n + abs(n),
+    lambda n, call: n / 3,
+    lambda n, call: n / 3 * 3,
+    lambda n, call: n * 0.1,
+    lambda n, call: 0.0 * n,
+    lambda n, call: call(int, n * 1.5),
+    lambda n, call: call(int, n / 3),
+    lambda n, call: call(round, n / 2),
+    lambda n, call: call(round, n / 4),
+    lambda n, call: call(math.ceil, n / 3) + call(math.floor, call(float, n) / 4),
+    lambda n, call: call(max, n, 2) - call(min, [n, 5, n * 2]),
+    lambda n, call: (n / 2 < 2, n == 4.0, n > 0.1, bool(n - 3), n == "3", n & 6),
+]
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_symbolic_numbers_are_right_wherever_their_guards_hold(expression):
+    numbers = range(-7, 12)
+    for hint in numbers:
+        env = SizeEnv()
+        symbol = env.integer(hint)
+        result = expression(SymbolicInt(symbol), call_on_numbers)
+        for n in numbers:
+            if all(eval(guard.source(), {symbol.name: n}) for guard in env.guards):
+                got = result
+                if isinstance(result, Symbolic):
+                    got = result.build([evaluate(size, {symbol: n}) for size in result.sizes])
+                assert repr(got) == repr(expression(n, operator.call)), f"{n}, traced at {hint}"
