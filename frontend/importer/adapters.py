@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import ParamSpec
 
 from paddlefx.frontend.paddle_ops import Kernel
-from paddlefx.paddle_dialect import DType, Size, Tensor, ops
+from paddlefx.paddle_dialect import DType, Size, Tensor, lod, ops
 from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.ops.checks import Ints, Sizes
+from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes, replaced
 from paddlefx.paddle_dialect.sizes import product
 
 P = ParamSpec("P")
 Numbers = tuple[bool | int | float, ...]
 
-SAVED_KERNELS: dict[str, Kernel] = {}
+SAVED_KERNELS = {name: Kernel(name, function) for name, function in lod.CAPTURES.items()}
 
 
 def _saved(*names: str) -> Callable[[Callable[P, Tensor]], Callable[P, Tensor]]:
@@ -52,6 +52,35 @@ def _assign_out(x: Tensor, output: Tensor) -> Tensor:
 @_saved("increment")
 def _increment(x: Tensor, value: float = 1.0) -> Tensor:
     return ops.scale(x, 1.0, value)
+
+
+@_saved("eye")
+def _eye(num_rows: Size | float, num_columns: Size | float, dtype: DType) -> Tensor:
+    rows, columns = (int(n) if isinstance(n, float) else n for n in (num_rows, num_columns))
+    return ops.eye(rows, rows if columns == -1 else columns, dtype)
+
+
+@_saved("full_batch_size_like")
+def _full_batch_size_like(
+    input: Tensor, shape: Ints, dtype: DType, value: Number, input_dim_idx: int, output_dim_idx: int
+) -> Tensor:
+    return ops.full(replaced(shape, output_dim_idx, input.shape[input_dim_idx]), value, dtype)
+
+
+@_saved("gru")
+def _gru(
+    input: Tensor,
+    h0: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str,
+    gate_activation: str,
+    is_reverse: bool,
+    origin_mode: bool,
+    is_test: bool = True,
+) -> Tensor:
+    options = activation, gate_activation, is_reverse, origin_mode
+    return lod.CAPTURES["gru"](input, h0, weight, bias, *options)
 
 
 @_saved("argmax")

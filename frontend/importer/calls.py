@@ -3,17 +3,19 @@
 from collections.abc import Iterable, Sequence
 
 from paddlefx.frontend.importer.adapters import SAVED_KERNELS
-from paddlefx.frontend.importer.saved import SavedOp, TensorType, Type, Value
+from paddlefx.frontend.importer.saved import SavedOp, TensorType, Value
 from paddlefx.frontend.importer.scope import Item, Scope
 from paddlefx.frontend.importer.signatures import Parameter, Signature, signature_of
 from paddlefx.frontend.paddle_ops import KERNELS, PLACE, Kernel, Reader, read_numbers
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.arguments import Arguments, leaves
+from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
 from paddlefx.paddle_dialect.errors import InvalidOp, PaddlefxError, Undecidable, require
 
 _KERNELS = KERNELS | SAVED_KERNELS
 _INCIDENTAL = {"place", "op_role", "chunk_id", "origin_id", "use_cudnn"}
 """Attributes that have no bearing on the result."""
+_RENAMED = {"lambda": "threshold"}
+"""Attributes whose names Python does not allow."""
 _RANDOM = {
     *("bernoulli", "binomial", "class_center_sample", "dirichlet", "exponential_", "multinomial"),
     *("gumbel_softmax", "poisson", "randint", "randperm", "rrelu", "standard_gamma"),
@@ -49,8 +51,8 @@ def _bind(scope: Scope, op: SavedOp, parameters: Iterable[str]) -> Arguments:
 def _as_our_ops(scope: Scope, op: SavedOp, kernel: Kernel, read: Reader) -> list[Item]:
     arguments = _bind(scope, op, kernel.parameters)
     for key, value in op.attributes.items():
-        if key in kernel.parameters:
-            arguments[key] = value
+        if (parameter := _RENAMED.get(key, key)) in kernel.parameters:
+            arguments[parameter] = value
         else:
             require(key in _INCIDENTAL or not value, f"its attribute {key!r} is not supported")
     results = _grouped(op.results, list(leaves(kernel(read=read, **arguments))))
@@ -61,13 +63,11 @@ def _as_our_ops(scope: Scope, op: SavedOp, kernel: Kernel, read: Reader) -> list
 def _as_generic(scope: Scope, op: SavedOp, name: str, signature: Signature) -> list[Item]:
     given = op.attributes | _bind(scope, op, (each.name for each in signature.parameters))
     arguments = tuple(_argument(scope, each, given) for each in signature.parameters)
-    values = op.results[: signature.result_count]
-    like = tuple(
-        _result_like(scope, type, scope.usage.is_needed(value.number))
-        for value in values
-        for type in leaves(value.type)
-        if type is not None
-    )
+    values = [
+        value if scope.usage.is_needed(value.number) else _unread(value)
+        for value in op.results[: signature.result_count]
+    ]
+    like = tuple(scope.like(type) for value in values for type in leaves(value.type))
     is_random = name in _RANDOM or any(each.name == "seed" for each in signature.parameters)
     results = _grouped(values, ops.generic(name, arguments, is_random, like=like))
     _require_all_needed(scope, op, results)
@@ -89,9 +89,9 @@ def _argument(scope: Scope, parameter: Parameter, given: Arguments) -> object:
     return read_numbers([value], scope.read_late)[0]
 
 
-def _result_like(scope: Scope, type: Type, is_needed: bool) -> Tensor:
-    """Paddle often saves a wrong type for a result that nothing reads."""
-    return scope.like(type if is_needed else TensorType(DType.FLOAT32, (0,)))
+def _unread(value: Value) -> Value:
+    """Paddle often saves a wrong type, or none, for a result that nothing reads."""
+    return Value(value.number, map_leaves(lambda _: TensorType(DType.FLOAT32, (0,)), value.type))
 
 
 def _grouped(values: Sequence[Value], tensors: Sequence[Tensor]) -> list[Item]:

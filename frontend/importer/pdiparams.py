@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
+
 from paddlefx.frontend.importer.files import SavedModel
 from paddlefx.frontend.importer.saved import UNKNOWN, TensorType
 from paddlefx.paddle_dialect import DType

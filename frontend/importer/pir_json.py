@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+
 from paddlefx.frontend.importer.saved import (
     UNKNOWN,
     ArrayType,

@@ -12,6 +12,8 @@ from paddlefx.paddle_dialect.ops.composing import converted, reshaped
 from paddlefx.paddle_dialect.sizes import Expr
 from paddlefx.paddle_dialect.weights import Array
 
+_MOST_ATTEMPTS = 8
+
 
 class _Region:
     """A scope inside another, and the operands that its function must be called with."""
@@ -53,19 +55,22 @@ class _Region:
         self.operands.append(number)
         return self.scope.graph.add_size_input(self.scope.graph.sizes.integer())
 
-    def finish(self, outputs: Sequence[Tensor], ranks_of: Sequence[Tensor]) -> Body:
-        """Paddle lets one element have rank 0 on one path and rank 1 on another."""
+    def finish(self, outputs: Sequence[Tensor], models: Sequence[Tensor]) -> Body:
         graph = self.scope.graph
-        require(len(outputs) == len(ranks_of), "its blocks yield different things")
         with graph.building(self._op.origin):
-            graph.set_outputs(
-                [
-                    output if output.ndim == model.ndim else ops.reshape(output, (1,) * model.ndim)
-                    for output, model in zip(outputs, ranks_of, strict=True)
-                ]
-            )
+            graph.set_outputs(list(map(_conformed, outputs, models)))
         graph.erase_dead_nodes()
         return Body(graph.name, graph)
+
+
+def _conformed(x: Tensor, model: Tensor) -> Tensor:
+    """Where a variable is undefined on one path, Paddle puts one element of any rank and dtype."""
+    return converted(x if x.ndim == model.ndim else ops.reshape(x, (1,) * model.ndim), model.dtype)
+
+
+def _substance(x: Tensor) -> tuple[bool, bool, int]:
+    """Of the values that a variable has on two paths, the greater is not such a dummy."""
+    return x.numel != 1, x.producer is None or x.producer.op is not ops.full, x.ndim
 
 
 def _run(scope: Scope, block: Block) -> list[Item]:
@@ -109,7 +114,7 @@ def _branch(
         sides.append(build(region.scope, holds))
     first, second = map(_tensors, sides)
     require(len(first) == len(second), "its blocks yield different things")
-    models = [max(pair, key=lambda tensor: tensor.ndim) for pair in zip(first, second, strict=True)]
+    models = [max(pair, key=_substance) for pair in zip(first, second, strict=True)]
     then, otherwise = regions[0].finish(first, models), regions[1].finish(second, models)
     pairs = zip(then.graph.outputs, otherwise.graph.outputs, strict=True)
     like = tuple(_common_type(scope, a, b) for a, b in pairs)
@@ -156,41 +161,50 @@ def _select_input(scope: Scope, op: SavedOp) -> Sequence[Item]:
 
 
 def _while(scope: Scope, op: SavedOp) -> Sequence[Item]:
-    (number, *starts), (block,) = op.operands, op.blocks
-    written = scope.usage.writes(op.blocks)
+    (number, *starts), written = op.operands, scope.usage.writes(op.blocks)
     initial = [scope[each] for each in (*starts, *written)]
     carried = _tensors(initial)
-    # A dimension stays constant until the body shows that it may change.
     like = [_common_type(scope, tensor, tensor) for tensor in carried]
-    while True:
+    # The body is imported again until the types that go in are those that come out.
+    for _ in range(_MOST_ATTEMPTS):
         region = _Region(scope, "loop", op)
-        body = _loop_body(region, block, written, initial, like)
-        pairs = zip(like, body.graph.outputs[1:], strict=True)
-        before, like = like, [_common_type(scope, old, new) for old, new in pairs]
-        if [tensor.type for tensor in before] == [tensor.type for tensor in like]:
+        condition, *nexts = _loop_body(region, op, _regrouped(initial, like))
+        require(len(nexts) == len(like), "its body yields other things than it takes")
+        widened = [_widened(scope, old, new) for old, new in zip(like, nexts, strict=True)]
+        if [tensor.type for tensor in widened] == [tensor.type for tensor in like]:
             break
-    condition, _ = _truth(scope, number)
-    operands = tuple(region.operands)
-    results = _regrouped(
-        initial, control.while_(condition, body, tuple(carried), operands, like=tuple(like))
-    )
+        like = widened
+    body = region.finish([condition, *nexts], [condition, *like])
+    first, operands = tuple(map(_conformed, carried, like)), tuple(region.operands)
+    lasts = control.while_(_truth(scope, number)[0], body, first, operands, like=tuple(like))
+    results = _regrouped(initial, lasts)
     for each, item in zip(written, results[len(starts) :], strict=True):
         scope[each] = item
     return results[: len(starts)]
 
 
-def _loop_body(
-    region: _Region, block: Block, written: list[int], initial: list[Item], like: list[Tensor]
-) -> Body:
-    inner = region.scope
-    types = [_common_type(inner, tensor, tensor) for tensor in like]
-    inputs = [inner.graph.add_input(each.shape, each.dtype) for each in types]
+def _widened(scope: Scope, old: Tensor, new: Tensor) -> Tensor:
+    """A type for a loop's variable that suits its value before the body and after."""
+    if new.numel == 1 and old.ndim != new.ndim:
+        return Tensor(old.shape, new.dtype)
+    return _common_type(
+        scope, new, old if old.ndim == new.ndim else Tensor([1] * new.ndim, new.dtype)
+    )
+
+
+def _loop_body(region: _Region, op: SavedOp, likes: list[Item]) -> list[Tensor]:
+    """Import the body, and return the next condition and the next value of each variable."""
+    (block,), inner = op.blocks, region.scope
+    written = inner.usage.writes(op.blocks)
+
+    def add_input(like: Tensor) -> Tensor:
+        return inner.graph.add_input(_common_type(inner, like, like).shape, like.dtype)
+
     variables = [*(argument.number for argument in block.arguments), *written]
-    for number, item in zip(variables, _regrouped(initial, inputs), strict=True):
-        inner[number] = item
-    region.capture([number for number in inner.usage.reads([block]) if number not in written])
-    outputs = _tensors([*_run(inner, block), *(inner[number] for number in written)])
-    return region.finish(outputs, [*outputs[:1], *like])
+    for number, like in zip(variables, likes, strict=True):
+        inner[number] = map_leaves(add_input, like)
+    region.capture([number for number in inner.usage.reads(op.blocks) if number not in written])
+    return _tensors([*_run(inner, block), *(inner[number] for number in written)])
 
 
 def _assert(scope: Scope, op: SavedOp) -> Sequence[Item]:

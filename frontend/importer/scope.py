@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
+
 from paddlefx.frontend.importer.saved import ABSENT, UNKNOWN, SavedOp, TensorType, Type
 from paddlefx.frontend.importer.usage import Usage
 from paddlefx.frontend.paddle_ops import elements

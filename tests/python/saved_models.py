@@ -24,6 +24,19 @@ def save(model, folder, **inputs):
     return folder / "model"
 
 
+def save_static(function, folder, shape):
+    """The other way to save: a program of one input, through `save_inference_model`."""
+    with paddle.base.framework._dygraph_guard(None), warnings.catch_warnings(action="ignore"):
+        program = paddle.static.Program()
+        with paddle.static.program_guard(program, paddle.static.Program()):
+            x = paddle.static.data("x", shape)
+            outputs = paddle.utils.flatten(function(x))
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        prefix = str(folder / "model")
+        paddle.static.save_inference_model(prefix, [x], outputs, executor, program=program)
+    return folder / "model"
+
+
 def floats(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype("float32")
 

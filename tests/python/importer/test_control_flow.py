@@ -2,9 +2,9 @@ import numpy as np
 import paddle
 import pytest
 from paddle import nn
-from paddlefx.paddle_dialect.parsing import parse
 
 import paddlefx
+from paddlefx.paddle_dialect.parsing import parse
 from saved_models import assert_close, eager, floats, run, save
 
 COUNT = ([], "int64")

@@ -5,13 +5,13 @@ import itertools
 
 import numpy as np
 import pytest
-from paddlefx.frontend.importer import locate
 from PIL import Image, ImageDraw, ImageFont
 
 import paddlefx
 from paddlefx._checking.distance import error_of
 from paddlefx._checking.running import paddle_engine
 from paddlefx._runtime.variants import Variants
+from paddlefx.frontend.importer import locate
 
 LINES = [
     "Deployed models are files",

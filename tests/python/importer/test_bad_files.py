@@ -1,0 +1,159 @@
+import json
+import pickle
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+
+import paddlefx
+from paddlefx import PaddlefxError
+from paddlefx.frontend.importer import import_model
+from saved_models import floats, save, save_small_net
+
+LEGACY = Path(__file__).with_name("legacy")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return save_small_net(tmp_path_factory.mktemp("net")).parent
+
+
+@pytest.fixture
+def model(original, tmp_path):
+    return Path(shutil.copytree(original, tmp_path / "copy"))
+
+
+def refusal(path):
+    with pytest.raises(PaddlefxError) as caught:
+        import_model(path)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda data: data[:-5], "truncated: it ends at byte"),
+        (lambda data: b"", "truncated: it ends at byte 0"),
+        (lambda data: data + data[:40], "belong to another model: 40 bytes follow"),
+        (lambda data: b"\x07" + data[1:], "damaged before byte 12"),
+        (lambda data: pickle.dumps({"weight": data}), "a pickle from paddle.save"),
+    ],
+)
+def test_damaged_weights(model, change, cause):
+    weights = model / "model.pdiparams"
+    weights.write_bytes(change(weights.read_bytes()))
+    assert refusal(model).startswith(f"{weights}: ")
+    assert cause in refusal(model)
+
+
+def test_missing_weights(model):
+    (model / "model.pdiparams").unlink()
+    assert refusal(model) == f"{model / 'model.pdiparams'}: the model's weights file is missing"
+
+
+def test_another_models_weights(model, tmp_path):
+    other = save(paddle.nn.Linear(2, 5), tmp_path, x=[1, 2])
+    shutil.copy(other.with_suffix(".pdiparams"), model)
+    assert "is float32[5] here, and float32[8] in the program" in refusal(model)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"version":4', '"version":9', "has format 9, and paddlefx reads up to 4"),
+        ('"1.relu"', '"1.frobnicate"', "model.json:17: unknown op 'frobnicate'"),
+        ('"1.relu"', '"3.my_relu"', "unknown op 'custom_op.my_relu'"),
+        ('"1.fetch"', '"0.shadow_output"', "has no outputs"),
+        ('"magic":"pir"', '"magic":"no"', "not a program that Paddle saved"),
+        ('"I":[{"%":', '"I":[{"%":999', "which has no value here"),
+        ('"0.a_i32"', '"0.a_new"', "expected an attribute"),
+        ('"regions":[', '"regions":' + "[" * 10**5, "nested too deeply"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_damaged_program(model, old, new, cause):
+    program = model / "model.json"
+    program.write_text(program.read_text().replace(old, new, 1))
+    assert cause in refusal(model)
+
+
+def test_a_truncated_program(model):
+    program = model / "model.json"
+    program.write_text(program.read_text()[:3000])
+    assert refusal(model).startswith(f"{program}:1:")
+
+
+def test_folders_without_one_model(model, tmp_path):
+    assert "no .json or .pdmodel program here" in refusal(tmp_path)
+    assert "no such file, folder or model" in refusal(tmp_path / "absent.json")
+    shutil.copy(model / "model.json", model / "second.json")
+    assert "several models; name one: model.json, second.json" in refusal(model)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda data: data[:1001], "truncated or damaged"),
+        (lambda data: data.replace(b"\x1a\x04tanh", b"\x1a\x04tanq"), "unknown op 'tanq'"),
+    ],
+)
+def test_a_damaged_legacy_program(tmp_path, change, cause):
+    (tmp_path / "a.pdmodel").write_bytes(change((LEGACY / "decoder.pdmodel").read_bytes()))
+    assert cause in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ({"picture": floats(1, 3, 4, 4)}, r"takes 1 inputs \(image: .*'picture'"),
+        ({"image": floats(1, 4, 4, 4)}, r"image must be tensor<\?x3x\?x\?xf32>, not .*\[1, 4, 4"),
+        ({"image": np.ones((1, 3, 4, 4))}, "image must be .* not float64"),
+    ],
+)
+def test_wrong_inputs(original, inputs, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        paddlefx.load(original, "reference")(**inputs)
+
+
+ODD_VALUES = [None, True, -1, 0, 7, 2**62, 2**70, 1.5, "", "x", [], [0], [[]], {}, {"%": 1}]
+
+
+def mutate(tree, generator):
+    """Replaces, drops or repeats one branch, somewhere in the tree."""
+    places, pending = [], [tree]
+    for node in pending:
+        keys = list(node) if isinstance(node, dict) else range(len(node))
+        places += [(node, key) for key in keys]
+        pending += [node[key] for key in keys if isinstance(node[key], dict | list)]
+    (node, key), (other, other_key) = generator.sample(places, 2)
+    match generator.randrange(4):
+        case 0:
+            del node[key]
+        case 1:
+            node[key] = json.loads(json.dumps(other[other_key]))
+        case _:
+            node[key] = generator.choice(ODD_VALUES)
+
+
+def test_any_damage_loads_or_gets_one_message(model):
+    program, weights = model / "model.json", model / "model.pdiparams"
+    text, data = program.read_text(), weights.read_bytes()
+    refused = 0
+    for seed in range(300):
+        generator, document, damaged = random.Random(seed), json.loads(text), bytearray(data)
+        if seed % 4:
+            mutate(document, generator)
+        else:
+            damaged[generator.randrange(120)] = generator.randrange(256)
+        program.write_text(json.dumps(document))
+        weights.write_bytes(damaged)
+        try:
+            import_model(model).text()
+        except PaddlefxError as error:
+            assert error.origin.file, seed
+            refused += 1
+    assert 50 < refused < 300
