@@ -11,6 +11,7 @@ from typing import Any
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import Undecidable
+from paddlefx.paddle_dialect.ops.checks import known_less
 from paddlefx.paddle_dialect.ops.sequences import PoolType
 from paddlefx.paddle_dialect.tensor import Tensor
 
@@ -32,6 +33,9 @@ class Source:
     is_expanded: bool = False
     """The input's sequences were single rows, and `sequence_expand` has repeated them."""
 
+    parts: tuple["Source", ...] = ()
+    """If there are any, `input` is no input but their rows, one part after another."""
+
 
 def source_of(tensor: Tensor) -> Source | None:
     """Where the LoD of a tensor comes from, if it can have one."""
@@ -40,6 +44,9 @@ def source_of(tensor: Tensor) -> Source | None:
         if not node.operands or node.op.name in _WITHOUT_LOD:
             return None
         first = node.operands[0]
+        if node.op is ops.concat and node["axis"] % first.ndim == 0:
+            parts = [part for part in map(source_of, node["x"]) if part is not None]
+            return replace(source, parts=tuple(parts)) if len(parts) == len(node["x"]) else None
         if node.op.name in _POOLING:
             source = replace(source, pooled=source.pooled + 1)
         elif node.op is ops.sequence_expand:
@@ -53,7 +60,7 @@ def source_of(tensor: Tensor) -> Source | None:
 def offsets_of(tensor: Tensor) -> Tensor:
     """Emit the op that gives a tensor's innermost offsets, unless the graph has it already."""
     source = source_of(tensor)
-    if source is None or source.is_expanded:
+    if source is None or source.is_expanded or source.parts:
         raise Undecidable("these sequences' offsets are not those of any input")
     level = -1 - source.pooled
     for user in source.input.users:
@@ -94,10 +101,17 @@ def _gru(
     return ops.gru(input, offsets_of(input), h0, weight, bias, *without_is_test)
 
 
+def _cvm(x: Tensor, cvm: Tensor, use_cvm: bool = True) -> Tensor:
+    if known_less(cvm.numel, 2 * x.shape[0]):
+        raise Undecidable("with fewer counts than rows, the gradient of cvm reads the LoD")
+    return ops.cvm(x, cvm, use_cvm)
+
+
 CAPTURES: dict[str, Callable[..., Tensor]] = {
     "sequence_pool": _sequence_pool,
     "sequence_conv": _sequence_conv,
     "sequence_expand": _sequence_expand,
     "gru": _gru,
+    "cvm": _cvm,
 }
 """How to emit the kernels that read a LoD. Each function has the kernel's own signature."""

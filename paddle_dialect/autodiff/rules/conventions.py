@@ -2,16 +2,14 @@
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import derivative
-from paddlefx.paddle_dialect.errors import Undecidable
-from paddlefx.paddle_dialect.ops.checks import known_less
 from paddlefx.paddle_dialect.ops.composing import span
+from paddlefx.paddle_dialect.size_env import require_at_least
 from paddlefx.paddle_dialect.tensor import Tensor
 
 
 def _cvm(grad: Tensor, cvm: Tensor, use_cvm: bool) -> Tensor:
     """The show and click columns are handed `cvm` itself, for the optimizer to count with."""
-    if known_less(cvm.shape[0], grad.shape[0]):
-        raise Undecidable("the gradient of cvm over whole sequences needs their offsets")
+    require_at_least(cvm.shape[0], grad.shape[0], "the gradient of cvm needs counts for each row")
     counts = span(cvm, 0, 0, grad.shape[0])
     return ops.concat((counts, span(grad, 1, 2, grad.shape[1]) if use_cvm else grad), 1)
 

@@ -1,7 +1,7 @@
 """LoD tensors at a graph's boundary: their offsets go in as inputs, and come out on results."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import paddle
 
@@ -10,6 +10,8 @@ from paddlefx.paddle_dialect.arguments import Arguments
 from paddlefx.paddle_dialect.errors import InvalidOp
 from paddlefx.paddle_dialect.interpret import add_input_like, blank_like, rebuild
 from paddlefx.paddle_dialect.lod import Source, source_of
+
+Levels: TypeAlias = list[list[int]]
 
 
 class Sequences:
@@ -41,8 +43,11 @@ class Sequences:
                 if levels[-1][-1] == rows:
                     outputs[index].get_tensor().set_lod(levels)
 
-    def _levels(self, source: Source, inputs: Sequence[Any]) -> list[list[int]]:
-        levels: list[list[int]] = inputs[self._positions[source.input]].get_tensor().lod()
+    def _levels(self, source: Source, inputs: Sequence[Any]) -> Levels:
+        if source.parts:
+            levels = _joined([self._levels(part, inputs) for part in source.parts])
+        else:
+            levels = inputs[self._positions[source.input]].get_tensor().lod()
         return levels[: -source.pooled] if source.pooled else levels
 
     def _offsets(self, node: Node, inputs: Sequence[Any]) -> Any:
@@ -54,6 +59,17 @@ class Sequences:
             message = f"expected {size - 1} sequences, not {len(levels[-1]) - 1}"
             raise InvalidOp(message, node.origin)
         return paddle.to_tensor(levels[-1], "int64", paddle.CPUPlace())
+
+
+def _joined(parts: Sequence[Levels]) -> Levels:
+    """The LoD of tensors that lie one after another. They must have as many levels each."""
+    if any(len(part) != len(parts[0]) for part in parts):
+        return []
+    levels = [[0] for _ in parts[0]]
+    for part in parts:
+        for level, offsets in zip(levels, part, strict=True):
+            level += [level[-1] + offset for offset in offsets[1:]]
+    return levels
 
 
 def _expanded_operands(graph: Graph) -> Iterator[Tensor]:

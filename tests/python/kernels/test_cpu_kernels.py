@@ -5,14 +5,14 @@ import paddle
 import pytest
 from paddle import _legacy_C_ops
 from paddle.base import core
+
+from fused_cases import CASES, Example, assert_close
+from kernel_contracts import CONTRACTS
 from paddlefx.lowering import kernels
 from paddlefx.lowering.kernels.selection import is_registered
 from paddlefx.paddle_dialect import DType, ops
 from paddlefx.paddle_dialect.definition import OPS
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
-
-from fused_cases import CASES, Example, assert_close
-from kernel_contracts import CONTRACTS
 
 CPU_KERNELS = {op.name: fusion.kernel for op, fusion in FUSIONS.items() if fusion.kernel.cpu}
 CPU_CASES = [case for case in CASES if case.partition("/")[0] in CPU_KERNELS]

@@ -5,13 +5,13 @@ import weakref
 import numpy as np
 import paddle
 import pytest
+
+from fused_cases import CASES, Example, assert_close
 from paddlefx.lowering import kernels
 from paddlefx.lowering.kernels.calls import Calls
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from paddlefx.paddle_dialect.weights import Derived, Live
-
-from fused_cases import CASES, Example, assert_close
 
 F32 = DType.FLOAT32
 

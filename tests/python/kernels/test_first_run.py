@@ -9,6 +9,9 @@ import warnings
 import numpy as np
 import paddle
 import pytest
+
+import paddlefx
+from fused_cases import CASES, Example, assert_close
 from paddlefx.lowering import kernels
 from paddlefx.lowering.kernels import backend, selection
 from paddlefx.lowering.kernels.checked import Checked
@@ -16,9 +19,6 @@ from paddlefx.lowering.kernels.executor import ProgramRunner
 from paddlefx.paddle_dialect import DType, ops
 from paddlefx.paddle_dialect.errors import CompileError
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
-
-import paddlefx
-from fused_cases import CASES, Example, assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

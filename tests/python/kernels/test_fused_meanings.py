@@ -1,6 +1,10 @@
 """Each fused op runs on every back end, survives as text, and verifies its operands."""
 
 import pytest
+
+import fused_docs
+from fused_cases import CASES, Example, assert_close
+from paddlefx._runtime import Executable
 from paddlefx.lowering import kernels
 from paddlefx.paddle_dialect import Module, Tensor
 from paddlefx.paddle_dialect.arguments import leaves, map_leaves
@@ -8,10 +12,6 @@ from paddlefx.paddle_dialect.errors import InvalidOp
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from paddlefx.paddle_dialect.parsing import parse
 from paddlefx.paddle_dialect.passes import PASSES
-
-import fused_docs
-from fused_cases import CASES, Example, assert_close
-from paddlefx._runtime import Executable
 
 PLAIN_CASES = [case for case in CASES if "/" not in case]
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import paddle
 import pytest
-from paddlefx.lowering import kernels
-from paddlefx.paddle_dialect import DType, ops
-from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 
 from fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
 from kernel_contracts import CONTRACTS
+from paddlefx.lowering import kernels
+from paddlefx.paddle_dialect import DType, ops
+from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from saved_programs import SavedModel, rebuilt_by_paddle
 
 

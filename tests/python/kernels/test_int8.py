@@ -97,3 +97,15 @@ def test_quantising_rounds_exactly_as_paddle_does(scales, axis, backend):
     got = paddlefx.compile(function, backend=backend, full_graph=True)(x)
     assert_close(got[:1], function(x)[:1], 0)
     assert_close(got, function(x), 1e-6)
+
+
+def test_no_gradient_passes_through_quantising():
+    quantise, restore = (cls(1.0, 0.0) for cls in (LinearQuanter, LinearDequanter))
+
+    def function(x):
+        return restore(quantise(x)) * x + restore(x)
+
+    x = paddle.to_tensor([0.25, -0.5], stop_gradient=False)
+    compiled = paddlefx.compile(function, full_graph=True)
+    for _ in range(2):
+        assert_close(paddle.grad(compiled(x), [x]), paddle.grad(function(x), [x]))

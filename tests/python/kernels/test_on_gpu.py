@@ -8,12 +8,12 @@ import numpy as np
 import paddle
 import pytest
 from packaging.requirements import Requirement
-from paddlefx.lowering import kernels
-from paddlefx.paddle_dialect import DType
 
 import paddlefx
 from fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
 from paddlefx._paddle import OLDEST, require_paddle
+from paddlefx.lowering import kernels
+from paddlefx.paddle_dialect import DType
 from saved_programs import SavedModel
 
 on_gpu = pytest.mark.skipif(

@@ -5,6 +5,11 @@ import subprocess
 import numpy as np
 import paddle
 import pytest
+
+import paddlefx
+from fused_cases import CASES, Example, assert_close
+from op_cases import CASES as OP_CASES
+from op_inputs import SIZES
 from paddlefx.frontend.importer import import_model
 from paddlefx.lowering import kernels
 from paddlefx.lowering.kernels import backend
@@ -14,11 +19,6 @@ from paddlefx.lowering.kernels.selection import Target
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.errors import PaddlefxError
-
-import paddlefx
-from fused_cases import CASES, Example, assert_close
-from op_cases import CASES as OP_CASES
-from op_inputs import SIZES
 from saved_programs import SavedModel
 
 

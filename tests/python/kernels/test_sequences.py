@@ -5,13 +5,13 @@ import paddle
 import paddle.nn.functional as F
 import pytest
 from paddle import _C_ops, _legacy_C_ops
-from paddlefx.lowering import kernels
-from paddlefx.paddle_dialect import storage
-from paddlefx.paddle_dialect.arguments import leaves
 
 import paddlefx
 from fused_cases import assert_close
 from paddlefx._stats import COUNTERS
+from paddlefx.lowering import kernels
+from paddlefx.paddle_dialect import storage
+from paddlefx.paddle_dialect.arguments import leaves
 from saved_programs import SavedModel
 
 BACKENDS = ["reference", "native", "paddle"]
@@ -65,7 +65,14 @@ def counts(x):
 def plain_ops(x):
     other = paddle.ones(x.shape)
     kept = x @ FILTER[:6], F.relu(x + other), paddle.concat([x, other], 1), x[:, :2] * 2
-    return *kept, other + x, x.sum(1), paddle.zeros_like(x), x.T + 1
+    return (
+        *kept,
+        paddle.concat([x, x * 2]),
+        other + x,
+        x.sum(1),
+        paddle.zeros_like(x),
+        x.T + 1,
+    )
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -109,20 +116,29 @@ def test_an_input_without_offsets_raises_as_in_eager_code(backend):
 def test_offsets_cross_a_graph_break():
     def function(x):
         doubled = x * 2
-        return pool(doubled) if doubled.sum().item() > 0 else None
+        return pool(paddle.concat([x, doubled])) if doubled.sum().item() > 0 else None
 
     x = sequences(BATCHES[0])
     assert_same_sequences(paddlefx.compile(function)(x), function(x))
 
 
-def test_gradients_are_paddles_own():
-    def function(x, clicks):
-        return _C_ops.cvm(pool(x * x, "MAX"), clicks, True).sum()
+GRADIENTS = {
+    "pooled counts": lambda x, clicks: _C_ops.cvm(pool(x * x, "MAX"), clicks, True),
+    "counts of rows": lambda x, clicks: _C_ops.cvm(x * x, clicks, False),
+    "convolution": lambda x, clicks: convolutions(x.tanh())[1],
+    "recurrence": lambda x, clicks: recurrences(x.tanh())[0],
+    "expansion": lambda x, clicks: centred(x.tanh()),
+}
 
-    x, clicks = sequences(BATCHES[0]), paddle.rand([3, 2])
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_gradients_are_paddles_own(name):
+    function, x, clicks = GRADIENTS[name], sequences(BATCHES[0]), paddle.rand([3, 2])
     x.stop_gradient = False
-    compiled = paddlefx.compile(function, full_graph=True)
-    assert_close(*(paddle.grad(each(x, clicks), [x]) for each in (compiled, function)))
+    compiled = paddlefx.compile(function, full_graph=name != "counts of rows")
+    for _ in range(2):  # the first backward pass may be replayed, and the second compiled
+        losses = (each(x, clicks).square().sum() for each in (compiled, function))
+        assert_close(*(paddle.grad(loss, [x]) for loss in losses))
 
 
 def tagger(x):
