@@ -7,9 +7,9 @@ from typing import Any
 
 import paddle
 
+from paddlefx.frontend.tensors.bindings import shares_memory
 from paddlefx.frontend.tensors.tape import Tape, answer
 from paddlefx.frontend.tensors.traced import Outside, TracedTensor
-from paddlefx.frontend.tensors.writes import shares_memory
 from paddlefx.paddle_dialect import Size, Tensor
 from paddlefx.paddle_dialect.sizes import Symbol, source
 

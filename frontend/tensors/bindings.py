@@ -83,8 +83,7 @@ _APPROXIMATIONS = {"tanh": True, "none": False}
 
 def positional(kernel: str, args: Sequence[object], kwargs: Mapping[str, object]) -> list[object]:
     """All the arguments of a call of `paddle._C_ops.<kernel>`, by position."""
-    require(kwargs.get("out") is None, "its result goes to an out= tensor")
-    named = {_ALIASES.get(k, k): value for k, value in kwargs.items() if k not in ("out", "name")}
+    named = {_ALIASES.get(k, k): value for k, value in kwargs.items() if k != "name"}
     signature = _SIGNATURES.get(kernel)
     if signature is None:
         require(not named, f"it does not take the keywords {', '.join(named)}")
@@ -110,3 +109,7 @@ def real_arguments(tree: Any, bindings: Mapping[Symbol, int], leaf: Converter = 
     if isinstance(tree, Expr):
         return evaluate(tree, bindings)
     return paddle_dtype(tree) if isinstance(tree, DType) else leaf(tree)
+
+
+def shares_memory(a: paddle.Tensor, b: paddle.Tensor) -> bool:
+    return bool(a._is_initialized() and b._is_initialized() and a._is_shared_buffer_with(b))

@@ -11,10 +11,12 @@ from paddle.base import core
 from paddlefx.frontend.tensors import conversions
 from paddlefx.frontend.tensors.bindings import positional
 from paddlefx.frontend.tensors.breaks import GraphBreak
-from paddlefx.frontend.tensors.kernels import call_kernel
+from paddlefx.frontend.tensors.kernels import call_kernel, put_into
 from paddlefx.frontend.tensors.methods import METHODS, set_grad_enabled
 from paddlefx.frontend.tensors.operators import OPERATORS, call_operator
 from paddlefx.frontend.tensors.tape import Tape
+from paddlefx.frontend.tensors.traced import TracedTensor
+from paddlefx.frontend.tensors.views import View
 from paddlefx.paddle_dialect.errors import InvalidOp
 
 Handler: TypeAlias = Callable[..., Any]
@@ -46,14 +48,17 @@ def _unwrapped(fn: object) -> object:
 
 
 def _kernel(kernel: str) -> Handler:
-    def call(tape: Tape, *args: Any, **kwargs: Any) -> Any:
-        if tape.uses_amp:
-            raise GraphBreak("auto_cast is on, and the graph would not hold its casts")
+    def call(tape: Tape, *args: Any, out: object = None, **kwargs: Any) -> Any:
         try:
             arguments = positional(kernel, args, kwargs)
         except InvalidOp as error:
             raise GraphBreak(f"{kernel} cannot be recorded: {error.message}") from None
-        return call_kernel(tape, kernel, *arguments)
+        result = call_kernel(tape, kernel, *arguments)
+        if out is None:
+            return result
+        if not isinstance(out, TracedTensor) or out.path or not isinstance(result, TracedTensor):
+            raise GraphBreak(f"the result of {kernel} goes to out=", "use the result instead")
+        return tape.view(put_into(tape, out, result), View("alias"))
 
     return call
 

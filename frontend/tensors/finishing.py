@@ -31,7 +31,7 @@ class TensorSource:
     path: Path = ()
 
     needs_gradient: bool = False
-    """Paddle marks some integer results so, although no gradient can reach them."""
+    """The flag to leave, which may be set where no gradient flows: on an integer result, say."""
 
     place: core.Place | None = None
     """Where the tensor belongs, if that is not where the graph runs."""
@@ -108,7 +108,7 @@ class _Outputs:
         if outside and not self._standalone and not is_hooked_view:
             return _from_outside(outside, value.path)
         place = None if value.place._equals(self._tape.device) else value.place
-        needs_gradient = self._tape.has_gradient(value)
+        needs_gradient = not value.stop_gradient
         if self._standalone or is_hooked_view or self._sharers[value.storage] == 1:
             output = self.add(value, value.value)
             return TensorSource(output, needs_gradient=needs_gradient, place=place)

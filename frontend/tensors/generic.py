@@ -33,7 +33,7 @@ _KEEP_SHAPE = frozenset({"index_put", "scatter", "index_add", "put_along_axis", 
 _FOREIGN = (
     *("c_", "all_gather", "all_reduce", "all_to_all", "barrier", "global_", "mp_", "partial_all"),
     *("reduce_scatter", "send_v2", "recv", "sync_", "sparse_", "strings_", "sequence_", "lod_"),
-    *("print", "run_program", "check_numerics", "memcpy", "copy_to", "get_core", "set_"),
+    *("print", "run_program", "check_numerics", "memcpy", "copy_to", "get_core", "set"),
     *("fusion_seq", "fusion_gru", "fusion_lstm", "lstm", "gru", "attention_lstm", "array_"),
 )
 _MOST_IN_AN_ATTRIBUTE = 16

@@ -79,6 +79,10 @@ def _gather(x: Tensor, positions: dict[int, Tensor]) -> Tensor:
 def set_item(tape: Tape, x: TracedTensor, index: object, value: object) -> None:
     subscript = parse(tape, x.shape, index)
     old, new = tape.read(x), _assigned(tape, x, value)
+    has_mask = any(array.dtype is DType.BOOL for array in subscript.arrays.values())
+    if has_mask and new.numel == 1 and tape.passes_gradient(value):
+        # Paddle 3.3 gives it a gradient of zero, which is nothing to build on.
+        raise GraphBreak("one number with a gradient is assigned under a mask", "use paddle.where")
     if subscript.arrays:
         part = _put(tape, follow(subscript.views, old), subscript.arrays, new)
     else:

@@ -19,12 +19,19 @@ Evaluator: TypeAlias = Callable[[Graph, Sequence[Any]], Sequence[paddle.Tensor]]
 
 
 @contextmanager
-def random_state_kept() -> Iterator[list[Any]]:
+def random_state_kept() -> Iterator[Callable[[], bool]]:
+    """Gives a function that says whether random numbers were drawn."""
     state = paddle.get_rng_state()
+
+    def has_moved() -> bool:
+        pairs = zip(state, paddle.get_rng_state(), strict=True)
+        return any(old.__getstate__() != new.__getstate__() for old, new in pairs)
+
     try:
-        yield state
+        yield has_moved
     finally:
-        paddle.set_rng_state(state)
+        if has_moved():
+            paddle.set_rng_state(state)
 
 
 class Known:

@@ -15,7 +15,13 @@ from paddlefx.frontend.tensors.numbers import SymbolicCount, paddle_shape, speci
 from paddlefx.frontend.tensors.tape import Tape, answer, as_place
 from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import View
-from paddlefx.frontend.tensors.writes import extend_path, pin, rehearse, require_dense, write
+from paddlefx.frontend.tensors.writes import (
+    assign,
+    extend_path,
+    pin,
+    rehearse,
+    require_dense,
+)
 from paddlefx.paddle_dialect import Tensor, ops
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import require_shape
@@ -40,11 +46,7 @@ def get_attribute(tape: Tape, x: TracedTensor, name: str) -> Any:
         case "strides":
             return _of_layout(tape, x, name)
         case "stop_gradient":
-            return (
-                tape.ask(x, name)
-                if x.outside and x.stop_gradient == x.outside.real.stop_gradient
-                else x.stop_gradient
-            )
+            return _stop_gradient(tape, x)
         case "is_leaf" if x.outside is None:
             return x.stop_gradient
         case "persistable" | "name" | "is_leaf" if x.outside:
@@ -54,20 +56,29 @@ def get_attribute(tape: Tape, x: TracedTensor, name: str) -> Any:
     raise GraphBreak(f"a tensor's {name} is read", "read it outside the compiled function")
 
 
+def _stop_gradient(tape: Tape, x: TracedTensor) -> bool:
+    if x.outside:
+        tape.ask(x, "stop_gradient")
+    return x.stop_gradient
+
+
 def set_attribute(tape: Tape, x: TracedTensor, name: str, value: object) -> None:
     if name not in ("stop_gradient", "persistable") or not isinstance(value, bool):
         raise GraphBreak(f"a tensor's {name} is set", "set it outside the compiled function")
     if get_attribute(tape, x, name) == value:
         return
     if x.outside or name == "persistable":
-        raise GraphBreak(f"the {name} of a tensor from outside is changed")
-    if not value:
+        raise GraphBreak(f"a tensor's {name} is changed")
+    if not tape.tracks_gradients:
+        x.stop_gradient = value
+    elif value:
+        _detach_(tape, x)
+    else:
         raise GraphBreak("a new tensor is made to need a gradient", NEW_LEAF)
-    _detach_(tape, x)
 
 
 def _detach_(tape: Tape, x: TracedTensor) -> TracedTensor:
-    if not get_attribute(tape, x, "stop_gradient"):
+    if not _stop_gradient(tape, x):
         extend_path(tape, x, View("detach"))
         x.stop_gradient = True
     return x
@@ -80,24 +91,19 @@ def _clone(tape: Tape, x: TracedTensor) -> TracedTensor:
 def _copy_to(tape: Tape, x: TracedTensor, place: object, blocking: bool) -> TracedTensor:
     if not as_place(place)._equals(x.place):
         raise GraphBreak(f"a tensor moves from {x.place} to {place}")
-    if not get_attribute(tape, x, "stop_gradient"):
+    if tape.has_gradient(x):
         return tape.fresh(ops.assign(ops.detach(tape.contents(x))), x.place)
     return _clone(tape, x)
-
-
-def _overwrite(tape: Tape, x: TracedTensor, value: Tensor) -> None:
-    """A write that autograd does not see."""
-    require(value.dtype is x.dtype, "the dtypes differ")
-    write(tape, x, value)
 
 
 def _copy_(
     tape: Tape, x: TracedTensor, source: TracedTensor, blocking: bool = True
 ) -> TracedTensor:
-    if source.ndim != x.ndim or any(a - b for a, b in zip(source.shape, x.shape, strict=True)):
-        raise GraphBreak("copy_ changes the shape of a tensor")
+    require(
+        isinstance(source, TracedTensor) and source.dtype is x.dtype, "copy_ needs a like tensor"
+    )
     value = tape.contents(source)
-    _overwrite(tape, x, ops.detach(value) if tape.has_gradient(source) else value)
+    assign(tape, x, ops.detach(value) if tape.has_gradient(source) else value)
     return x
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 
 from paddlefx.frontend.tensors.assumptions import Assumptions, Given
-from paddlefx.frontend.tensors.bindings import dtype_of
+from paddlefx.frontend.tensors.bindings import dtype_of, shares_memory
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.calls import handler_of
 from paddlefx.frontend.tensors.finishing import finish
@@ -19,9 +19,9 @@ from paddlefx.frontend.tensors.numbers import Symbolic, SymbolicInt
 from paddlefx.frontend.tensors.recording import Recording
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import Outside, Storage, TracedTensor
-from paddlefx.frontend.tensors.writes import shares_memory
 from paddlefx.paddle_dialect import DType, Tensor
 from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, InvalidOp, Origin, Undecidable
+from paddlefx.paddle_dialect.size_env import require_at_least
 from paddlefx.paddle_dialect.weights import Live
 
 _LARGEST_SYMBOLIC = 2**31
@@ -73,7 +73,8 @@ class Recorder:
         graph = self._tape.graph
         symbol = graph.sizes.integer(real)
         self._given.append(Given(name, sizes=[symbol], value=graph.add_size_input(symbol, name)))
-        assert -_LARGEST_SYMBOLIC < symbol < _LARGEST_SYMBOLIC  # which leaves the guards
+        for margin in (_LARGEST_SYMBOLIC - symbol, _LARGEST_SYMBOLIC + symbol):
+            require_at_least(margin, 1, "the integer could overflow in the graph")
         return SymbolicInt(symbol)
 
     def parameter(self, real: paddle.Tensor, name: str) -> TracedTensor:

@@ -54,7 +54,7 @@ class Tape:
         """The gradient mode in which the graph will run."""
 
         self.grad_enabled: bool = self.tracks_gradients
-        self.uses_amp = amp_level() != core.AmpLevel.O0
+        self._uses_amp = amp_level() != core.AmpLevel.O0
         self.settings: dict[Callable[[], object], object] = {}
         """Paddle's global state that was read, by the function that reads it."""
 
@@ -100,6 +100,8 @@ class Tape:
         return ops.detach(value) if is_cut and carries_gradient(value.dtype) else value
 
     def contents(self, tensor: TracedTensor) -> Tensor:
+        if self._uses_amp:
+            raise GraphBreak("auto_cast is on, and the graph would not hold its casts")
         if outside := tensor.storage.outside:
             self._claim_device(outside)
         return tensor.value

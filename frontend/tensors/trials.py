@@ -11,7 +11,7 @@ import paddle
 from paddle.base import core
 
 from paddlefx.frontend.paddle_ops import PLACE
-from paddlefx.frontend.tensors.bindings import dtype_of, paddle_dtype, real_arguments
+from paddlefx.frontend.tensors.bindings import dtype_of, paddle_dtype, real_arguments, shares_memory
 from paddlefx.frontend.tensors.known import random_state_kept
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.arguments import leaves
@@ -45,6 +45,12 @@ class Outcome:
     @property
     def results(self) -> list[paddle.Tensor]:
         return [leaf for leaf in leaves(self.returned) if isinstance(leaf, paddle.Tensor)]
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the one result lies in the first operand's memory."""
+        results, operands = self.results, self.operands
+        return len(results) == 1 and bool(operands) and shares_memory(results[0], operands[0])
 
     @property
     def shapes(self) -> list[list[int]]:
@@ -98,9 +104,9 @@ class Trial:
 
         arguments = real_arguments(self.arguments, bindings, real)
         before = [operand.numpy().tobytes() for operand in operands]
-        with random_state_kept() as state:
+        with random_state_kept() as has_moved:
             returned = operator.attrgetter(self.kernel)(paddle._C_ops)(*arguments)
-            is_random = _comparable(state) != _comparable(paddle.get_rng_state())
+            is_random = has_moved()
         written = [at for at, old in enumerate(before) if operands[at].numpy().tobytes() != old]
         return Outcome(returned, operands, written, is_random)
 
@@ -112,10 +118,6 @@ class Trial:
             return self.run(bindings, data).shapes
         except Exception:
             return None
-
-
-def _comparable(state: Sequence[Any]) -> list[object]:
-    return [generator.__getstate__() for generator in state]
 
 
 class Claim:

@@ -2,24 +2,24 @@
 
 import paddle
 
-from paddlefx.frontend.tensors.bindings import paddle_dtype
+from paddlefx.frontend.tensors.bindings import paddle_dtype, shares_memory
 from paddlefx.frontend.tensors.breaks import GraphBreak, depends_on_data
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import Storage, TracedTensor
 from paddlefx.frontend.tensors.views import Path, View, follow, scatter
 from paddlefx.paddle_dialect import Tensor
-from paddlefx.paddle_dialect.size_env import hint_of, require_equal
+from paddlefx.paddle_dialect.ops.checks import require_shape
+from paddlefx.paddle_dialect.size_env import equal, hint_of
 
 _USE_A_COPY = "use the op that returns a new tensor, or write to a clone()"
 
 
 def write(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = False) -> None:
     """Overwrite a tensor. `has_gradient` says whether autograd records the write."""
-    if value.dtype is not target.dtype or value.ndim != target.ndim:
+    require_shape(value, target.shape, "the result of an in-place op")
+    if value.dtype is not target.dtype:
         _retype(tape, target, value, has_gradient)
         return
-    for new, old in zip(value.shape, target.shape, strict=True):
-        require_equal(new, old, "an in-place op cannot change the shape")
     tape.contents(target)
     _separate_copies(tape, target.storage)
     storage = target.storage
@@ -31,6 +31,12 @@ def write(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = 
         target.attach(storage, target.path, value)
     if storage.outside and storage.outside not in tape.written:
         tape.written.append(storage.outside)
+
+
+def assign(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = False) -> None:
+    """A write that gives the target the type of the value, if that differs."""
+    fits = value.ndim == target.ndim and all(map(equal, value.shape, target.shape))
+    (write if fits else _retype)(tape, target, value, has_gradient)
 
 
 def _write_with_gradient(
@@ -54,8 +60,9 @@ def _write_with_gradient(
 
 
 def _retype(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool) -> None:
+    """Other tensors on the same memory would see the new bytes, or the new type, or neither."""
     storage = target.storage
-    if storage.outside or len(storage.aliases) > 1 or value.ndim != target.ndim:
+    if storage.outside or len(storage.aliases) > 1:
         raise GraphBreak("an in-place op changes the type of shared memory", _USE_A_COPY)
     if tape.has_gradient(target) and not has_gradient:
         raise GraphBreak("an in-place op changes the type of a tensor with a gradient", _USE_A_COPY)
@@ -86,10 +93,6 @@ def _require_private(tape: Tape, storage: Storage) -> None:
         if other.outside is not storage.outside and shares_memory(storage.outside.real, other.real):
             names = f"{storage.outside.name} and {other.outside.name}"
             raise GraphBreak(f"{names} share memory, and one of them is written to")
-
-
-def shares_memory(a: paddle.Tensor, b: paddle.Tensor) -> bool:
-    return bool(a._is_initialized() and b._is_initialized() and a._is_shared_buffer_with(b))
 
 
 def _separate_copies(tape: Tape, storage: Storage) -> None:

@@ -22,6 +22,8 @@ KEPT = [
     "y = x + 1; i = x[:, 0, 0].argmax(); row = y[i]; y.scale_(2.0); x[0, i].exp_(); y, row, x[i]",
     "x[1:] = x[:-1]; x + 0",
     "y = x + 1; y.reshape_([4, 6]); y.unsqueeze_(0); y.squeeze_(0); y.flatten_(); y",
+    "y, z = x + 1, paddle.empty([0]); paddle.add(x, x, out=y), paddle.exp(y, out=z), y, z",
+    "y = paddle.zeros([1], 'int32'); paddle.assign(x, y); z = x + 0; z.copy_(x[0]); y, z",
     "y = x + 1; y.zero_(); x.fill_(2.0); y",
     "y, z = x + 1, x + 2; y.cast_('float64'); z.greater_than_(x * 2); y, z",
     "y = x + 1; paddle.where_(x > 0, y, x); y.masked_fill_(x > 1, 7.0); y.clip_(0, 3); y",

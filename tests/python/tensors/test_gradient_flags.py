@@ -28,6 +28,7 @@ BREAKING = [
     "y = paddle.zeros([2, 3]); row = y[0]; row.add_(x[0]); y, row",
     "y = x * 2; y.detach().scale_(3.0); y",
     "y = x.detach() * 2; y.stop_gradient = False; y * x",
+    "y = x * 2; y[x > 0] = x[0, 0]; y",
     "x.stop_gradient = True; x * 2",
 ]
 
