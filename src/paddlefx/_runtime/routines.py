@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 import paddle
 
+from paddlefx._runtime.outputs import allocate, may_be_large
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.timing import TIMINGS, time_routine
 from paddlefx.lowering.linalg import Lowered, lower
-from paddlefx.paddle_dialect import Graph, Tensor
+from paddlefx.paddle_dialect import DType, Graph, Tensor
 from paddlefx.paddle_dialect.sizes import Symbol, source
 
 
@@ -37,7 +38,11 @@ def routine_runner(graph: Graph, compile_routine: Callable[[Lowered], Routine]) 
             words.append(f"x{index}.data_ptr()")
     for index, result in enumerate(graph.results):
         shape = ", ".join(map(source, result.shape))
-        lines.append(f"    y{index} = empty([{shape}], paddle.{result.dtype}, cpu)")
+        if may_be_large(result):
+            made = f"allocate([{shape}], DType.{result.dtype.name}, paddle.{result.dtype})"
+        else:
+            made = f"empty([{shape}], paddle.{result.dtype}, cpu)"
+        lines.append(f"    y{index} = {made}")
         words.append(f"y{index}.data_ptr()")
     words += [symbol.name for symbol in lowered.symbols]
     lines.append(f"    (routine if timings() is None else timed)({', '.join(words)})")
@@ -45,6 +50,8 @@ def routine_runner(graph: Graph, compile_routine: Callable[[Lowered], Routine]) 
     namespace: dict[str, Any] = {
         "paddle": paddle,
         "empty": paddle._C_ops.empty,
+        "allocate": allocate,
+        "DType": DType,
         "cpu": paddle.CPUPlace(),
         "routine": routine,
         "timings": TIMINGS.get,

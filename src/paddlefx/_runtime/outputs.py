@@ -1,0 +1,82 @@
+"""Fresh tensors for results.
+
+The C library hands a large block back to the system when it is freed, and touching its pages
+again costs more than most kernels. So large results get their memory from those that have died.
+"""
+
+import math
+import os
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+import paddle
+
+from paddlefx.lowering.native.machine.memory import Block
+from paddlefx.paddle_dialect import DType, Tensor
+
+LARGE_BYTES = 512 << 10
+_MOST_IDLE_BYTES = 256 << 20
+
+_CPU = paddle.CPUPlace()
+_lock = threading.Lock()
+_idle: list[Block] = []
+_returned: deque[Block] = deque()
+"""A tensor may die on any thread and at any moment, even while that thread holds the lock."""
+
+
+def may_be_large(result: Tensor) -> bool:
+    count = result.numel
+    return not isinstance(count, int) or count * result.dtype.itemsize >= LARGE_BYTES
+
+
+def allocate(shape: list[int], dtype: DType, paddle_dtype: Any) -> Any:
+    size = math.prod(shape) * dtype.itemsize
+    if size < LARGE_BYTES:
+        return paddle._C_ops.empty(shape, paddle_dtype, _CPU)
+    block = _take(size)
+    # Paddle spells bfloat16 as NumPy's uint16.
+    element = np.uint16 if dtype is DType.BFLOAT16 else dtype.numpy
+    array = np.ndarray(shape, element, block.bytes.data)
+    weakref.finalize(array, _give_back, block).atexit = False
+    return paddle.base.core.eager.Tensor(value=array, place=_CPU, zero_copy=True)
+
+
+def _take(size: int) -> Block:
+    with _lock:
+        _collect()
+        fitting = [block for block in _idle if size <= block.size <= 2 * size + (2 << 20)]
+        if fitting:
+            _idle.remove(best := min(reversed(fitting), key=lambda block: block.size))
+            return best
+        # Giving up as much as is taken keeps the peak where it would be without a pool.
+        _shrink_to(sum(block.size for block in _idle) - size)
+    return Block(size)
+
+
+def _give_back(block: Block) -> None:
+    _returned.append(block)
+    if _lock.acquire(blocking=False):
+        try:
+            _collect()
+        finally:
+            _lock.release()
+
+
+def _collect() -> None:
+    while _returned:
+        _idle.append(_returned.popleft())
+    _shrink_to(_MOST_IDLE_BYTES)
+
+
+def _shrink_to(limit: int) -> None:
+    total = sum(block.size for block in _idle)
+    while _idle and total > limit:
+        total -= _idle.pop(0).size
+
+
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)

@@ -1,0 +1,56 @@
+import copy
+import pickle
+
+import numpy as np
+import paddle
+import pytest
+
+import paddlefx
+
+SHAPE = [600, 1024]
+
+
+@pytest.fixture(scope="module")
+def plus_one():
+    return paddlefx.compile(lambda x: x + 1, backend="native", full_graph=True)
+
+
+def test_the_memory_of_a_dead_result_is_used_again(plus_one):
+    x = paddle.zeros(SHAPE)
+    assert len({plus_one(x).data_ptr() for _ in range(5)}) == 1
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda y: y,
+        lambda y: y.detach(),
+        lambda y: y.T[3:5],
+        lambda y: np.from_dlpack(y),
+        copy.deepcopy,
+        lambda y: pickle.loads(pickle.dumps(y.numpy())),
+    ],
+)
+def test_whatever_still_sees_a_result_keeps_it(plus_one, keep):
+    kept = keep(plus_one(paddle.zeros(SHAPE)))
+    for _ in range(3):
+        plus_one(paddle.ones(SHAPE))
+    assert (np.array(kept) == 1).all()
+
+
+def test_a_large_result_is_an_ordinary_tensor(plus_one):
+    x = paddle.zeros(SHAPE)
+    assert plus_one(x).stop_gradient
+    x.stop_gradient = False
+    y = plus_one(x)
+    y.scale_(3.0)
+    y.square().sum().backward()
+    assert (x.grad == 18).all()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "bfloat16", "float64"])
+def test_each_dtype(dtype):
+    x = paddle.randint(0, 2, SHAPE).astype("float32")
+    y = paddlefx.compile(lambda x: x.astype(dtype), backend="native", full_graph=True)(x)
+    assert y.dtype == getattr(paddle, dtype)
+    assert (y.astype("float32") == x).all()
