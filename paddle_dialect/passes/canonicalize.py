@@ -23,15 +23,10 @@ def identity(x: Tensor, node: Node) -> Tensor:
     return x
 
 
-@rule(
-    (
-        reshaping(v.x)
-        | op.expand(v.x, ANY)
-        | op.slice(v.x, ...)
-        | op.pad(v.x, ...)
-        | op.tile(v.x, ANY)
-    ).named("result")
-)
+_RESIZING = op.expand(v.x, ANY) | op.slice(v.x, ...) | op.pad(v.x, ...) | op.tile(v.x, ANY)
+
+
+@rule((reshaping(v.x) | _RESIZING).named("result"))
 def same_shape(x: Tensor, result: Tensor) -> Tensor:
     require(result.shape == x.shape, "it changes the shape")
     return x

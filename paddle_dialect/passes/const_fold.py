@@ -10,7 +10,7 @@ from paddlefx.paddle_dialect.graph import Graph
 from paddlefx.paddle_dialect.node import Node
 from paddlefx.paddle_dialect.passes.base import Context, Pass
 from paddlefx.paddle_dialect.passes.recipes import Recipe, cut_out
-from paddlefx.paddle_dialect.patterns import Report
+from paddlefx.paddle_dialect.patterns import Refusal, Report
 from paddlefx.paddle_dialect.patterns.rewriting import erase_if_dead
 from paddlefx.paddle_dialect.sizes import Expr
 from paddlefx.paddle_dialect.structural import constant, constant_of, generic, parameter
@@ -57,8 +57,7 @@ class _Folder:
         """Note the node's results if they can be known before the graph runs."""
         if node.op is parameter:
             name, weights = node["name"], self._graph.weights
-            trains = self._graph.marks.function.get("trainable")
-            if name in weights and name not in self._updated and not trains:
+            if name in weights and name not in self._updated and not _trains(self._graph):
                 self._weights[node.result] = weights[name]
                 self._bulk[node.result] = int(node.result.numel)
         elif node.op is constant:
@@ -125,6 +124,10 @@ class _Folder:
         return parameter(name, like=Tensor(like.shape, like.dtype))
 
 
+def _trains(graph: Graph) -> bool:
+    return bool(graph.marks.function.get("trainable"))
+
+
 def _is_uniform(array: Array) -> bool:
     """Compares bits, since 0.0 equals -0.0."""
     elements = np.ascontiguousarray(array).reshape(-1, 1).view(np.uint8)
@@ -133,6 +136,9 @@ def _is_uniform(array: Array) -> bool:
 
 def _fold_constants(graph: Graph, context: Context, report: Report) -> None:
     _Folder(graph, context, report).run()
+    if _trains(graph) and (first := next(graph.nodes(), None)):
+        reason = "the program is trainable; call eval() on the model before you export it"
+        report.refusals.append(Refusal("folding of parameters", first.origin, reason))
 
 
 PASSES = (Pass("const-fold", "evaluate pure ops on constants and parameters", _fold_constants),)

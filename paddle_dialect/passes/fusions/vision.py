@@ -24,9 +24,8 @@ def conv2d_fusion(
     input, filter = window.pop("input"), window.pop("filter")
     axis = conv["data_format"].index("C")
     if bias is not None:
-        require(
-            lies_along(bias, conv.result.shape, axis), "the bias is not one value for each channel"
-        )
+        fits = lies_along(bias, conv.result.shape, axis)
+        require(fits, "the bias is not one value for each channel")
     require(not residual or residual.type == conv.result.type, "the residual broadcasts")
     return ops.conv2d_fusion(
         input,
@@ -50,11 +49,10 @@ def fused_bn_add_activation(norm: Node, z: Tensor, out: Tensor) -> dict[Tensor, 
     return dict(zip((out, *norm.results[1:]), results, strict=True))
 
 
-@rule(
-    op.concat(
-        each(reshaping(op.transpose(v.x, v.perms).named("permuted")).named("matrices")), v.axis
-    )
-)
+_MATRIX = reshaping(op.transpose(v.x, v.perms).named("permuted")).named("matrices")
+
+
+@rule(op.concat(each(_MATRIX), v.axis))
 def fusion_transpose_flatten_concat(
     x: tuple[Tensor, ...],
     perms: tuple[Ints, ...],

@@ -46,7 +46,7 @@ def is_weight(tensor: Tensor) -> bool:
     pending, seen = [tensor], {tensor}
     while pending and len(seen) <= _MOST_OPS_ON_WEIGHTS:
         node = pending.pop().producer
-        if node is None or node.op is generic or not node.result.is_static or node.has_effects:
+        if node is None or node.op is generic or not node.result.is_static:
             return False
         fresh = [operand for operand in node.operands if operand not in seen]
         seen.update(fresh)

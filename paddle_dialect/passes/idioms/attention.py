@@ -29,6 +29,7 @@ class DotProduct:
     """Q, K and V, each [B, N, S, H], as views of their sources."""
     alpha: float
     mask: Tensor | None
+    result: Tensor
 
 
 def dot_product(source: Pattern) -> Idiom[DotProduct]:
@@ -36,11 +37,16 @@ def dot_product(source: Pattern) -> Idiom[DotProduct]:
     query, key, value = (through(view_step, source.named(r), f"{r}_steps") for r in _ROLES)
     scores = through(scaled, op.matmul(query, key, transpose_y=v.flips_key), "factors")
     weights = op.softmax(optional(scores + v.mask), v.axis)
-    return Idiom(op.transpose(weights @ value, (0, 2, 1, 3)), _read_dot_product)
+    return Idiom(op.transpose(weights @ value, (0, 2, 1, 3)).named("result"), _read_dot_product)
 
 
 def _read_dot_product(
-    flips_key: bool, factors: tuple[float, ...], axis: int, mask: Tensor | None = None, **paths: Any
+    result: Tensor,
+    flips_key: bool,
+    factors: tuple[float, ...],
+    axis: int,
+    mask: Tensor | None = None,
+    **paths: Any,
 ) -> DotProduct:
     require(axis in (-1, 3), "the softmax is not over the keys")
     query, key, value = (View.of(paths[role].shape, paths[f"{role}_steps"]) for role in _ROLES)
@@ -48,9 +54,11 @@ def _read_dot_product(
     key = key if flips_key else key.transposed((0, 1, 3, 2))
     require(query.shape == key.shape == value.shape, "Q, K and V differ in shape")
     require(all(isinstance(n, int) for n in query.shape[1::2]), "the heads' sizes are not static")
+    require(result.shape[2:] == query.shape[1::2], "the mask adds heads")
     require(value.factor == 1, "V is scaled")
     alpha = math.prod(factors) * query.factor * key.factor
-    return DotProduct(tuple(paths[role] for role in _ROLES), (query, key, value), alpha, mask)
+    sources = tuple(paths[role] for role in _ROLES)
+    return DotProduct(sources, (query, key, value), alpha, mask, result)
 
 
 @dataclass(frozen=True)
@@ -118,7 +126,7 @@ def self_attention(layer: Idiom[L]) -> Idiom[SelfAttention[L]]:
     """Self-attention up to its output projection, where `layer` makes Q, K and V."""
 
     def read(input: Tensor, core: DotProduct, joined: Tensor) -> SelfAttention[L]:
-        batch, heads, length, width = core.views[0].shape
+        batch, length, heads, width = core.result.shape
         require(input.ndim == 3, "the input is not [B, S, E]")
         require(joined.shape == (batch, length, heads * width), "the heads are not joined again")
         for source, view in zip(core.sources, core.views, strict=True):

@@ -59,8 +59,9 @@ def test_the_parameters_of_a_trainable_program_do_not_fold():
     graph = Sample(scaled_weight).graph
     graph.marks.function["trainable"] = True
     before = labels(graph)
-    optimize(graph, "reference", "cpu", ["const-fold"])
+    statistics = optimize(graph, "reference", "cpu", ["const-fold"])
     assert labels(graph) == before
+    assert "trainable" in statistics.refusals[0].reason
 
 
 def test_a_parameter_is_not_inflated():

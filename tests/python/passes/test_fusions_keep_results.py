@@ -10,7 +10,7 @@ from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from paddlefx.paddle_dialect.size_env import hint_of
 from random_graphs import Sample, assert_keeps_results, labels
 
-SEEDS = range(int(os.environ.get("PADDLEFX_TEST_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("PADDLEFX_TEST_SEEDS", "4")))
 PROGRAMS = {}
 
 

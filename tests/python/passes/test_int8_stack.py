@@ -21,7 +21,9 @@ def quantized_stack(inputs, norm_is_first, remain_weight):
     config.add_type_config(nn.Linear, activation=AbsmaxObserver(), weight=AbsmaxObserver())
     observed = PTQ(config).quantize(stack)
     observed(*inputs)
-    return PTQ(config).convert(observed, remain_weight=remain_weight)
+    converted = PTQ(config).convert(observed, remain_weight=remain_weight)
+    converted.eval()
+    return converted
 
 
 @pytest.mark.parametrize(("norm_is_first", "remain_weight"), [(True, False), (False, True)])
@@ -33,7 +35,7 @@ def test_int8_stack(tmp_path, norm_is_first, remain_weight):
         stack = quantized_stack(inputs, norm_is_first, remain_weight)
         expected = stack(*inputs).numpy()
         paddlefx.export(stack, *inputs).save(before)
-        flags = "--multi-transformer-int8-fuse", "--const-fold", "--pass-statistics"
+        flags = "--multi-transformer-int8-fuse", "--const-fold"
         assert main([str(before), *flags, "-o", str(after)]) == 0
         assert after.read_text().count("paddle.fused_multi_transformer_int8 ") == 1
         assert "quantize_linear" not in after.read_text()

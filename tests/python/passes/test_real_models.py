@@ -1,7 +1,6 @@
-"""The passes on models as people write them, captured from Python and compared with eager."""
+"""The passes on models as people write them, captured from Python or saved by Paddle."""
 
 import math
-from collections import Counter
 
 import numpy as np
 import paddle
@@ -9,36 +8,20 @@ import paddle.nn.functional as F
 import pytest
 from paddle import nn
 
-import paddlefx
-from paddlefx._pipeline import optimize
-from paddlefx.lowering.reference import evaluate
-from paddlefx.paddle_dialect import storage
+from paddlefx.testing import assert_passes
+from saved_models import save
 
 
-@pytest.fixture
-def fused(tmp_path):
-    """Exports a layer, runs passes, checks the result against eager, and counts the ops left."""
-
-    def run(layer, inputs, *passes, check=True):
-        layer.eval()
-        with paddle.no_grad():
-            expected = layer(*inputs).numpy() if check else None
-            paddlefx.export(layer, *inputs).save(tmp_path / "model.mlir")
-        graph = storage.load(tmp_path / "model.mlir").main
-        optimize(graph, "paddle", "gpu", passes)
-        if check:
-            (got,) = evaluate(graph, [each.numpy() for each in inputs])
-            np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
-        return Counter(node.label for node in graph.nodes() if node.label != "parameter")
-
+@pytest.fixture(autouse=True)
+def seed():
     paddle.seed(0)
-    return run
 
 
 def randomized(layer):
     for name, tensor in layer.state_dict().items():
         if tensor.ndim == 1:
             tensor.set_value(paddle.rand(tensor.shape) + (0.5 if "variance" in name else -0.5))
+    layer.eval()
     return layer
 
 
@@ -109,13 +92,11 @@ def library_function(self, x, mask):
         library_function,
     ],
 )
-def test_hand_written_attention(fused, middle):
-    layer, inputs = (
-        randomized(Attention(middle)),
-        [paddle.randn([3, 5, 8]), paddle.randn([3, 1, 5, 5])],
-    )
-    assert fused(layer, inputs, "multihead-matmul-fuse")["multihead_matmul"] == 1
-    assert fused(layer, inputs, "gpu-pipeline") == {"fused_attention": 1}
+def test_hand_written_attention(middle):
+    layer = randomized(Attention(middle))
+    inputs = paddle.randn([3, 5, 8]), paddle.randn([3, 1, 5, 5])
+    assert_passes(layer, ["multihead-matmul-fuse"], {"multihead_matmul": 1}, inputs=inputs)
+    assert_passes(layer, ["gpu-pipeline"], {"fused_attention": 1, "stack": 0}, inputs=inputs)
 
 
 class Encoder(nn.Layer):
@@ -134,19 +115,28 @@ class Encoder(nn.Layer):
         return self.encoder(x, (ids > 0)[:, None, None, :])
 
 
-def test_the_gpu_pipeline_fuses_a_whole_encoder(fused):
+TWO_LAYERS = {"fused_attention": 2, "fused_feedforward": 2, "matmul": 0, "fc": 0, "layer_norm": 0}
+
+
+def test_the_gpu_pipeline_fuses_a_whole_encoder():
     ids = paddle.to_tensor([[4, 7, 1, 9], [3, 2, 0, 0]])
-    left = fused(randomized(Encoder()), [ids], "gpu-pipeline")
-    assert left["fused_embedding_eltwise_layernorm"] == 1
-    assert left["fused_attention"] == left["fused_feedforward"] == 2
-    assert not left.keys() & {"matmul", "fc", "layer_norm", "embedding"}
+    counts = TWO_LAYERS | {"fused_embedding_eltwise_layernorm": 1, "embedding": 0}
+    assert_passes(randomized(Encoder()), ["gpu-pipeline"], counts, inputs=[ids])
 
 
-def test_the_gpu_pipeline_fuses_every_convolution_of_a_resnet(fused):
-    layer = paddle.vision.models.resnet18(num_classes=3)
-    left = fused(layer, [paddle.randn([1, 3, 32, 32])], "gpu-pipeline", check=False)
-    assert left["conv2d_fusion"] == 20
-    assert not left.keys() & {"conv2d", "batch_norm", "add", "relu", "matmul"}
+def test_a_saved_encoder_fuses_though_its_sizes_are_unknown(tmp_path):
+    model = save(
+        randomized(Encoder().encoder), tmp_path, x=[None, None, 16], mask=[None, 1, 1, None]
+    )
+    shapes = {"x": (2, 5, 16), "mask": (1, 1, 1, 5)}
+    assert_passes(model, ["gpu-pipeline"], TWO_LAYERS, shapes=shapes)
+
+
+def test_the_gpu_pipeline_fuses_every_convolution_of_a_resnet():
+    layer = randomized(paddle.vision.models.resnet18(num_classes=3))
+    counts = {"conv2d_fusion": 20, "conv2d": 0, "batch_norm": 0, "add": 0, "relu": 0, "fc": 1}
+    image = paddle.randn([1, 3, 32, 32])
+    assert_passes(layer, ["gpu-pipeline"], counts, inputs=[image], backend="paddle")
 
 
 class Decoder(nn.Layer):
@@ -174,10 +164,10 @@ class Decoder(nn.Layer):
         (lambda n: paddle.triu(paddle.full([n, n], -1e9), 1).T, False),
     ],
 )
-def test_only_a_causal_stack_becomes_one_op(fused, make_mask, is_causal):
-    left = fused(randomized(Decoder(make_mask)), [paddle.randn([2, 9, 8])], "gpu-pipeline")
-    assert (left == {"fused_multi_transformer": 1}) == is_causal
-    assert left["fused_attention"] == (0 if is_causal else 2)
+def test_only_a_causal_stack_becomes_one_op(make_mask, is_causal):
+    layer, x = randomized(Decoder(make_mask)), paddle.randn([2, 9, 8])
+    counts = {"fused_multi_transformer": 1, "fused_attention": 0} if is_causal else TWO_LAYERS
+    assert_passes(layer, ["gpu-pipeline"], counts, inputs=[x], backend="paddle")
 
 
 @pytest.mark.parametrize(
@@ -195,8 +185,7 @@ def test_only_a_causal_stack_becomes_one_op(fused, make_mask, is_causal):
     ],
     ids=["1d", "1d channels last", "depthwise", "transposed", "3d"],
 )
-def test_batch_norm_folds_into_each_kind_of_convolution(fused, conv, norm, shape):
+def test_batch_norm_folds_into_each_kind_of_convolution(conv, norm, shape):
     layer = randomized(nn.Sequential(conv(), norm()))
-    left = fused(layer, [paddle.randn(shape)], "conv-bn-fuse", "const-fold")
-    assert left["add"] == 1
-    assert not left.keys() & {"batch_norm", "multiply"}
+    counts = {"add": 1, "batch_norm": 0, "multiply": 0}
+    assert_passes(layer, ["conv-bn-fuse", "const-fold"], counts, inputs=[paddle.randn(shape)])
