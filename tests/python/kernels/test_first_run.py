@@ -11,7 +11,7 @@ import paddle
 import pytest
 
 import paddlefx
-from fused_cases import CASES, Example, assert_close
+from fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
 from paddlefx.lowering import kernels
 from paddlefx.lowering.kernels import backend, selection
 from paddlefx.lowering.kernels.checked import Checked
@@ -157,3 +157,11 @@ def test_a_kernel_that_fails_only_later_is_dropped_then():
     checked(paddle.ones([2]))
     with pytest.warns(RuntimeWarning, match="too long"):
         assert checked(paddle.ones([3]))[0].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("case", GPU_CASES)
+def test_choosing_a_kernel_for_changing_sizes_adds_no_guard(case):
+    example = Example(CASES[case], kernel_of(case).gpu[0], dynamic=True, hinted=True)
+    guards = example.graph.sizes.guards
+    assert kernels.compile_graph(example.graph).kernels == [kernel_of(case).name]
+    assert example.graph.sizes.guards == guards
