@@ -83,7 +83,8 @@ INTERNAL = frozenset(
 )
 """Opcodes of CPython's own compiler and specialiser, which `dis` never shows."""
 
-_FRAME_READERS = frozenset({"breakpoint", "dir", "eval", "exec", "locals", "vars"})
+_FRAME_READERS = frozenset({"breakpoint", "eval", "exec", "locals"})
+_READERS_WITHOUT_ARGUMENTS = frozenset({"dir", "vars"})
 _FRAME_GETTERS = frozenset({"_getframe", "currentframe"})
 
 _BINARY_NAMES = words("add and floordiv lshift matmul mul mod or pow rshift sub truediv xor")
@@ -301,9 +302,11 @@ def _steps(code: CodeType, this: dis.Instruction, before: dis.Instruction) -> li
     return [("UNSUPPORTED", BREAKS.get(name, f"the opcode {name} {this.argrepr}"))]
 
 
-def _reads_its_frame(this: dis.Instruction) -> bool:
-    if this.opname == "LOAD_GLOBAL" and this.argval in _FRAME_READERS:
-        return True
+def _reads_its_frame(this: dis.Instruction, following: dis.Instruction) -> bool:
+    if this.opname == "LOAD_GLOBAL" and this.argval in _READERS_WITHOUT_ARGUMENTS:
+        return following.opname in ("PRECALL", "CALL")
+    if this.opname == "LOAD_GLOBAL":
+        return this.argval in _FRAME_READERS
     return this.opcode in dis.hasname and this.argval in _FRAME_GETTERS
 
 
@@ -343,7 +346,7 @@ def _decode(code: CodeType, _filename: str) -> Code:
         code,
         instructions,
         variables,
-        needs_real_frame=any(map(_reads_its_frame, originals))
+        needs_real_frame=any(map(_reads_its_frame, originals, originals[1:]))
         or any(instruction.name == "UNSUPPORTED" for instruction in instructions),
     )
 

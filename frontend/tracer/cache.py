@@ -15,7 +15,7 @@ from paddlefx.frontend.tensors import GraphBreak
 from paddlefx.paddle_dialect.errors import CompileError, Origin, PaddlefxError, ParameterRetyped
 
 from .eager import EagerMachine, unwrapped
-from .frames import Position, entry_position, put_together, take_apart
+from .frames import Frame, Position, entry_position, put_together, take_apart
 from .history import History
 from .models import model
 from .segments import GraphBreakError, GraphFailed, Options, Segment, trace_segment
@@ -59,6 +59,9 @@ class _Site:
             self.segments = tuple(sorted(self.segments, key=lambda other: other is not segment))
             _tracing.release()
 
+    def eagerly(self, slots: Arguments, root: Frame | None) -> EagerMachine:
+        return EagerMachine(put_together(self.position, slots, root))
+
     def run(self, slots: Arguments) -> tuple[Segment, Arguments] | None:
         for rank, segment in enumerate(self.segments):
             try:
@@ -97,7 +100,15 @@ class Cache:
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
         key = (len(args), *kwargs)
         site = self._sites.get(key) or self._entry(key, function, len(args), tuple(kwargs))
-        slots: Arguments = (function, *args, *kwargs.values())
+        return self._run(site, (function, *args, *kwargs.values()))
+
+    def _resume(self, frame: Frame) -> Value:
+        """Run a generator that compiled code made, up to its next `yield`."""
+        site, slots = self._site_of([frame])
+        frame.counter = 0  # It is suspended again only if it gets to that `yield`.
+        return self._run(site, slots, frame)
+
+    def _run(self, site: _Site, slots: Arguments, root: Frame | None = None) -> Value:
         while True:
             try:
                 hit = site.run(slots)
@@ -106,20 +117,24 @@ class Cache:
                 failed = failure
                 break
             except BaseException as error:  # An interrupt, say. The user's `finally` must run.
-                return unwrapped(EagerMachine(put_together(site.position, slots)).throw, error)
+                return unwrapped(site.eagerly(slots, root).throw, error)
             if ran is None:
-                return unwrapped(EagerMachine(put_together(site.position, slots)).run)
+                return unwrapped(site.eagerly(slots, root).run)
             segment, slots = ran
             if segment.end is None:
                 return slots[0]
-            machine = EagerMachine(put_together(segment.end, slots))
+            machine = EagerMachine(put_together(segment.end, slots, root))
             result = unwrapped(machine.run if segment.finishes_eagerly else machine.step)
             self._check_raised(site, segment, machine, is_fresh=hit is None)
             if not machine.frames:
                 return result
-            position, slots = take_apart(machine.frames)
-            site = self._sites.get(position) or self._add_site(position, position, machine.origin)
-        return self._recover(site, slots, failed)
+            site, slots = self._site_of(machine.frames)
+        return self._recover(site, site.eagerly(slots, root), failed)
+
+    def _site_of(self, frames: list[Frame]) -> tuple[_Site, Arguments]:
+        position, slots = take_apart(frames)
+        site = self._sites.get(position) or self._add_site(position, position, frames[-1].origin)
+        return site, slots
 
     def _entry(self, key: object, function: Value, count: int, keywords: tuple[str, ...]) -> _Site:
         names, origin = signature_of(function, count)
@@ -147,7 +162,9 @@ class Cache:
         kept = [segment for segment in site.segments if not segment.has_expired]
         COUNTERS.traces += 1
         try:
-            segment = trace_segment(site.position, slots, site.history, self.options, kept)
+            segment = trace_segment(
+                site.position, slots, site.history, self.options, kept, self._resume
+            )
         except GraphBreakError:
             raise
         except Exception as error:
@@ -187,14 +204,13 @@ class Cache:
         if self.options.full_graph and is_fresh:
             raise GraphBreakError(segment.cause)
 
-    def _recover(self, site: _Site, slots: Arguments, failure: GraphFailed) -> Value:
+    def _recover(self, site: _Site, machine: EagerMachine, failure: GraphFailed) -> Value:
         """A check in the graph failed. Eager code raises the same, at the right line and moment."""
         fault, (segment,) = failure.__cause__ or failure, failure.args
         if isinstance(fault, PaddlefxError) and not isinstance(fault, ValueError):
             raise fault
         if segment.is_stricter_than_eager:
             raise fault
-        machine = EagerMachine(put_together(site.position, slots))
         result = unwrapped(machine.run)
         if not machine.has_raised and not isinstance(fault, ValueError | IndexError):
             self._fail(site, fault)

@@ -129,6 +129,8 @@ def _read_field(trace: Trace, descriptor: Value, owner: Value) -> Value:
         return _field_of_class(trace, descriptor, owner)
     if type(owner) is Generator:
         raise GraphBreak(f"a generator's {name} cannot be traced")
+    if name == "__traceback__":
+        raise GraphBreak("an exception's traceback is read")
     if isinstance(owner, Symbolic | Varying):
         return trace.native(getattr, trace.heap.settle(owner), name)
     value = trace.heap.load_field(owner, descriptor)
@@ -205,7 +207,7 @@ def special(trace: Trace, owner: Value, name: str) -> Value:
         return method
     cls = class_of(owner)
     found = find_in_class(trace, cls, name)
-    if found is ABSENT or found is None:
+    if found is ABSENT:
         return ABSENT
     if type(found) in _METHODS:
         return method_of(found, owner)

@@ -6,6 +6,7 @@ first try to do without a shadow, which would make the guards depend on all of t
 
 import collections
 import collections.abc
+import gc
 import operator
 import types
 
@@ -69,11 +70,31 @@ def call_method(trace: Trace, method: Value, args: Arguments, kwargs: Keywords) 
         return _search(trace, method, container, operands)
     operands = _prepare(trace, name, container, operands)
     options = {option: trace.plain(value) for option, value in kwargs.items()}
-    contents = heap.writable(container) if name in _MUTATORS else heap.contents(container)
     if type(container) is types.MappingProxyType:
+        contents = heap.contents(_behind_proxy(trace, container))
         method = getattr(type(contents), name)
+    else:
+        contents = heap.writable(container) if name in _MUTATORS else heap.contents(container)
     result = trace.native(method, contents, *operands, **options)
     return container if result is contents else result
+
+
+def _proxied(proxy: Value) -> Value:
+    return gc.get_referents(proxy)[0]
+
+
+def _behind_proxy(trace: Trace, mapping: Value) -> Value:
+    """A mapping proxy shows every write to its dict. Those of classes are read as they are."""
+    heap = trace.heap
+    outside = heap.objects.get(id(mapping))
+    if type(mapping) is not types.MappingProxyType or (outside and outside.prefix is not None):
+        return mapping
+    shown = _proxied(mapping)
+    if type(shown) not in _DICTS:
+        raise GraphBreak(f"a proxy of a {type(shown).__name__} is read")
+    if outside is None:
+        return shown
+    return heap.read(shown, heap.guards.call(_proxied, outside.source.path, outside.source))
 
 
 def _comparable(trace: Trace, value: Value) -> Value:
@@ -192,8 +213,7 @@ def _sort(trace: Trace, items: Value, *, key: Value = None, reverse: Value = Fal
 
 def _find(trace: Trace, mapping: Value, key: Value) -> Value:
     key = trace.heap.key(key)
-    if type(mapping) is types.MappingProxyType and not trace.heap.find(mapping):
-        return trace.native(mapping.get, key, ABSENT)
+    mapping = _behind_proxy(trace, mapping)
     if kinds.is_constant(key) or kinds.is_definition(key):
         return trace.heap.lookup(mapping, key)
     return call_method(trace, dict.get, (mapping, key, ABSENT), {})

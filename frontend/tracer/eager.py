@@ -6,15 +6,17 @@ from collections.abc import Callable
 from collections.abc import Generator as RealGenerator
 from types import CodeType, FunctionType, TracebackType
 
-from paddlefx.paddle_dialect.errors import Origin
-
 from .frames import ENTRY_CODE, Frame
 from .generators import Generator
 from .machine import Machine, Paused
+from .primitives import make_exception
 from .values import Arguments, Keywords, Raised, Value
 
-_BOOKKEEPING = frozenset({"JUMP", "LOAD_CONST", "POP", "RETURN_VALUE", "STORE_FAST"})
+_BOOKKEEPING = frozenset({"JUMP", "LOAD_CONST", "POP", "RETURN_VALUE", "STORE_FAST", "YIELD_VALUE"})
 """Instructions that are not worth starting a segment for."""
+
+Resume = Callable[[Frame], Value]
+"""Runs a generator's frame until it yields or returns."""
 
 _Caller = Callable[[Value, Arguments, Keywords], Value]
 _CALLER_CODE: CodeType = (lambda callee, args, kwargs: callee(*args, **kwargs)).__code__
@@ -59,12 +61,8 @@ class EagerMachine(Machine):
         super().__init__(frames)
         self._pauses = False
         self._has_stepped = False
+        self.handled_outside = sys.exception()
         self.has_raised = False
-
-    @property
-    def origin(self) -> Origin:
-        frame = self.frames[-1]
-        return Origin(frame.code.original.co_filename, frame.current.line)
 
     def step(self) -> Value:
         """Run until compiled code can take over. If no frame is left, return the result."""
@@ -76,7 +74,7 @@ class EagerMachine(Machine):
 
     def throw(self, exception: BaseException) -> Value:
         """Raise an exception where the frames stand, and run what is left of them."""
-        self.unwind(Raised(exception), 0)
+        self.unwind(Raised(exception, chained=True), 0)
         return self.run()
 
     def begin(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
@@ -85,17 +83,17 @@ class EagerMachine(Machine):
         try:
             if handled is None:
                 return caller(callee, args, kwargs)
-            history = handled.__traceback__
+            history = handled.__traceback__, handled.__context__
             try:
                 raise handled
             except BaseException:  # The callee must see it in `sys.exc_info()`.
-                handled.__traceback__ = history
+                handled.__traceback__, handled.__context__ = history
                 return caller(callee, args, kwargs)
         except BaseException as exception:
             entry = exception.__traceback__
             for _ours in range(2):
                 entry = entry and entry.tb_next
-            raised = Raised(exception.with_traceback(entry))
+            raised = Raised(exception.with_traceback(entry), chained=True)
         raise raised
 
     def before_instruction(self, frame: Frame) -> None:
@@ -131,14 +129,31 @@ def unwrapped(action: Callable[..., Value], *args: Value) -> Value:
     try:
         raise exception
     finally:
-        exception.__context__ = context or exception.__context__
+        exception.__context__ = context
+
+
+class _GeneratorMachine(EagerMachine):
+    """Hands a generator's frame to compiled code, unless an exception is involved."""
+
+    def __init__(self, resume: Resume | None) -> None:
+        super().__init__([])
+        self._resume = resume
+
+    def run_nested(self, frame: Frame, thrown: Raised | None = None) -> Value:
+        if self._resume is None or thrown or frame.handling is not None:
+            return super().run_nested(frame, thrown)
+        try:
+            return self._resume(frame)
+        except BaseException as exception:
+            raised = Raised(exception, chained=True)
+        raise raised
 
 
 class _Delegate:
     """Gives an interpreted generator the methods that `yield from` expects."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._generator = Generator(EagerMachine([]), frame)
+    def __init__(self, frame: Frame, resume: Resume | None) -> None:
+        self._generator = Generator(_GeneratorMachine(resume), frame)
         self._is_priming = frame.counter > 0
 
     def __iter__(self) -> Value:
@@ -151,21 +166,25 @@ class _Delegate:
         return self.send(None)
 
     def send(self, value: Value) -> Value:
-        return unwrapped(self._generator.send, value)
+        return self._resume(self._generator.send, value)
 
     def throw(self, exception: Value, value: Value = None, _: object = None) -> Value:
         instance = exception if value is None else value
-        return unwrapped(self._generator.throw, instance() if type(instance) is type else instance)
+        return self._resume(self._generator.throw, make_exception(instance))
 
     def close(self) -> None:
-        unwrapped(self._generator.close)
+        self._resume(self._generator.close)
+
+    def _resume(self, action: Callable[..., Value], *args: Value) -> Value:
+        self._generator.machine.handled_outside = sys.exception()
+        return unwrapped(action, *args)
 
 
-def real_generator(frame: Frame | None) -> Value:
+def real_generator(resume: Resume | None, frame: Frame | None) -> Value:
     """Return a true generator that goes on from where a traced one was suspended."""
 
     def delegate() -> RealGenerator[Value, Value, Value]:
-        return (yield from _Delegate(frame)) if frame else None
+        return (yield from _Delegate(frame, resume)) if frame else None
 
     generator: Value = delegate()
     if frame:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 
+from paddlefx.paddle_dialect.errors import Origin
+
 from .bytecode import Code, Instruction
 from .values import ABSENT, NULL, Arguments, Keywords, Raised, Value
 
@@ -35,6 +37,10 @@ class Frame:
     def current(self) -> Instruction:
         """The instruction that is running, or that the frame is suspended in."""
         return self.code.instructions[max(self.counter - 1, 0)]
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.code.original.co_filename, self.current.line)
 
     @property
     def builtins(self) -> dict[str, Value]:
@@ -81,12 +87,17 @@ def take_apart(frames: Sequence[Frame]) -> tuple[Position, list[Value]]:
     return tuple(outlines), slots
 
 
-def put_together(position: Position, slots: Sequence[Value]) -> list[Frame]:
-    frames, remaining = [], iter(slots)
+def put_together(
+    position: Position, slots: Sequence[Value], root: Frame | None = None
+) -> list[Frame]:
+    """If a `root` is given, it becomes the outermost frame again."""
+    frames: list[Frame] = []
+    remaining = iter(slots)
     for outline in position:
         values = [next(remaining) if filled else NULL for filled in outline.filled]
         count = len(outline.code.variables)
-        frame = Frame(outline.code, outline.globals, values[:count], values[count:])
+        frame = root if root and not frames else Frame(outline.code, outline.globals, [])
+        frame.locals, frame.stack = values[:count], values[count:]
         frame.counter, frame.layer, frame.is_resumed = outline.counter, outline.layer, True
         frames.append(frame)
     return frames
@@ -95,9 +106,10 @@ def put_together(position: Position, slots: Sequence[Value]) -> list[Frame]:
 def slot_names(position: Position) -> Iterator[str]:
     for outline in position:
         variables = outline.code.variables
+        unnamed = f"a value on line {outline.code.instructions[outline.counter - 1].line}"
         for index, filled in enumerate(outline.filled):
             if filled:
-                yield variables[index] if index < len(variables) else "temporary"
+                yield variables[index] if index < len(variables) else unnamed
 
 
 ENTRY_CODE = compile("", "<compiled call>", "exec")

@@ -19,6 +19,8 @@ class Machine(ABC):
         self.nested: list[int] = []
         """The frames whose result host code awaits. The machine cannot pause inside them."""
 
+        self.handled_outside: BaseException | None = None
+
     @abstractmethod
     def begin(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
         """Start a call. Return its result, or the Frame that will compute it."""
@@ -87,6 +89,10 @@ class Machine(ABC):
 
     def unwind(self, raised: Raised, base: int) -> None:
         """Jump to the nearest handler above `base`, or raise."""
+        exception, handled = raised.exception, self.handling or self.handled_outside
+        if not raised.chained and handled is not exception and exception.__context__ is None:
+            exception.__context__ = handled
+        raised.chained = True
         while len(self.frames) > base:
             frame = self.frames[-1]
             if not raised.again:
@@ -94,7 +100,7 @@ class Machine(ABC):
             raised.again = False
             if handler := frame.current.handler:
                 del frame.stack[handler.depth :]
-                frame.stack += [None] * handler.pushes_position + [raised.exception]
+                frame.stack += [None] * handler.pushes_position + [exception]
                 frame.counter = handler.target
                 return
             self.frames.pop()

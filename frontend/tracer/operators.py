@@ -2,12 +2,11 @@
 
 import math
 import operator
-import types
 
 import numpy as np
 import paddle
 
-from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic
+from paddlefx.frontend.tensors import Symbolic, TracedTensor, keeps_symbolic
 
 from . import kinds, polyfills, primitives
 from .classes import class_of, find_in_class, special
@@ -118,7 +117,7 @@ def _candidates(
     order = [(left, f"__{name}__", right), (right, reflected, left)]
     if ours is theirs and name not in _MIRRORED:
         del order[1]
-    elif ours is not theirs and issubclass(theirs, ours):
+    elif ours is not theirs and ours in theirs.__mro__:
         overrides = find_in_class(trace, theirs, reflected) is not find_in_class(
             trace, ours, reflected
         )
@@ -174,7 +173,8 @@ def _is(trace: Trace, left: Value, right: Value) -> bool:
     if class_of(left) is not class_of(right):
         return False
     if isinstance(left, Varying | Symbolic) or isinstance(right, Varying | Symbolic):
-        return heap.key(left) is heap.key(right)
+        # Whether equal numbers are one object is unspecified, so equality is all there is to guard.
+        return truth(trace, trace.call(operator.eq, left, right))
     ours, theirs = heap.objects.get(id(left)), heap.objects.get(id(right))
     if ours and theirs and not isinstance(left, TracedTensor) and not kinds.is_definition(left):
         other = heap.guards.variable(theirs.source)
@@ -295,8 +295,6 @@ def _concatenate(trace: Trace, *pieces: Value) -> Value:
 
 @model(id)
 def _id(trace: Trace, value: Value) -> int:
-    if isinstance(value, Symbolic | types.MethodType):
-        raise GraphBreak("the id of a temporary object is taken")
     if outside := trace.heap.objects.get(id(value)):
         outside.is_hashed = True
     identity = kinds.Identity(id(value))

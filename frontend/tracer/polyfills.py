@@ -92,12 +92,17 @@ def _sorted(items: Value, /, *, key: Value = None, reverse: Value = False) -> li
 
 @_replaces(map)
 def _map(function: Value, /, *iterables: Value) -> Iterator[Value]:
-    return (function(*items) for items in zip(*iterables, strict=False))
+    return _starmap(function, zip(*iterables, strict=False))
 
 
 @_replaces(itertools.starmap)
 def _starmap(function: Value, rows: Value, /) -> Iterator[Value]:
-    return (function(*row) for row in rows)
+    for row in rows:
+        try:
+            result = function(*row)
+        except StopIteration:  # It ends a C iterator, but is an error in a generator.
+            return
+        yield result
 
 
 @_replaces(filter)
@@ -253,13 +258,15 @@ def iterate_by_index(sequence: Value, indices: Value) -> Iterator[Value]:
     for index in indices:
         try:
             item = sequence[index]
-        except IndexError:
+        except (IndexError, StopIteration):
             return
         yield item
 
 
 def iterate_until(function: Value, sentinel: Value) -> Iterator[Value]:
-    while not _matches(item := function(), sentinel):
+    for item in _starmap(function, itertools.repeat(())):
+        if _matches(item, sentinel):
+            return
         yield item
 
 

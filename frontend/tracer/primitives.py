@@ -101,7 +101,9 @@ def is_mapping(subject: Value) -> bool:
 
 def match_keys(subject: Value, keys: tuple[Value, ...]) -> tuple[Value, ...] | None:
     values = []
-    for key in keys:
+    for index, key in enumerate(keys):
+        if key in keys[:index]:
+            raise ValueError(f"mapping pattern checks duplicate key ({key!r})")
         value = subject.get(key, NOTHING)
         if value is NOTHING:
             return None
@@ -115,6 +117,8 @@ def match_class(
     if not isinstance(subject, cls):
         return None
     names = getattr(cls, "__match_args__", None)
+    if positional and names is not None and type(names) is not tuple:
+        raise TypeError(f"{cls.__name__}.__match_args__ must be a tuple")
     matches_itself = names is None and bool(cls.__flags__ & _MATCH_SELF_FLAG)
     allowed = 1 if matches_itself else len(names or ())
     if positional > allowed:
@@ -123,7 +127,10 @@ def match_class(
             f"{'' if allowed == 1 else 's'} ({positional} given)"
         )
     values = [subject] if matches_itself and positional else []
-    for name in (*(names or ())[:positional], *keywords):
+    wanted = (*(names[:positional] if names and positional else ()), *keywords)
+    for index, name in enumerate(wanted):
+        if name in wanted[:index]:
+            raise TypeError(f"{cls.__name__}() got multiple sub-patterns for attribute {name!r}")
         value = getattr(subject, name, NOTHING)
         if value is NOTHING:
             return None

@@ -14,7 +14,7 @@ from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
 
 from . import kinds
 from .classes import dict_of
-from .eager import real_generator
+from .eager import Resume, real_generator
 from .frames import Frame
 from .generators import Generator
 from .heap import Deferred, Effect, Outside, Unread, Varying
@@ -26,13 +26,14 @@ _FUNCTION_FIELDS = (
     *("__name__", "__qualname__", "__doc__", "__module__"),
     *("__defaults__", "__kwdefaults__", "__annotations__"),
 )
-_EXCEPTION_FIELDS = ("args", "__cause__", "__context__", "__suppress_context__")
+_EXCEPTION_FIELDS = ("args", "__cause__", "__context__", "__traceback__")
 
 
 class Recipe:
     """Its statements run after the graph, whose results they find in the list `live`."""
 
-    def __init__(self, heap: Storage) -> None:
+    def __init__(self, heap: Storage, resume: Resume | None = None) -> None:
+        self._make_generator = functools.partial(real_generator, resume)
         self.statements: list[str] = []
         self.live: list[TracedTensor | Symbolic] = []
         self._heap = heap
@@ -117,7 +118,7 @@ class Recipe:
         for descriptor, held in _fields(value):
             self.statements.append(self._call(descriptor.__set__, value, held))
         if type(value) is not kinds.Identity and (names := dict_of(value)):
-            self._name(names, f"vars({name})")
+            self._name(names, self._call(dict_of, value))
             self._fill(self.expression(names), names)
 
     def _build_cell(self, cell: types.CellType) -> str:
@@ -129,11 +130,11 @@ class Recipe:
     def _build_generator(self, generator: Generator) -> str:
         frame = generator.frame
         if frame is None:
-            return self._name(generator, self._call(real_generator, None))
+            return self._name(generator, self._call(self._make_generator, None))
         self._heap.pin(frame.globals, "globals()")
         parts = frame.globals, frame.locals, frame.stack, frame.counter, frame.handling
         copy = self._call(functools.partial(Frame, frame.code), *parts)
-        return self._name(generator, f"{self._guards.constant(real_generator)}({copy})")
+        return self._name(generator, f"{self._guards.constant(self._make_generator)}({copy})")
 
     def _build_iterator(self, iterator: Value) -> str:
         make, operands, *state = _pickling(iterator, "__reduce__")
@@ -184,18 +185,20 @@ def _fields(value: Value) -> list[tuple[Value, Value]]:
     if cls is types.FunctionType:
         return [(vars(cls)[name], getattr(value, name)) for name in _FUNCTION_FIELDS]
     if isinstance(value, BaseException):
-        names += _EXCEPTION_FIELDS + (("value",) if isinstance(value, StopIteration) else ())
+        names += _EXCEPTION_FIELDS
     if isinstance(value, collections.defaultdict):
         names.append("default_factory")
     descriptors = [getattr(cls, name) for name in names] + [
         slot
         for base in cls.__mro__
-        if "__slots__" in vars(base)
+        if "__slots__" in vars(base) or issubclass(base, BaseException)
         for slot in vars(base).values()
         if type(slot) is types.MemberDescriptorType
     ]
     found = [(descriptor, read_field(descriptor, value)) for descriptor in descriptors]
-    return [(descriptor, held) for descriptor, held in found if held is not ABSENT]
+    # An exception's C members read as None when unset, and setting them would change its text.
+    unset = (ABSENT, None) if isinstance(value, OSError) else (ABSENT,)
+    return [(field, held) for field, held in found if not any(held is mark for mark in unset)]
 
 
 def _changes(outside: Outside) -> list[Effect]:

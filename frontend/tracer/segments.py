@@ -13,6 +13,7 @@ from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 
 from .calls import call_other
 from .compiled import CompiledGraph, Runner, compile_once
+from .eager import Resume
 from .frames import Position, put_together, slot_names, take_apart
 from .guards import Source
 from .heap import Unread
@@ -41,22 +42,21 @@ class Break:
 
     origin: Origin
     reason: str
-    advice: str = ""
+    advice: str
     raises: bool = False
     """The step is expected to raise, which it must do for real."""
 
     keeps_changing: bool = False
 
     def __str__(self) -> str:
-        return f"{self.origin}: {self.reason}" + (f" ({self.advice})" if self.advice else "")
+        return f"{self.origin}: {self.reason} ({self.advice})"
 
 
 class GraphBreakError(PaddlefxError):
     """A function that was to be one graph is not."""
 
     def __init__(self, cause: Break) -> None:
-        advice = f" ({cause.advice})" if cause.advice else ""
-        super().__init__(f"graph break: {cause.reason}{advice}", cause.origin)
+        super().__init__(f"graph break: {cause.reason} ({cause.advice})", cause.origin)
 
 
 class GraphFailed(Exception):
@@ -112,15 +112,22 @@ def _start_trace(position: Position, slots: Arguments, heap: Storage, stop: int 
     return Trace(put_together(position, unread), heap, stop, call_other)
 
 
+_MOVE_OUT = "move this step out of the compiled function"
+_TEST_FIRST = "test for this case instead of catching it"
+
+
 def describe_break(trace: Trace, error: GraphBreak | Raised | RecursionError) -> tuple[Break, int]:
     """Say why a trace ended early, and at which step the next attempt must stop."""
     if isinstance(error, Raised):
         reason = f"{type(error.exception).__name__} is raised"
-        return Break(trace.raised_in, reason, raises=True), trace.raised_at
+        return Break(trace.raised_in, reason, _TEST_FIRST, raises=True), trace.raised_at
     if isinstance(error, RecursionError):
-        return Break(trace.origin, "the recursion is too deep to trace"), trace.break_step
+        return Break(
+            trace.origin, "the recursion is too deep to trace", "use a loop"
+        ), trace.break_step
+    advice = error.advice or (_TEST_FIRST if error.raises else _MOVE_OUT)
     cause = Break(
-        trace.origin, error.reason, error.advice, error.raises, isinstance(error, KeepsChanging)
+        trace.origin, error.reason, advice, error.raises, isinstance(error, KeepsChanging)
     )
     return cause, trace.break_step
 
@@ -131,6 +138,7 @@ def trace_segment(
     history: History,
     options: Options,
     earlier: Sequence[Segment] = (),
+    resume: Resume | None = None,
 ) -> Segment:
     """A trace has no effects, so a break needs no undoing: we trace again, and stop before it."""
     stop: int | None = None
@@ -140,7 +148,9 @@ def trace_segment(
         trace = _start_trace(position, slots, Storage(Recorder(options.evaluate), history), stop)
         try:
             end, results = _run(trace)
-            segment = _generate_segment(trace, results, options, earlier)
+            segment = _generate_segment(
+                trace, Recipe(trace.heap, resume), results, options, earlier
+            )
             if end:
                 segment.end, segment.cause, segment.finishes_eagerly = end, cause, finishes_eagerly
             return segment
@@ -154,7 +164,7 @@ def trace_segment(
             if stop == 0:
                 raise
             origin = error.origin or (cause.origin if cause else trace.origin)
-            cause = Break(origin, error.reason, error.advice)
+            cause = Break(origin, error.reason, error.advice or _MOVE_OUT)
             stop, finishes_eagerly = 0 if finishes_eagerly else error.step, True
         if options.full_graph and not cause.raises:
             raise GraphBreakError(cause)
@@ -183,9 +193,9 @@ def _run(trace: Trace) -> tuple[Position | None, list[Value]]:
     return take_apart(trace.frames)
 
 
-def _close(trace: Trace, results: list[Value]) -> tuple[Recording, list[str]]:
+def _close(trace: Trace, recipe: Recipe, results: list[Value]) -> tuple[Recording, list[str]]:
     """Return the graph, and the statements that follow it."""
-    heap, recipe = trace.heap, Recipe(trace.heap)
+    heap = trace.heap
     try:
         recipe.add_calls(trace.deferred)
         returned = recipe.expression(tuple(results))
@@ -204,10 +214,10 @@ def _close(trace: Trace, results: list[Value]) -> tuple[Recording, list[str]]:
 
 
 def _generate_segment(
-    trace: Trace, results: list[Value], options: Options, earlier: Sequence[Segment]
+    trace: Trace, recipe: Recipe, results: list[Value], options: Options, earlier: Sequence[Segment]
 ) -> Segment:
     heap = trace.heap
-    recording, statements = _close(trace, results)
+    recording, statements = _close(trace, recipe, results)
     compiled = None
     if not recording.is_empty:
         known = (segment.compiled for segment in earlier if segment.compiled)

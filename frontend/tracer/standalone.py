@@ -48,6 +48,8 @@ def capture(
         raise raised.exception from None
     except GraphBreak as error:
         raise GraphBreakError(describe_break(trace, error)[0]) from None
+    if trace.trains:
+        recording.graph.marks.function["trainable"] = True
     heap.guards.namespace["live"] = recipe.live
     result = generate(heap, [*recipe.statements, f"return {returned}"])(())
     return recording.graph, result, recipe.live

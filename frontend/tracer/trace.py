@@ -61,6 +61,10 @@ class Trace(Machine):
             if self._has_stop and self._break_frame() is frame and not self._has_exception:
                 raise Paused
             raise GraphBreak(f"tracing took over {_MOST_STEPS:,} steps", "shorten the loop")
+        if len(self.frames) == 1 and frame.code.instructions[frame.counter].name == "YIELD_VALUE":
+            if self._has_exception:
+                raise GraphBreak("a generator yields while it handles an exception")
+            raise Paused
         self._steps += 1
 
     def passing_through(self, frame: Frame, raised: Raised) -> None:
@@ -118,7 +122,12 @@ class Trace(Machine):
         if rule is not None:
             if rule.settles:
                 args = [self.heap.settle(value) for value in args]
-            return rule.model(self, *args, **kwargs)
+            try:
+                return rule.model(self, *args, **kwargs)
+            except TypeError as error:
+                if error.__traceback__ and error.__traceback__.tb_next:
+                    raise
+                raise GraphBreak(f"{callee.__name__}() is called in an unusual way") from None
         cls = type(callee)
         if cls is types.MethodType:
             return self.begin(callee.__func__, (callee.__self__, *args), kwargs)

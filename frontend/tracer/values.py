@@ -35,7 +35,12 @@ NOTHING = Marker("NOTHING")
 class Raised(BaseException):
     """Carries an exception of the interpreted program, to tell it from a fault of our own."""
 
-    def __init__(self, exception: BaseException, *, again: bool = False) -> None:
+    def __init__(
+        self, exception: BaseException, *, again: bool = False, chained: bool = False
+    ) -> None:
         self.exception = exception
         self.again = again
         """The current frame is already in the exception's traceback."""
+
+        self.chained = chained or again
+        """Its `__context__` is settled."""

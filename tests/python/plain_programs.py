@@ -517,6 +517,17 @@ def exceptions(items, table, n):
 
 
 @program
+def implicit_chaining(items, table, n):
+    try:
+        try:
+            items[9]
+        except IndexError:
+            table["nothing"]
+    except KeyError as error:
+        return type(error.__context__), list(map(next, [iter(items), iter(()), iter(items)]))
+
+
+@program
 def reraise_and_assert(items, table, n):
     try:
         try:

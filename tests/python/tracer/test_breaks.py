@@ -99,6 +99,22 @@ def test_a_dropped_generator_is_closed_on_time():
     assert fast(function)([]) == [0, "closed", "after"]
 
 
+def test_a_generator_is_compiled_from_yield_to_yield():
+    def stream(x):
+        for step in range(20):
+            gain = yield x.sum()
+            x = x * (gain or 1) + step
+        return "done"
+
+    def consume(function):
+        source = function(X)
+        return [float(next(source)), float(source.send(2)), *map(float, source)]
+
+    compiled = fast(stream, full_graph=True)
+    assert consume(compiled) == consume(stream)
+    assert counted(consume, compiled)[1:] == (0, 20)
+
+
 def test_no_grad_spans_a_break():
     def function(x):
         with paddle.no_grad():
