@@ -7,6 +7,7 @@ import numpy as np
 import paddle
 
 from paddlefx.frontend import paddle_ops
+from paddlefx.frontend.tensors.amp import AutoCast
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.computing import compute, modelled
 from paddlefx.frontend.tensors.tape import Tape
@@ -14,7 +15,7 @@ from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import VIEW_KERNELS, View
 from paddlefx.frontend.tensors.writes import assign, extend_path, write
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.arguments import leaves, map_leaves
 from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable
 from paddlefx.paddle_dialect.size_env import hint_of
 
@@ -29,6 +30,11 @@ _LEGACY_ACTIVATIONS: dict[str, tuple[Any, ...]] = {
 
 
 def call_kernel(tape: Tape, kernel: str, *args: Any) -> Any:
+    if tape.auto_cast and not kernel.endswith("_"):
+        if kernel == "linear":  # its two kernels are cast one by one
+            product = call_kernel(tape, "matmul", *args[:2], False, False)
+            return product if args[2] is None else call_kernel(tape, "add", product, args[2])
+        args = _auto_cast(tape, tape.auto_cast, kernel, args)
     if kernel in _IRREGULAR:
         return _IRREGULAR[kernel](tape, *args)
     if kernel in _LEGACY_ACTIVATIONS and len(args) == 1:
@@ -41,6 +47,18 @@ def call_kernel(tape: Tape, kernel: str, *args: Any) -> Any:
         if step is not None:
             return tape.view(args[0], step)
     return compute(tape, kernel, args)
+
+
+def _auto_cast(tape: Tape, state: AutoCast, kernel: str, args: tuple[Any, ...]) -> Any:
+    dtypes = [leaf.dtype for leaf in leaves(args) if isinstance(leaf, TracedTensor)]
+    targets = iter(state.targets(kernel, dtypes, tape.place_for(args)))
+
+    def cast(leaf: object) -> object:
+        if isinstance(leaf, TracedTensor) and (dtype := next(targets)) is not leaf.dtype:
+            return compute(tape, "cast", (leaf, dtype))
+        return leaf
+
+    return map_leaves(cast, args)
 
 
 def _view_step(tape: Tape, kernel: str, base: TracedTensor, *args: Any) -> View | None:

@@ -117,15 +117,6 @@ def _set_value(tape: Tape, x: TracedTensor, value: object) -> None:
         _copy_(tape, x, value)
 
 
-def _contiguous(tape: Tape, x: TracedTensor) -> TracedTensor:
-    """Paddle gives the same object new memory, if its strides are not the usual."""
-    if x.outside:
-        require_dense(tape, x.storage)
-    elif x.path:
-        x.attach(x.storage, (*x.path, View("contiguous")), x.value)
-    return x
-
-
 def _of_layout(tape: Tape, x: TracedTensor, name: str) -> Any:
     if x.outside:
         return tape.ask(x, name)

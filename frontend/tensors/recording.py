@@ -1,6 +1,6 @@
 """A finished graph, with what it assumes of its inputs and how its results reach Python."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
@@ -65,7 +65,7 @@ def _tensor(
     source: TensorSource,
     inputs: Sequence[Any],
     outputs: Sequence[paddle.Tensor],
-    bindings: Mapping[Any, Any],
+    bindings: dict[Any, Any],
 ) -> paddle.Tensor:
     if source.output is not None:
         tensor = outputs[source.output]
@@ -75,7 +75,10 @@ def _tensor(
         assert source.parameter is not None
         tensor = source.parameter()
     for view in source.path:
-        tensor = view.replay(tensor, bindings)
+        # A step may copy, and then all the views that follow it must share that one copy.
+        if view not in bindings:
+            bindings[view] = view.replay(tensor, bindings)
+        tensor = bindings[view]
     if source.place is not None:
         tensor = tensor._copy_to(source.place, True)
     if source.needs_gradient and tensor.stop_gradient:

@@ -10,6 +10,7 @@ from paddle.base import core, framework
 from xdsl.ir import Operation
 
 from paddlefx.frontend.paddle_ops import PLACE
+from paddlefx.frontend.tensors.amp import AutoCast, auto_cast
 from paddlefx.frontend.tensors.bindings import dtype_of
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.known import Evaluator, Known
@@ -34,10 +35,6 @@ def as_place(place: object) -> core.Place:
     return general
 
 
-def amp_level() -> object:
-    return core._get_amp_attrs()._amp_level
-
-
 def carries_gradient(dtype: DType) -> bool:
     return dtype.is_float or dtype.is_complex
 
@@ -54,14 +51,13 @@ class Tape:
         """The gradient mode in which the graph will run."""
 
         self.grad_enabled: bool = self.tracks_gradients
-        self._uses_amp = amp_level() != core.AmpLevel.O0
         self.settings: dict[Callable[[], object], object] = {}
         """Paddle's global state that was read, by the function that reads it."""
 
         self.claims: list[Claim] = []
         self._device: core.Place | None = None
         self.setting(core._has_grad)
-        self.setting(amp_level)
+        self.auto_cast: AutoCast | None = self.setting(auto_cast)
 
     def setting(self, read: Callable[[], Any]) -> Any:
         if read not in self.settings:
@@ -100,8 +96,8 @@ class Tape:
         return ops.detach(value) if is_cut and carries_gradient(value.dtype) else value
 
     def contents(self, tensor: TracedTensor) -> Tensor:
-        if self._uses_amp:
-            raise GraphBreak("auto_cast is on, and the graph would not hold its casts")
+        if self.auto_cast and not self.auto_cast.is_modelled:
+            raise GraphBreak("auto_cast is at level OD, or does not promote", "use O1 or O2")
         if outside := tensor.storage.outside:
             self._claim_device(outside)
         return tensor.value

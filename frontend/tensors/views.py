@@ -44,8 +44,8 @@ class View:
         return self.kernel in ("reshape", "flatten", "contiguous")
 
     @property
-    def shares_shape(self) -> bool:
-        """Whether Paddle gives both tensors one shape, which `reshape_` then changes for both."""
+    def shares_layout(self) -> bool:
+        """Whether both tensors have one shape and strides, which `reshape_` changes for both."""
         return self.kernel in ("alias", "detach")
 
     @property

@@ -73,13 +73,31 @@ def _retype(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool)
 
 def extend_path(tape: Tape, target: TracedTensor, step: View) -> None:
     """Make the same Python object a further view of its memory, as `reshape_` does."""
-    aliases = target.storage.aliases
-    shares_shape = any(view.shares_shape for alias in aliases for view in alias.path)
-    if target.outside or target.has_hooks or (shares_shape and len(aliases) > 1):
+    is_shared = step.kernel != "detach" and _shares_layout(target)
+    if target.outside or target.has_hooks or is_shared:
         raise GraphBreak(f"{step.kernel}_ changes a tensor that is shared", _USE_A_COPY)
     if step.kernel != "detach" and tape.has_gradient(target) and not tape.grad_enabled:
         raise GraphBreak(f"{step.kernel}_ changes a tensor behind autograd's back", _USE_A_COPY)
     target.attach(target.storage, (*target.path, step), step.emit(target.value))
+
+
+def make_contiguous(tape: Tape, target: TracedTensor) -> TracedTensor:
+    """Paddle gives the same object new memory, if its strides are not the usual."""
+    if all(view.shares_layout for view in target.path):
+        require_dense(tape, target.storage)
+    elif target.storage.outside or not all(view.keeps_order for view in target.path):
+        if _shares_layout(target):
+            raise GraphBreak("contiguous() changes a tensor that is shared", "use clone()")
+        target.attach(target.storage, (*target.path, View("contiguous")), target.value)
+    return target
+
+
+def _shares_layout(tensor: TracedTensor) -> bool:
+    def owner(path: Path) -> Path:
+        return owner(path[:-1]) if path and path[-1].shares_layout else path
+
+    others = (alias for alias in tensor.storage.aliases if alias is not tensor)
+    return any(owner(other.path) == owner(tensor.path) for other in others)
 
 
 def _require_private(tape: Tape, storage: Storage) -> None:

@@ -9,6 +9,7 @@ from tensor_parity import assert_same_as_eager, function, rand
 KEPT = [
     "x.reshape([-1]), x[1], x.T, x, x.detach(), x + 0, x.clone()",
     "y = x * 2; y, y[0], y.T, y.detach(), y.reshape([6, 4])",
+    "t = x.T.reshape([-1]); t, t[1:], t[0], x + 0",
     "y = x * 2; t = y.T.reshape([-1]); y[0] = 1.0; y, t",
     "y = x * 2; t = y.T.reshape([-1]); t[0] = 1.0; y, t",
     "y = x * 2; t = y[:, 1:].reshape([2, 8]); t[0] = 1.0; y, t",
