@@ -7,6 +7,7 @@ from typing import Any
 
 import paddle
 from paddle.base import core
+
 from paddlefx.lowering.kernels.bindings import UnfitData
 from paddlefx.lowering.kernels.checked import Checked, Run
 from paddlefx.lowering.kernels.executor import ProgramRunner

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from paddle import _legacy_C_ops
 from paddle.base.framework import OpProtoHolder
+
 from paddlefx.lowering.kernels.lod import with_offsets
 from paddlefx.lowering.kernels.selection import Launch
 from paddlefx.lowering.kernels.tensors import PaddleTensor, copy_of

@@ -10,6 +10,7 @@ from typing import Any
 
 import paddle
 from paddle import _C_ops, _legacy_C_ops
+
 from paddlefx.lowering.kernels import gradients
 from paddlefx.lowering.kernels.lod import with_offsets, without_lod
 from paddlefx.lowering.kernels.tensors import PaddleTensor, Place, copy_of, paddle_dtype

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import paddle
+
 from paddlefx.lowering.kernels.tensors import PaddleTensor
 from paddlefx.paddle_dialect.errors import CompileError
 

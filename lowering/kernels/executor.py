@@ -7,6 +7,7 @@ import numpy as np
 import paddle
 from paddle import _C_ops
 from paddle.base import core
+
 from paddlefx.lowering.kernels.program import Program
 from paddlefx.lowering.kernels.tensors import (
     DeviceWeights,

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from paddle import _C_ops
 from paddle.base import core
+
 from paddlefx.lowering.kernels.selection import Launch
 from paddlefx.paddle_dialect import DType, Tensor
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import paddle
 from paddle import _C_ops
+
 from paddlefx.lowering.kernels.calls import lacks_kernel
 from paddlefx.lowering.kernels.pir_ops import Value, add_launch, add_parameter, dimensions
 from paddlefx.lowering.kernels.program_calls import ProgramCalls, dimension_value, size_value

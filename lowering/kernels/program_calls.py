@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import paddle
 from paddle import _C_ops
 from paddle.base.libpaddle import pir
+
 from paddlefx.lowering.kernels.calls import Calls
 from paddlefx.lowering.kernels.pir_ops import Value
 from paddlefx.paddle_dialect import Size

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from paddle import _C_ops
 from paddle.base import core
+
 from paddlefx.lowering.kernels.pir_ops import Value
 from paddlefx.lowering.kernels.program import Program, build_program
 from paddlefx.lowering.kernels.selection import Target

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from paddle.base import core
+
 from paddlefx.lowering.kernels.calls import lacks_kernel
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.interpret import rebuild

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import paddle
+
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.ops.fused.declaration import Device
 from paddlefx.paddle_dialect.weights import Array, Live, Weight

@@ -46,6 +46,7 @@ def stack(tmp_path_factory):
     with paddle.no_grad():
         observed(*inputs)
         quantised = quantiser.convert(observed)
+        quantised.eval()  # the new layers start in training mode, where no weight is folded
         expected = quantised(*inputs)
         effect = float((expected - decoder(*inputs)).abs().mean())
         folder = tmp_path_factory.mktemp("int8")
