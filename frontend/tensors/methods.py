@@ -18,6 +18,7 @@ from paddlefx.frontend.tensors.views import View
 from paddlefx.frontend.tensors.writes import (
     assign,
     extend_path,
+    make_contiguous,
     pin,
     rehearse,
     require_dense,
@@ -164,7 +165,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "_is_initialized": _is_initialized,
     "_tensor_use_gpudnn": lambda tape, x, use: tape.view(x, View("alias")),
     "clone": _clone,
-    "contiguous": _contiguous,
+    "contiguous": make_contiguous,
     "copy_": _copy_,
     "detach": lambda tape, x: tape.view(x, View("detach")),
     "detach_": _detach_,

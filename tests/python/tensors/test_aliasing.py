@@ -42,6 +42,7 @@ BREAKING = [
     "y = x + 1; z = y.detach(); z.flatten_(); y, z",
     "y = x[0, :, :3] + 0; y.add_(y.T); y",
     "x.cast_('float64'); x + 0",
+    "t = (x + 1).T; u = t[...]; u.contiguous(); t.is_contiguous(), t, u",
     "x.T.view([-1])",
 ]
 
