@@ -5,7 +5,7 @@ from typing import Literal
 
 from paddlefx.paddle_dialect.definition import primitive
 from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.ops.checks import Sizes, known_equal, require_float, require_rank
+from paddlefx.paddle_dialect.ops.checks import Sizes, require_float, require_rank
 from paddlefx.paddle_dialect.ops.windows import ImageLayout, with_sizes
 from paddlefx.paddle_dialect.size_env import require_at_least
 from paddlefx.paddle_dialect.sizes import Size
@@ -21,11 +21,6 @@ def _scaled(size: Size, scale: float) -> Size:
     return int(int(size) * scale)
 
 
-def keeps_its_size(before: Sizes, after: Sizes) -> bool:
-    """Paddle then copies, whatever the scale."""
-    return all(known_equal(old, new) for old, new in zip(before, after, strict=True))
-
-
 def resized_axes(rank: int, data_format: str) -> range:
     """The format only says whether the channels come first or last."""
     return range(2, rank) if data_format == "NCHW" else range(1, rank - 1)
@@ -39,11 +34,7 @@ def _resized(x: Tensor, data_format: str, given: Sizes, scale: tuple[float, ...]
     for axis, size in zip(axes, sizes, strict=True):
         require(x.shape[axis] != 0, f"{x} has no pixels")
         require_at_least(size, 1, f"cannot resize {x} to {sizes}")
-    result = Tensor(with_sizes(x.shape, dict(zip(axes, sizes, strict=True))), x.dtype)
-    keeps_its_size(
-        x.shape, result.shape
-    )  # the lowering asks again, and must find the guard in place
-    return result
+    return Tensor(with_sizes(x.shape, dict(zip(axes, sizes, strict=True))), x.dtype)
 
 
 @primitive

@@ -202,10 +202,16 @@ case("bilinear", [floats(*IMAGE)],
      lambda x: [F.interpolate(x, [11, 4], mode="bilinear"),
                 F.interpolate(x, scale_factor=1.25, mode="bilinear", align_mode=1),
                 F.interpolate(x, [13, 1], mode="bilinear", align_corners=True)])
+case("interpolation_to_the_same_size", [sprinkled(*IMAGE)],
+     lambda x: [F.interpolate(x, [9, 8], mode="bicubic"),
+                F.interpolate(x, scale_factor=1.0625, mode="nearest")])
 case("other_interpolations", [floats(*IMAGE)],
      lambda x: [F.interpolate(x, scale_factor=2, mode="bicubic"),
                 F.interpolate(x[0], [13], mode="linear", data_format="NCW"),
                 F.interpolate(x[None], [3, 4, 5], mode="trilinear", data_format="NCDHW")])
+case("grid_sample", [floats(*IMAGE), between(-2, 2, "n", 3, "w", 2)],
+     lambda x, grid: [F.grid_sample(x, grid), F.grid_sample(x, grid, "nearest", "border"),
+                      F.grid_sample(x, grid, "bilinear", "reflection", False)])
 
 case("softmax_of_masked_rows", [floats("n", "w"), floats("n", 16), flags("n", 1)],
      lambda x, y, keep: [F.softmax(z + keep.astype("float32").log(), axis)
@@ -235,7 +241,8 @@ case("cross_entropy", [floats("h", 5), ints(0, 5, "h", 1), between(0, 1, "h", 5)
          _C_ops.cross_entropy_with_softmax(x * 30, hard, False, True, True, 2, -1),
          _C_ops.cross_entropy_with_softmax(x, soft, True, True, True, -100, 0),
          _C_ops.cross_entropy_with_softmax(soft, hard, False, False, True, -100, 1)])
+# Eager nll_loss writes past its result if it both ignores a label and reduces.
 case("other_losses", [floats("h", 5), between(0, 1, "h", 5), ints(0, 5, "h")],
      lambda x, y, label: [F.smooth_l1_loss(x, y), F.kl_div(x, y, "batchmean"), F.label_smooth(y),
-                          F.nll_loss(x, label, y[0], ignore_index=1)])
+                          F.nll_loss(x, label, y[0]), F.nll_loss(x, label, None, 1, "none")])
 # fmt: on

@@ -43,9 +43,9 @@ The native and the reference back end hand these to Paddle's kernels, and `expla
 |---|---|---|
 | Integer division by zero | Raises Paddle's `EnforceNotMet` | Raises `ZeroDivisionError` |
 | `embedding` at -1, or with `padding_idx` | May read outside the table | Raises `ValueError` |
-| `sqrt(inf)`, and odd powers of -inf and -0.0 | Depend on the element's position | Follow IEEE 754 |
-| A max-pooling window ending in NaN, -inf | Gives -inf | Gives NaN, if the input is padded |
-| `softmax` over 8 or more logits with NaN or +inf | May drop them, by position | Gives a row of NaN |
+| `sqrt(inf)`, and odd powers of -inf and -0.0 | Depend on the position | Follow IEEE 754 |
+| A max-pooling window ending in NaN, -inf | Gives -inf | Gives NaN, if it pads |
+| `softmax` over 8 or more logits with NaN or +inf | May drop them | Gives a row of NaN |
 | Interpolation in float64 | Has float32 coordinates | Agrees to float32's precision |
 """
 

@@ -1,10 +1,13 @@
-"""Interpolation. Coordinates are float32 whatever the dtype, as in Paddle."""
+"""Interpolation. Coordinates are rounded where Paddle rounds them, whatever the dtype."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
+
+from xdsl.dialects import math
 
 from paddlefx.lowering.linalg.registry import lowers
 from paddlefx.lowering.linalg.scalars import Scalar, number, select
@@ -12,9 +15,8 @@ from paddlefx.lowering.linalg.types import computed_as
 from paddlefx.lowering.linalg.values import Indices, Value, convert, generic
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import replaced
-from paddlefx.paddle_dialect.ops.resizing import keeps_its_size, resized_axes
-from paddlefx.paddle_dialect.sizes import exact_quotient
-from xdsl.dialects import math
+from paddlefx.paddle_dialect.ops.resizing import resized_axes
+from paddlefx.paddle_dialect.sizes import bounds, exact_quotient
 
 Taps: TypeAlias = list[tuple[Scalar, Scalar]]
 """Positions in the input, each with its weight."""
@@ -29,19 +31,22 @@ class _Axis:
     count: Size
     scale: float | None
     align_corners: bool
+    is_in_volume: bool
 
     def _ratio(self) -> Scalar:
         size, count = number(self.size, DType.FLOAT32), number(self.count, DType.FLOAT32)
         if self.align_corners:
             return select(count > 1, (size - 1) / (count - 1), 0)
-        return select(count > 1, 1 / self.scale if self.scale else size / count, count.like(0))
+        ratio = size.like(1 / self.scale) if self.scale else size / count
+        # Paddle takes a lone pixel from the edge of an image, but from the middle of a volume.
+        return ratio if self.is_in_volume else select(count > 1, ratio, 0)
 
-    def source(self, index: Scalar, centered: bool) -> Scalar:
+    def source(self, index: Scalar, centered: bool, dtype: DType = DType.FLOAT32) -> Scalar:
         """The coordinate in the input of one pixel of the result."""
-        pixel = index.to(DType.FLOAT32)
         if centered and not self.align_corners:
-            return self._ratio() * (pixel + 0.5) - 0.5
-        return self._ratio() * pixel
+            wide = self._ratio().to(DType.FLOAT64) * (index.to(DType.FLOAT64) + 0.5) - 0.5
+            return wide.to(dtype)
+        return (self._ratio() * index.to(DType.FLOAT32)).to(dtype)
 
     def clamped(self, position: Scalar) -> Scalar:
         return position.maximum(0).minimum(self.size - 1)
@@ -50,12 +55,23 @@ class _Axis:
 def _axes(
     out: Tensor, x: Value, data_format: str, scale: tuple[float, ...], align_corners: bool
 ) -> list[_Axis]:
-    if keeps_its_size(x.shape, out.shape):
+    if x.shape == out.shape:
         return []
     return [
-        _Axis(axis, x.shape[axis], out.shape[axis], scale[n] if scale else None, align_corners)
-        for n, axis in enumerate(resized_axes(x.ndim, data_format))
+        _Axis(axis, x.shape[axis], out.shape[axis], factor, align_corners, x.ndim == 5)
+        for axis, factor in itertools.zip_longest(resized_axes(x.ndim, data_format), scale)
     ]
+
+
+def _unless_copied(
+    axes: Sequence[_Axis], resized: Scalar, original: Callable[[], Scalar]
+) -> Scalar:
+    """Paddle copies an input that keeps its size. Checking as we run saves a guard on the sizes."""
+    growths = [bounds(axis.count - axis.size) for axis in axes]
+    if any(least > 0 or most < 0 for least, most in growths):
+        return resized
+    kept = functools.reduce(operator.and_, [number(axis.size).equals(axis.count) for axis in axes])
+    return select(kept, original(), resized)
 
 
 def _nearest(axis: _Axis, index: Scalar) -> Scalar:
@@ -80,12 +96,16 @@ def _nearest_interp(
     align_corners: bool,
     **_: object,
 ) -> Value:
-    axes = {each.axis: each for each in _axes(out, x, data_format, scale, align_corners)}
-    return generic(
-        out.shape,
-        out.dtype,
-        lambda i: x[[_nearest(axes[a], i[a]) if a in axes else i[a] for a in range(x.ndim)]],
-    )
+    axes = _axes(out, x, data_format, scale, align_corners)
+
+    def source(axis: _Axis, index: Scalar) -> Scalar:
+        return _unless_copied(axes, _nearest(axis, index), lambda: index)
+
+    def element(i: Indices) -> Scalar:
+        moved = {axis.axis: source(axis, i[axis.axis]) for axis in axes}
+        return x[[moved.get(axis, index) for axis, index in enumerate(i)]]
+
+    return generic(out.shape, out.dtype, element)
 
 
 def _linear_taps(axis: _Axis, index: Scalar, dtype: DType, align_mode: int) -> Taps:
@@ -105,20 +125,24 @@ def _cubic_taps(axis: _Axis, index: Scalar, dtype: DType, align_mode: int) -> Ta
     def far(distance: Scalar) -> Scalar:
         return ((distance * -0.75 + 3.75) * distance - 6) * distance + 3
 
-    source = axis.source(index, centered=True).to(dtype)
+    source = axis.source(index, centered=True, dtype=dtype)
     floor = source.apply(math.FloorOp)
     left, beyond = floor.to(DType.INT64), source - floor
     weights = far(beyond + 1), near(beyond), near(1 - beyond), far(2 - beyond)
     return [(left + offset, weight) for offset, weight in enumerate(weights, -1)]
 
 
-def _resample(x: Value, axis: _Axis, taps: Callable[[Scalar], Taps]) -> Value:
+def _resample(
+    x: Value, axis: _Axis, axes: Sequence[_Axis], taps: Callable[[Scalar], Taps]
+) -> Value:
     def element(i: Indices) -> Scalar:
-        terms = [
-            x[[*i[: axis.axis], axis.clamped(position), *i[axis.axis + 1 :]]] * weight
-            for position, weight in taps(i[axis.axis])
-        ]
-        return functools.reduce(operator.add, terms)
+        def read(position: Scalar) -> Scalar:
+            return x[[*i[: axis.axis], axis.clamped(position), *i[axis.axis + 1 :]]]
+
+        terms = [read(position) * weight for position, weight in taps(i[axis.axis])]
+        return _unless_copied(
+            axes, functools.reduce(operator.add, terms), lambda: read(i[axis.axis])
+        )
 
     return generic(replaced(x.shape, axis.axis, axis.count), computed_as(x.dtype), element)
 
@@ -136,6 +160,8 @@ def _separable_interp(
 ) -> Value:
     taps = _cubic_taps if interp_method == "bicubic" else _linear_taps
     wide = computed_as(x.dtype)
-    for axis in reversed(_axes(out, x, data_format, scale, align_corners)):
-        x = _resample(x, axis, functools.partial(taps, axis, dtype=wide, align_mode=align_mode))
+    axes = _axes(out, x, data_format, scale, align_corners)
+    for axis in reversed(axes):
+        taps_of = functools.partial(taps, axis, dtype=wide, align_mode=align_mode)
+        x = _resample(x, axis, axes, taps_of)
     return convert(x, out.dtype)
