@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import ParamSpec, TypeAlias
 
+import numpy as np
+
 from paddlefx.frontend.paddle_ops.promotion import promote
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.errors import InvalidOp, require
@@ -46,7 +48,12 @@ def full(shape: Sizes, value: Number | str | Tensor, dtype: DType = DType.FLOAT3
 @_adapter
 def full_like(x: Tensor, value: Number | str | Tensor, dtype: DType | None = None) -> Tensor:
     """Only the shape of `x` is read, so the result is known even where `x` is not."""
-    return full(x.shape, value, dtype or x.dtype)
+    dtype = dtype or x.dtype
+    if isinstance(value, int | float) and (dtype.is_integer or dtype is DType.BOOL):
+        limits = np.iinfo(dtype.numpy) if dtype.is_integer else None
+        low, high = (limits.min, limits.max) if limits else (0, 1)
+        require(low <= value <= high, f"{value} does not fit {dtype}")
+    return full(x.shape, value, dtype)
 
 
 @_adapter

@@ -9,6 +9,7 @@ from paddle.base import core
 
 from paddlefx.frontend import paddle_ops
 from paddlefx.frontend.paddle_ops.adapters import Results
+from paddlefx.frontend.paddle_ops.promotion import PROMOTING
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.generic import GenericCall
 from paddlefx.frontend.tensors.tape import Tape, carries_gradient
@@ -26,7 +27,7 @@ _WITHOUT_GRADIENT = frozenset(
     | {"full", "full_like", "empty", "empty_like", "bitwise_and", "bitwise_or", "bitwise_xor"}
 )
 # Their dtype is not that of a registered kernel of their name.
-_ANY_DTYPE = frozenset({"cast", "where", "numel", "shape", "shape64", "assign", "one_hot"})
+_ANY_DTYPE = frozenset({"cast", "numel", "shape", "shape64", "assign"})
 _REGISTERED_AS = {"linear": "matmul", "hardshrink": "hard_shrink"}
 
 
@@ -65,7 +66,7 @@ def modelled(tape: Tape, kernel: str, values: tuple[Any, ...], place: core.Place
         return _call_with_pairs(paddle_ops.KERNELS[name], values, is_legacy=True)
     require(not _is_fused(kernel), "a fused op leaves out some of its kernel's arguments")
     results = paddle_ops.emit(kernel, values, tape.known.numbers)
-    dtype = _deciding_dtype(values, results)
+    dtype = _deciding_dtype(kernel, values, results)
     require(_has_kernel(kernel, dtype, place.is_cpu_place()), f"{kernel} does not take {dtype}")
     return results
 
@@ -87,11 +88,15 @@ def _call_with_pairs(
         raise InvalidOp(str(error)) from error
 
 
-def _deciding_dtype(values: tuple[Any, ...], results: object) -> DType:
+def _deciding_dtype(kernel: str, values: tuple[Any, ...], results: object) -> DType:
     """The dtype by which Paddle picks a kernel, once it has made its casts."""
     result: Tensor = next(leaves(results))
     first = next((leaf for leaf in leaves(values) if isinstance(leaf, Tensor)), result)
-    return result.dtype if result.dtype.is_float and first.dtype is not DType.BOOL else first.dtype
+    if kernel == "where" or (kernel in PROMOTING and result.dtype is not DType.BOOL):
+        return result.dtype
+    # A kernel that makes floats of integers either takes them as they are, or has them cast.
+    is_cast = result.dtype.is_float and not _has_kernel(kernel, DType.INT64, True)
+    return result.dtype if is_cast and first.dtype.is_integer else first.dtype
 
 
 @functools.cache

@@ -39,8 +39,12 @@ def call_on_numbers(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         raise GraphBreak(f"{fn.__name__}() raises {type(error).__name__}", raises=True) from None
 
 
+def _is_int(value: object) -> bool:
+    return issubclass(type_of(value), int) and not isinstance(value, bool)
+
+
 def _integers(values: object) -> list[Size] | None:
-    if isinstance(values, list | tuple) and all(type_of(value) is int for value in values):
+    if isinstance(values, list | tuple) and all(map(_is_int, values)):
         return [size_of(value) for value in values]
     return None
 
