@@ -2,6 +2,7 @@
 
 import collections
 import inspect
+import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,13 +11,14 @@ from dataclasses import dataclass
 import paddle
 from paddle.base.dygraph.base import in_to_static_mode
 
+from paddlefx._collector import collector_paused
 from paddlefx._stats import COUNTERS
 from paddlefx.frontend.tensors import GraphBreak
 from paddlefx.paddle_dialect.errors import CompileError, Origin, PaddlefxError, ParameterRetyped
 
 from .eager import EagerMachine, unwrapped
 from .frames import Frame, Position, entry_position, put_together, take_apart
-from .history import History
+from .history import History, LayerNames
 from .models import model
 from .segments import GraphBreakError, GraphFailed, Options, Segment, trace_segment
 from .trace import Trace
@@ -25,9 +27,14 @@ from .values import Arguments, Value
 MOST_SEGMENTS = 24
 """How many variants are kept for one position."""
 
+_MOST_SITES = 2048
 _MOST_ATTEMPTS = 5
 
 _tracing = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_tracing.acquire, after_in_parent=_tracing.release, after_in_child=_tracing.release
+    )
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,7 @@ class Cache:
         self.recompilations: collections.deque[Recompilation] = collections.deque(maxlen=100)
         self.options = options
         self._sites: dict[object, _Site] = {}
+        self._layer_names = LayerNames()
         self._warned: set[str] = set()
 
     def __reduce__(self) -> tuple[type["Cache"], tuple[Options]]:
@@ -141,8 +149,13 @@ class Cache:
         return self._add_site(key, entry_position([*names, *keywords], keywords), origin)
 
     def _add_site(self, key: object, position: Position, origin: Origin) -> _Site:
-        history = History(may_break=not self.options.full_graph)
-        return self._sites.setdefault(key, _Site(position, origin, history))
+        history = History(may_break=not self.options.full_graph, layer_names=self._layer_names)
+        site = _Site(position, origin, history)
+        if len(self._sites) < _MOST_SITES:
+            return self._sites.setdefault(key, site)
+        site.is_closed = not self.options.full_graph
+        self._warn_once("limit", site, "this is entered or resumed in too many ways to keep them all")
+        return site
 
     def _trace_and_run(self, site: _Site, slots: Arguments) -> tuple[Segment, Arguments] | None:
         """Return None if this call is to go on eagerly."""
@@ -158,13 +171,12 @@ class Cache:
         self._fail(site, RuntimeError("its guards refuse the call that they were made for"))
         return None
 
+    @collector_paused()
     def _trace(self, site: _Site, slots: Arguments) -> None:
         kept = [segment for segment in site.segments if not segment.has_expired]
         COUNTERS.traces += 1
         try:
-            segment = trace_segment(
-                site.position, slots, site.history, self.options, kept, self._resume
-            )
+            segment = self._trace_segment(site, slots, kept)
         except GraphBreakError:
             raise
         except Exception as error:
@@ -181,8 +193,18 @@ class Cache:
             fate = "New cases now run eagerly" if site.is_closed else "Old graphs are now dropped"
             self._warn_once("limit", site, f"this keeps recompiling: {reason}. {fate}")
 
-    def _fail(self, site: _Site, error: BaseException) -> None:
-        message = f"the tracer failed: {error!r}"
+    def _trace_segment(self, site: _Site, slots: Arguments, earlier: list[Segment]) -> Segment:
+        rest = self.options, earlier, self._resume
+        try:
+            return trace_segment(site.position, slots, site.history, *rest)
+        except GraphBreakError:
+            if not site.history.has_generalized:
+                raise
+        # The break may be due to a value that we made symbolic. One more graph is better than none.
+        return trace_segment(site.position, slots, History(layer_names=self._layer_names), *rest)
+
+    def _fail(self, site: _Site, error: BaseException, part: str = "the tracer") -> None:
+        message = f"{part} failed: {error!r}"
         if self.options.full_graph:
             raise CompileError(message, site.origin) from error
         self._warn_once("failure", site, f"{message}. This runs eagerly")
@@ -212,8 +234,8 @@ class Cache:
         if segment.is_stricter_than_eager:
             raise fault
         result = unwrapped(machine.run)
-        if not machine.has_raised and not isinstance(fault, ValueError | IndexError):
-            self._fail(site, fault)
+        if not machine.has_raised:
+            self._fail(site, fault, "a compiled graph")
         return result
 
 

@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from xdsl.dialects import func
+from xdsl.dialects.builtin import IndexType, ModuleOp
+from xdsl.ir import Block, Region
+
 from paddlefx.lowering.linalg.lowered import Lowered, Source
 from paddlefx.lowering.linalg.registry import RULES
 from paddlefx.lowering.linalg.scope import SCOPE, Scope, entering
@@ -12,12 +16,10 @@ from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops
 from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
 from paddlefx.paddle_dialect.definition import AnyOp, emitting
 from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.fingerprint import fingerprint
 from paddlefx.paddle_dialect.interpret import decompose, rebuild
 from paddlefx.paddle_dialect.size_ops import Binder
 from paddlefx.paddle_dialect.sizes import Symbol
-from xdsl.dialects import func
-from xdsl.dialects.builtin import IndexType, ModuleOp
-from xdsl.ir import Block, Region
 
 
 class _Survey:
@@ -72,6 +74,7 @@ def lower(graph: Graph) -> Lowered:
         scope.shapes,
         scope.sizes,
         scope.sources,
+        fingerprint(graph),
     )
 
 

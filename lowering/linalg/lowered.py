@@ -21,6 +21,7 @@ A result may be an argument, or be returned twice.
 A `linalg.generic` has one result. Its parallel loops come first, one for each dimension of the
 result and in that order, so the result's map is `(d0, ..., dn, ...) -> (d0, ..., dn)`. Each loop
 appears by itself in some map (see `loop_sizes`). A broadcast dimension is indexed by 0.
+A map may also subtract a loop (flip), or divide one by a constant (nearest resizing).
 The body holds arith, math, linalg.index, tensor.extract and cf.assert; from outside it reads only
 index values and the tensors of tensor.extract. Without reduction loops, `outs` is a tensor.empty.
 With them it is a linalg.fill, and the body ends in one of two ways:
@@ -66,13 +67,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from paddlefx.paddle_dialect.errors import Origin
-from paddlefx.paddle_dialect.sizes import Size, Symbol
-from paddlefx.paddle_dialect.weights import Weights
 from xdsl.dialects import func
 from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
+
+from paddlefx.paddle_dialect.errors import Origin
+from paddlefx.paddle_dialect.sizes import Size, Symbol
+from paddlefx.paddle_dialect.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class Lowered:
     shapes: Mapping[SSAValue, tuple[Size, ...]]
     sizes: Mapping[SSAValue, Size]
     sources: Mapping[Operation, Source]
+    fingerprint: bytes
+    """Equal for two graphs only if they lower alike."""
 
     def shape(self, tensor: SSAValue) -> tuple[Size, ...]:
         return self.shapes[tensor]

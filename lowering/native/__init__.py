@@ -7,6 +7,7 @@ from .launches import generate, optimize
 from .llvm.target import Target, host_target
 from .loops.importer import import_function
 from .machine.threads import get_num_threads, set_num_threads
+from .program_cache import cached_program
 from .routine import Routine
 
 __all__ = ["Routine", "compile_routine", "get_num_threads", "set_num_threads"]
@@ -14,7 +15,7 @@ __all__ = ["Routine", "compile_routine", "get_num_threads", "set_num_threads"]
 
 def compile_routine(lowered: Lowered, target: Target | None = None) -> Routine:
     target = target or host_target()
-    return Routine(build_program(lowered, target), target)
+    return Routine(cached_program(lowered, target, lambda: build_program(lowered, target)), target)
 
 
 def build_program(lowered: Lowered, target: Target) -> Program:

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from paddlefx._collector import collector_paused as _collector_paused
 from paddlefx._paddle import require_paddle as _require_paddle
 from paddlefx._stats import stats as stats
 from paddlefx.paddle_dialect.errors import PaddlefxError as PaddlefxError
@@ -72,7 +73,9 @@ else:
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'paddlefx' has no attribute {name!r}")
         _require_paddle()
-        globals()[name] = getattr(importlib.import_module(f"paddlefx.{_MODULE_OF[name]}"), name)
+        with _collector_paused():
+            module = importlib.import_module(f"paddlefx.{_MODULE_OF[name]}")
+        globals()[name] = getattr(module, name)
         return globals()[name]
 
     def __dir__() -> list[str]:

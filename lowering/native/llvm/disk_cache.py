@@ -1,6 +1,6 @@
-"""Machine code kept between processes, one file for each kernel.
+"""Machine code and programs kept between processes, one file for each.
 
-The cache only ever saves time: whatever goes wrong with it, the kernel is compiled afresh.
+The cache only ever saves time: whatever goes wrong with it, the work is done afresh.
 """
 
 import contextlib
@@ -16,20 +16,34 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cached(key: bytes, compile_afresh: Callable[[], bytes]) -> bytes:
-    """`key` must cover all that the code depends on."""
-    folder = _private_folder()
-    if folder is None:
-        return compile_afresh()
-    file = folder / f"{key.hex()}.o"
-    code = _read(file, key)
-    if code is None:
-        code = compile_afresh()
-        with contextlib.suppress(OSError):
-            _write(file, _seal(key, code) + code)
-            # Listing the folder is slow, so about one write in 32 does it.
-            if key[0] % 32 == 0:
-                trim(folder)
-    return code
+    """`key` must cover all that the content depends on."""
+    content = read(key)
+    if content is None:
+        write(key, content := compile_afresh())
+    return content
+
+
+def read(key: bytes) -> bytes | None:
+    if (folder := _private_folder()) is None:
+        return None
+    file = folder / key.hex()
+    try:
+        sealed = file.read_bytes()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(file)  # marks it as recently used
+    content = sealed[_DIGEST_BYTES:]
+    return content if sealed[:_DIGEST_BYTES] == _seal(key, content) else None
+
+
+def write(key: bytes, content: bytes) -> None:
+    if (folder := _private_folder()) is None:
+        return
+    with contextlib.suppress(OSError):
+        _replace(folder / key.hex(), _seal(key, content) + content)
+        if key[0] % 32 == 0:  # listing the folder is slow, so about one write in 32 does it
+            trim(folder)
 
 
 def _private_folder() -> Path | None:
@@ -52,18 +66,7 @@ def _seal(key: bytes, code: bytes) -> bytes:
     return hashlib.sha256(key + code).digest()
 
 
-def _read(file: Path, key: bytes) -> bytes | None:
-    try:
-        content = file.read_bytes()
-    except OSError:
-        return None
-    with contextlib.suppress(OSError):
-        file.touch()  # marks it as recently used
-    code = content[_DIGEST_BYTES:]
-    return code if content[:_DIGEST_BYTES] == _seal(key, code) else None
-
-
-def _write(file: Path, content: bytes) -> None:
+def _replace(file: Path, content: bytes) -> None:
     descriptor, scratch = tempfile.mkstemp(dir=file.parent)
     try:
         with open(descriptor, "wb") as stream:

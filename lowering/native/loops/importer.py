@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Sequence
 
+import numpy as np
 from xdsl.dialects import arith, func, scf, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IntegerType, TensorType
 from xdsl.dialects.linalg.ops import FillOp, GenericOp, TransposeOp
@@ -84,7 +85,7 @@ class _Importer:
         match op:
             case arith.ConstantOp():
                 array = dense_array(op.value)
-                return Weight(result.shape, result.dtype, lambda: array)
+                return Weight(result.shape, result.dtype, functools.partial(np.asarray, array))
             case tensor.EmptyOp():
                 pass
             case tensor.ConcatOp():

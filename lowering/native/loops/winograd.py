@@ -6,6 +6,7 @@ weights in a batched matmul, and transform back into the convolution's own epilo
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -211,10 +212,7 @@ class _Rewrite:
             offset = offset * size + index
         filters = Packer().pack(Load(load.buffer, (offset,)), [*taps, *axes], _FLOAT)
         matrix = np.kron(*(a.filter_matrix for a in self.algorithms)).astype(np.float32)
-
-        def fetch() -> Array:
-            return matrix @ filters.fetch().astype(np.float32, order="C").reshape(9, -1)
-
+        fetch = functools.partial(_transformed, matrix, filters)
         return Load(
             Weight((self.planes, self.channel_pairs), _FLOAT, fetch), (plane, row_major(axes))
         )
@@ -259,3 +257,7 @@ class _Rewrite:
         width = self.algorithms[1].inputs
         columns = [down(*tile[column::width]) for column in range(width)]
         return tuple(value for row in zip(*columns, strict=True) for value in across(*row))
+
+
+def _transformed(matrix: Array, filters: Weight) -> Array:
+    return matrix @ filters.fetch().astype(np.float32, order="C").reshape(9, -1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from paddlefx import _pipeline
+from paddlefx._collector import collector_paused
 from paddlefx._runtime.control import control_runner, has_control_flow
 from paddlefx._runtime.partition import Piece, chain, partition
 from paddlefx._runtime.routines import Routine, routine_runner
@@ -74,6 +75,7 @@ class Compiler:
     def _routine(self, graph: Graph) -> Runner:
         return routine_runner(graph, _ROUTINE_COMPILERS[self.backend])
 
+    @collector_paused()
     def _or_eager(self, build: Callable[[Graph], Runner], graph: Graph) -> Runner:
         """A fault of the compiler's must not stop a program that runs without it."""
         try:

@@ -6,6 +6,7 @@ from typing import Any
 
 import paddle
 
+from paddlefx._collector import collector_paused
 from paddlefx._pipeline import Passes, Statistics
 from paddlefx._runtime.autograd import Gradients
 from paddlefx._runtime.compiler import Compiler
@@ -97,6 +98,7 @@ class Executable:
             self._forward = self._forward or self._inference(self._compiler)
             return self._forward
 
+    @collector_paused()
     def _inference(self, compiler: Compiler) -> Callable[..., list[Any]]:
         """The parameters that it updates are read on each call, and the others are folded."""
         names = [name for name in self._live if name in self._updated]

@@ -4,7 +4,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import paddle
 import pytest
+from paddle import nn
+
+import paddlefx
+from paddlefx.lowering import native
 from paddlefx.lowering.native import progress
 from paddlefx.lowering.native.llvm import disk_cache
 
@@ -12,9 +18,10 @@ KEY = hashlib.sha256(b"kernel").digest()
 
 RUN_A_GRAPH = """
 import sys, paddle, paddlefx
+from paddlefx.lowering import native
 from paddlefx.lowering.native.llvm import jit
 if sys.argv[1] == "warm":
-    jit.object_code = None
+    jit.object_code = native.build_program = None
 print(paddlefx.compile(lambda x: (x @ x).sum(), full_graph=True)(paddle.ones([5, 5])).item())
 print(paddlefx.get_num_threads())
 """
@@ -79,7 +86,7 @@ def test_the_entries_used_longest_ago_go_first(folder, monkeypatch):
     keys = [bytes([number]) * 32 for number in (1, 2, 3)]
     for age, key in enumerate(keys):
         disk_cache.cached(key, lambda: bytes(1000))
-        os.utime(folder / f"{key.hex()}.o", (age, age))
+        os.utime(folder / key.hex(), (age, age))
     disk_cache.cached(keys[0], lambda: b"")
     disk_cache.trim(folder)
     assert sorted(file.name[:2] for file in folder.iterdir()) == ["01", "03"]
@@ -91,3 +98,32 @@ def test_progress_shows_only_on_a_terminal(capsys, monkeypatch, is_terminal):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     assert list(progress.with_progress("ab")) == ["a", "b"]
     assert ("kernel 2 of 2" in capsys.readouterr().err) == is_terminal
+
+
+class Mixed(nn.Layer):
+    """Packed and transformed weights, a constant, a time loop and a check."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.gru, self.table = nn.Conv2D(32, 32, 3), nn.GRU(32, 8), nn.Embedding(4, 8)
+
+    def forward(self, image, ids):
+        states = self.gru(self.conv(image).flatten(2).transpose([0, 2, 1]))[0]
+        return states * self.table(ids) + paddle.to_tensor([float(n) for n in range(8)])
+
+
+@paddle.no_grad()
+def test_a_program_from_disk_runs_other_weights_and_new_shapes(folder, monkeypatch):
+    def check(sizes):
+        model, ids = Mixed(), paddle.to_tensor([3])
+        compiled = paddlefx.compile(model, "native", full_graph=True)
+        for size in sizes:
+            image = paddle.randn([1, 32, size, size])
+            np.testing.assert_allclose(compiled(image, ids), model(image, ids), atol=1e-3)
+        assert paddlefx.profile(compiled, image, ids).kernels
+        with pytest.raises(ValueError):
+            compiled(image, ids + 1)
+
+    check([26, 22])
+    monkeypatch.setattr(native, "build_program", None)
+    check([26, 22, 31])
