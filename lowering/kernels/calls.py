@@ -72,6 +72,9 @@ class Calls:
     def detach(self, x: PaddleTensor) -> PaddleTensor:
         return x.detach()
 
+    def einsum(self, x: list[PaddleTensor], equation: str) -> Any:
+        return _C_ops.einsum(x, equation)[:1]
+
     def embedding(self, x: PaddleTensor, weight: Any, padding_idx: int, sparse: bool) -> Any:
         if padding_idx != -1:  # the kernel then checks no bounds
             _C_ops.embedding(x, self.full([weight.shape[0], 1], 0, weight.dtype), -1, False)

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from functools import cached_property
 from typing import TypeAlias
+
+from xdsl.dialects import arith, cf
+from xdsl.dialects.builtin import IndexType, i64
+from xdsl.dialects.linalg.ops import IndexOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import AffineExpr
+from xdsl.irdl import IRDLOperation
 
 from paddlefx.lowering.linalg.scope import BODY, SCOPE
 from paddlefx.lowering.linalg.types import (
@@ -18,12 +25,6 @@ from paddlefx.lowering.linalg.upstream import RemfOp
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.ops.checks import Number
 from paddlefx.paddle_dialect.sizes import Expr
-from xdsl.dialects import arith, cf
-from xdsl.dialects.builtin import IndexType, i64
-from xdsl.dialects.linalg.ops import IndexOp
-from xdsl.ir import Operation, SSAValue
-from xdsl.ir.affine import AffineExpr
-from xdsl.irdl import IRDLOperation
 
 Operand: TypeAlias = "Scalar | Number"
 _Binary: TypeAlias = Callable[[SSAValue, SSAValue], Operation]
@@ -47,8 +48,12 @@ class Scalar:
     """One element. `/` and `%` are C's: on integers they round towards zero."""
 
     def __init__(self, value: SSAValue, dtype: DType) -> None:
-        self.value = value
+        self._value = value
         self.dtype = dtype
+
+    @property
+    def value(self) -> SSAValue:
+        return self._value
 
     def like(self, other: Operand) -> Scalar:
         return other if isinstance(other, Scalar) else number(other, self.dtype)
@@ -155,13 +160,15 @@ def _has_half(*dtypes: DType) -> bool:
 
 def _conversion(source: DType, target: DType) -> type[IRDLOperation]:
     narrows = target.itemsize < source.itemsize
+    if source.is_float and target.is_float:
+        return arith.TruncFOp if narrows else arith.ExtFOp
     if source.is_float:
-        return (
-            arith.FPToSIOp if not target.is_float else arith.TruncFOp if narrows else arith.ExtFOp
-        )
+        return arith.FPToSIOp
     if target.is_float:
         return arith.UIToFPOp if source in UNSIGNED else arith.SIToFPOp
-    return arith.TruncIOp if narrows else arith.ExtUIOp if source in UNSIGNED else arith.ExtSIOp
+    if narrows:
+        return arith.TruncIOp
+    return arith.ExtUIOp if source in UNSIGNED else arith.ExtSIOp
 
 
 class Index(Scalar):
@@ -171,14 +178,14 @@ class Index(Scalar):
 
     def __init__(self, affine: AffineExpr, compute: Callable[[], Scalar]) -> None:
         self.affine = affine
-        self._compute = compute
+        self._compute = functools.cache(compute)
 
     @staticmethod
     def counter(loop: int) -> Index:
         return Index(AffineExpr.dimension(loop), lambda: _from_index(BODY.get().add(IndexOp(loop))))
 
-    @cached_property
-    def value(self) -> SSAValue:  # type: ignore[override]
+    @property
+    def value(self) -> SSAValue:
         return self._compute().value
 
     def __add__(self, other: Operand) -> Scalar:

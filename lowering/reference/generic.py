@@ -5,9 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
-from paddlefx.lowering.reference.scalars import FUNCTIONS, apply, unsigned
-from paddlefx.paddle_dialect.errors import run_time_fault
-from paddlefx.paddle_dialect.weights import Array
 from xdsl.dialects import cf, tensor
 from xdsl.dialects.linalg.ops import GenericOp, IndexOp
 from xdsl.ir import Operation, SSAValue
@@ -19,6 +16,10 @@ from xdsl.ir.affine import (
     AffineExpr,
     AffineMap,
 )
+
+from paddlefx.lowering.reference.scalars import FUNCTIONS, apply, unsigned
+from paddlefx.paddle_dialect.errors import run_time_fault
+from paddlefx.paddle_dialect.weights import Array
 
 Values: TypeAlias = Mapping[SSAValue, Array]
 Tile: TypeAlias = Sequence[range]

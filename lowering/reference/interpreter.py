@@ -1,16 +1,17 @@
 """Runs a function of upstream ops, one op at a time. It reads only the IR."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from paddlefx.lowering.linalg.types import element_dtype
-from paddlefx.lowering.reference.generic import Values, run_generic
-from paddlefx.lowering.reference.scalars import apply
-from paddlefx.paddle_dialect.weights import Array
 from xdsl.dialects import arith, func, scf, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IntegerType, TensorType
 from xdsl.dialects.linalg.ops import FillOp, GenericOp, TransposeOp
 from xdsl.ir import Block, Operation, SSAValue
+
+from paddlefx.lowering.linalg.types import element_dtype
+from paddlefx.lowering.reference.generic import Values, run_generic
+from paddlefx.lowering.reference.scalars import apply
+from paddlefx.paddle_dialect.weights import Array
 
 
 def interpret(function: func.FuncOp, arguments: Sequence[Array]) -> list[Array]:
@@ -20,22 +21,25 @@ def interpret(function: func.FuncOp, arguments: Sequence[Array]) -> list[Array]:
         np.asarray(array).view(element_dtype(argument.type))
         for argument, array in zip(block.args, arguments, strict=True)
     ]
+    last_user = {value: op for op in block.ops for inner in op.walk() for value in inner.operands}
     with np.errstate(all="ignore"):
-        return _run_block(block, signless, {})
+        return _run_block(block, signless, {}, last_user)
 
 
-def _run_block(block: Block, arguments: Sequence[Array], outer: Values) -> list[Array]:
+def _run_block(
+    block: Block, arguments: Sequence[Array], outer: Values, last_user: Mapping[SSAValue, Operation]
+) -> list[Array]:
+    """A value is dropped after its `last_user`, so that a deep model's memory stays small."""
     values = dict(outer)
     values.update(zip(block.args, arguments, strict=True))
     *body, terminator = block.ops
-    last_user = {value: op for op in block.ops for inner in op.walk() for value in inner.operands}
     for op in body:
         if isinstance(op, scf.ForOp):
             values.update(zip(op.results, _run_loop(op, values), strict=True))
         else:
             values[op.results[0]] = _run(op, values)
         for value in op.operands:
-            if last_user[value] is op:
+            if last_user.get(value) is op:
                 values.pop(value, None)
     return [values[value] for value in terminator.operands]
 
@@ -44,7 +48,7 @@ def _run_loop(loop: scf.ForOp, values: Values) -> list[Array]:
     start, stop, step = (int(values[bound]) for bound in loop.operands[:3])
     carried = [values[value].copy() for value in loop.iter_args]
     for counter in range(start, stop, step):
-        carried = _run_block(loop.body.block, [np.asarray(counter), *carried], values)
+        carried = _run_block(loop.body.block, [np.asarray(counter), *carried], values, {})
     return carried
 
 

@@ -5,13 +5,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from xdsl.ir import SSAValue
+
 from paddlefx.lowering.linalg import Lowered, lower
 from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.reference.interpreter import interpret
 from paddlefx.paddle_dialect import Graph, sizes
 from paddlefx.paddle_dialect.sizes import Symbol
 from paddlefx.paddle_dialect.weights import Array
-from xdsl.ir import SSAValue
 
 
 def _weights(lowered: Lowered) -> list[Array]:

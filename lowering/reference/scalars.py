@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
-from paddlefx.lowering.linalg.types import dense_array, element_dtype
-from paddlefx.paddle_dialect.weights import Array
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Operation
+
+from paddlefx.lowering.linalg.types import dense_array, element_dtype
+from paddlefx.paddle_dialect.weights import Array
 
 Function: TypeAlias = Callable[..., Array]
 

@@ -41,7 +41,7 @@ The native and the reference back end hand these to Paddle's kernels, and `expla
 
 | Case | Eager, on the CPU | Native and reference |
 |---|---|---|
-| Integer division by zero | Raises Paddle's `EnforceNotMet` | Raises `ZeroDivisionError` |
+| Integer division by 0 in a loaded program | Raises `EnforceNotMet` | Raises `ZeroDivisionError` |
 | `embedding` at -1, or with `padding_idx` | May read outside the table | Raises `ValueError` |
 | `sqrt(inf)`, and odd powers of -inf and -0.0 | Depend on the position | Follow IEEE 754 |
 | A max-pooling window ending in NaN, -inf | Gives -inf | Gives NaN, if it pads |

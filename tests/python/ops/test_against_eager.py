@@ -1,18 +1,26 @@
 """Every plain op gives eager's result, on each back end, for static and changing shapes."""
 
+import re
+
 import numpy as np
 import paddle
 import paddle.nn.functional as F
 import pytest
-from paddlefx.paddle_dialect.arguments import leaves
 
+import op_docs
 import paddlefx
 from op_cases import CASES
 from op_inputs import SIZES
 from paddlefx._stats import COUNTERS
+from paddlefx.paddle_dialect.arguments import leaves
 
 BACKENDS = ["reference", "native", "paddle"]
 TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1e-2}
+
+# These have tests of their own.
+OTHER_FAMILIES = ("structural", "control", "gradients", "sequences", "quantization")
+# The tracer writes these as other ops, and rms_norm has no CPU kernel. See test_linalg.py.
+NEVER_TRACED = {"expand_as", "full_like", "rms_norm", "shape64", "unbind"}
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -54,6 +62,17 @@ def test_op(name, backend, monkeypatch):
     assert not paddlefx.stats().fallback_ops
 
 
+def test_the_cases_use_every_plain_op():
+    used = set()
+    for case in CASES.values():
+        program = run(lambda *x, case=case: paddlefx.export(case.function, *x), case, SIZES[0])[0]
+        used.update(re.findall(r"= paddle\.(\w+)", str(program)))
+    plain = [
+        op for op in op_docs.documented_ops() if not op.body.__module__.endswith(OTHER_FAMILIES)
+    ]
+    assert {op.name for op in plain} - used == NEVER_TRACED
+
+
 BAD_POSITIONS = {
     "embedding": (lambda x, i: F.embedding(i, x), 2**40),
     "gather": (lambda x, i: x.gather(i), -4),
@@ -87,5 +106,5 @@ def test_integer_division_never_traps(divide, backend):
     least = paddle.to_tensor([-(2**63)])
     wrapped = -(2**63) if divide is paddle.floor_divide else 0
     assert compiled(least, paddle.to_tensor([-1])).item() == wrapped
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(Exception, match="division by zero"):
         compiled(least, paddle.to_tensor([0]))

@@ -1,13 +1,13 @@
 """What the declarations promise without running anything: checks, sizes and documentation."""
 
 import pytest
+
+import op_docs
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.definition import OPS
 from paddlefx.paddle_dialect.errors import InvalidOp
 from paddlefx.paddle_dialect.size_env import SizeEnv, simplify
 from paddlefx.paddle_dialect.sizes import Symbol, evaluate
-
-import op_docs
 
 
 def f(*shape):

@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
+from xdsl.context import Context
+from xdsl.dialects import arith, builtin, cf, func, linalg, math, scf, tensor
+from xdsl.parser import Parser
+
 from paddlefx.lowering.linalg import lower, supports, to_linalg
 from paddlefx.lowering.reference import evaluate
 from paddlefx.lowering.reference.interpreter import interpret
 from paddlefx.paddle_dialect import DType, Graph, Module, Tensor, ops
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from paddlefx.paddle_dialect.structural import constant_of
-from xdsl.context import Context
-from xdsl.dialects import arith, builtin, cf, func, linalg, math, scf, tensor
-from xdsl.parser import Parser
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -106,6 +107,20 @@ def test_rms_norm_follows_its_formula():
     graph = build(lambda x, scale: ops.rms_norm(x, scale, (3,), 0.5)[0], (2, 3), (3,))
     expected = x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.5) * scale
     np.testing.assert_allclose(evaluate(graph, [x, scale])[0], expected, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: ops.expand_as(ops.full((1,), 2), x), [[2, 2, 2]] * 2),
+        (lambda x: ops.full_like(x, 7), [[7, 7, 7]] * 2),
+        (lambda x: ops.unbind(x, 1)[2], [2, 5]),
+        (ops.shape64, [2, 3]),
+    ],
+)
+def test_ops_that_only_files_hold(function, expected):
+    x = np.arange(6, dtype="float32").reshape(2, 3)
+    assert evaluate(build(function, (None, 3)), [x])[0].tolist() == expected
 
 
 def test_results_are_new_arrays():
