@@ -1,5 +1,7 @@
 """The native back end: from linalg to vector machine code, run in one call on all cores."""
 
+from dataclasses import replace
+
 from paddlefx.lowering.linalg.lowered import Lowered
 
 from .assembler import Program, assemble
@@ -14,7 +16,7 @@ __all__ = ["Routine", "compile_routine", "get_num_threads", "set_num_threads"]
 
 
 def compile_routine(lowered: Lowered, target: Target | None = None) -> Routine:
-    target = target or host_target()
+    target = replace(target or host_target(), threads=get_num_threads())
     return Routine(cached_program(lowered, target, lambda: build_program(lowered, target)), target)
 
 

@@ -52,8 +52,8 @@ Action: TypeAlias = Flow[Launch]
 
 
 def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
-    steps = forward_copies(fuse(steps))
-    steps = expand(steps, lambda stage: [split_axes(stage)])
+    steps = expand(fuse(steps), lambda stage: [split_axes(stage)])
+    steps = forward_copies(steps)
     if os.environ.get("PADDLEFX_WINOGRAD") != "0":
         steps = expand(steps, lambda stage: apply_winograd(stage, target.lanes))
     steps = assign_layouts(steps)

@@ -66,12 +66,13 @@ def runs(
         here = position.value
         code.leave(loop, here >= stop)
         rest, first = here // last, here % last
-        coordinates = []
-        for extent in reversed(outer[1:]):
-            coordinates.append(code.constant(0) if extent.known == 1 else rest % extent)
-            rest //= extent
+        coordinates = [code.constant(0)] * len(outer)
+        outermost, *others = (n for n, extent in enumerate(outer) if extent.known != 1)
+        for n in reversed(others):
+            rest, coordinates[n] = rest // outer[n], rest % outer[n]
+        coordinates[outermost] = rest
         end = (first + stop - here).min(last)
-        yield [rest, *reversed(coordinates)], first, end
+        yield coordinates, first, end
         position.value = here + end - first
 
 

@@ -186,8 +186,16 @@ class LoopNest:
                 for innermost in self._points(point, self.inner, chunk):
                     self._emit_body(innermost, stage)
 
+    def _prefetch(self, point: Point, jammed: Stage) -> None:
+        """Ask for the lines that the next group stores to: too many for hardware to follow."""
+        for target in jammed.targets:
+            stride = target.offset.stride(self.outer[-1])
+            if stride is not None and estimate(target.buffer.bytes) > self.target.cache_bytes:
+                point.address(target).at(point.kernel.size(stride * self.jam)).prefetch()
+
     def _emit_body(self, point: Point, stage: Stage) -> None:
         if stage is not self.stage and stage.reductions:
+            self._prefetch(point, stage)
             point.reduce_together(stage.reductions)
         elif stage is not self.stage and point.lanes and point.lanes.mask is None:
             for load in self.crossing:

@@ -29,6 +29,10 @@ from .storage import register_type
 from .tiles import Depth, Prefetch, choose_tile, multiply
 
 _WIDEST_BLOCK = 512  # columns, so that a strip of results stays in the first-level cache
+_BAND, _NARROW_BAND = 128, 16  # strips that meet all the weights before the next ones do
+_ROWS, _RATIO = 8, 1
+_LINE_BYTES = 64
+_STREAMING_DISTANCE = 256  # elements ahead, for weights that are used only once
 _SHORT_SUM = 256  # terms
 _LIGHT_EPILOGUE = 16  # instructions
 
@@ -102,10 +106,36 @@ class Matmul:
         most = max(1, min(budget // depth_bytes, _WIDEST_BLOCK) // self.tile.columns)
         return -(-panels // -(-panels // most)) * self.tile.columns
 
-    def _piece_extents(self) -> list[Size]:
-        blocks = ceil_div(self.column.extent, self.block)
-        strips = ceil_div(points(self.rows), self.tile.rows)
-        return [*(axis.extent for axis in self.batch), blocks, strips]
+    @property
+    def strips(self) -> Size:
+        return ceil_div(points(self.rows), self.tile.rows)
+
+    @cached_property
+    def is_interleaved(self) -> bool:
+        """Whether the batch lies within each row, as the groups of a convolution do."""
+        steps = [step_along(self.left, axis) for axis in (*self.rows[-1:], *self.batch)]
+        return any(0 < step < steps[0] for step in steps)
+
+    @cached_property
+    def is_split_by_rows(self) -> bool:
+        """Whether each thread takes some rows and all the weights, rather than the reverse.
+
+        It then keeps the rows that it has from the kernel before, and needs for the next.
+        """
+        if self.packed is None or estimate(self.strips) < _ROWS * self.target.threads:
+            return False
+        rows_bytes = estimate(
+            self.left.buffer.bytes + points(self.stage.axes) * self.dtype.itemsize
+        )
+        return estimate(self.packed.bytes) < rows_bytes * _RATIO
+
+    @property
+    def _block_extents(self) -> list[Size]:
+        return [*(axis.extent for axis in self.batch), ceil_div(self.column.extent, self.block)]
+
+    @property
+    def _pieces(self) -> Size:
+        return self.strips * (1 if self.is_split_by_rows else product(self._block_extents))
 
     def work(self) -> Work:
         products = points(self.stage.axes) * points(self.depth)
@@ -114,15 +144,27 @@ class Matmul:
         cycles = ceil_div(products * slowdown + instructions * 2, 2 * self.tile.lanes)
         held = self.tile.rows + (0 if self.packed else points(self.depth))
         scratch = held * self.block * self.dtype.itemsize
-        return Work(product(self._piece_extents()), cycles, 2 * products + flops, scratch)
+        return Work(self._pieces, cycles, 2 * products + flops, scratch)
 
     def emit(self, kernel: Kernel) -> None:
-        root = Point(kernel)
-        extents = [kernel.size(extent) for extent in self._piece_extents()]
-        start, stop = kernel.share(kernel.size(product(self._piece_extents())))
-        for (*batch, block), first, end in runs(extents, start, stop):
+        root, strips = Point(kernel), kernel.size(self.strips)
+        for (*batch, block), first, end in self._runs(kernel):
             point = root.at(dict(zip(self.batch, batch, strict=True)))
-            _Block(self, point, block, extents[-1]).emit(first, end)
+            _Block(self, point, block, strips).emit(first, end)
+
+    def _runs(self, kernel: Kernel) -> Iterator[tuple[list[Value], Value, Value]]:
+        """This task's blocks, and the range of strips to do in each."""
+        code, extents = kernel.code, [kernel.size(extent) for extent in self._block_extents]
+        start, stop = kernel.share(kernel.size(self._pieces))
+        if not self.is_split_by_rows:
+            yield from runs([*extents, kernel.size(self.strips)], start, stop)
+            return
+        band = _NARROW_BAND if self.is_interleaved else _BAND
+        for first in code.loop(start, stop, band):
+            for block in sweep(
+                extents, code.constant(0), kernel.size(product(self._block_extents))
+            ):
+                yield block, first, (first + band).min(stop)
 
     def heights(self) -> list[int]:
         """The heights of tile to generate. Rows are spread evenly, so two do for a static count."""
@@ -197,9 +239,12 @@ class _Block:
         plan = self.plan
         if not plan.prefetches:
             return None
-        following = self.panels.at(self.depth * plan.block).address
-        step = self.code.constant(2 * plan.tile.columns * plan.dtype.itemsize).ceil_div(strips)
-        return Prefetch(self.code.variable(following), step)
+        row_bytes = plan.tile.columns * plan.dtype.itemsize
+        typical_strips = estimate(plan.strips)
+        count = -(-2 * row_bytes // (_LINE_BYTES * typical_strips))
+        ahead = self.depth * plan.block if typical_strips > 1 else _STREAMING_DISTANCE
+        step = self.code.constant(2 * row_bytes // count).ceil_div(strips)
+        return Prefetch(self.code.variable(self.panels.at(ahead).address), count, step)
 
     def _enumerate(
         self, axes: Sequence[Axis], start: Value, count: Value

@@ -58,10 +58,17 @@ class Depth:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Memory to fetch meanwhile, moving on by `step` bytes every two steps of the sum."""
+    """Memory to fetch meanwhile: `count` times in two steps of the sum, `step` bytes apart."""
 
     address: Variable
+    count: int
     step: Value
+
+    def emit(self) -> None:
+        for _ in range(self.count):
+            ahead = Pointer(self.address.value, I8)
+            ahead.prefetch()
+            self.address.value = ahead.at(self.step).address
 
 
 def multiply(
@@ -82,9 +89,7 @@ def multiply(
         sums = [[total.value for total in row] for row in totals]
         for step in range(count):
             if prefetch and step % 2 == 0:
-                ahead = Pointer(prefetch.address.value, I8)
-                ahead.prefetch()
-                prefetch.address.value = ahead.at(prefetch.step).address
+                prefetch.emit()
             columns = [
                 start.at(step * tile.columns + vector * tile.lanes).load(tile.lanes)
                 for vector in range(tile.vectors)

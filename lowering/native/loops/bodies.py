@@ -22,6 +22,7 @@ from paddlefx.paddle_dialect import DType
 
 from .buffers import Buffer
 from .scalars import (
+    INDEX,
     Affine,
     Constant,
     Load,
@@ -125,7 +126,8 @@ class _Body:
             case arith.CmpiOp():
                 detail = arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data]
         name, operands = op.name.partition(".")[2], tuple(self[value] for value in op.operands)
-        return _index_arithmetic(name, operands) or Op(name, operands, dtype_of(result), detail)
+        dtype = dtype_of(result)
+        return _index_arithmetic(name, operands, dtype) or Op(name, operands, dtype, detail)
 
     def _index(self, expression: AffineExpr) -> Affine:
         match expression:
@@ -144,16 +146,14 @@ class _Body:
         raise NotImplementedError(f"the native back end cannot index by {expression}")
 
 
-def _index_arithmetic(name: str, operands: tuple[Scalar, ...]) -> Scalar | None:
+def _index_arithmetic(name: str, operands: tuple[Scalar, ...], dtype: DType) -> Scalar | None:
     """Keep indices affine where they are, so that their strides stay known."""
-    match name, operands:
-        case "addi", (Affine() as left, Affine() as right):
-            return left + right
-        case "subi", (Affine() as left, Affine() as right):
-            return left - right
-        case "muli", (Affine() as index, Affine((), factor)) | (
-            Affine((), factor),
-            Affine() as index,
-        ):
-            return index * factor
-    return None
+    if name == "index_cast" and operands[0].dtype is dtype is INDEX:
+        return operands[0]
+    if name not in ("addi", "subi", "muli") or not any(isinstance(x, Affine) for x in operands):
+        return None
+    left, right = (affine(int(x.value) if isinstance(x, Constant) else x) for x in operands)
+    if name != "muli":
+        return left + right if name == "addi" else left - right
+    index, factor = (left, right) if left.terms else (right, left)
+    return None if factor.terms else index * factor.offset

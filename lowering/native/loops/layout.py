@@ -6,6 +6,7 @@ all it takes to keep images channels-last between the graph's row-major inputs a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -73,14 +74,11 @@ class _Layouts:
             return
         is_reasoned, steps = self._preferred_steps(stage)
         target = stage.targets[0]
-        known = {
-            dimension: min(steps[axis] for axis in steps if axis in index.free)
-            for dimension, index in enumerate(target.indices)
-            if not index.free.isdisjoint(steps)
-        }
-        # The dimensions that nothing is known about keep their places.
-        ranked = iter(sorted(known, key=lambda dimension: -known[dimension]))
-        order = [next(ranked) if d in known else d for d in range(len(target.indices))]
+        # A dimension that nothing is known about stays right after the one before it.
+        ranks = [math.inf]
+        for index in target.indices:
+            ranks.append(min((steps[a] for a in steps if a in index.free), default=ranks[-1]))
+        order = sorted(range(len(target.indices)), key=lambda dimension: -ranks[dimension + 1])
         proposal = _Proposal(is_reasoned, estimate(points(stage.axes)), order)
         self._proposals.setdefault(target.buffer, []).append(proposal)
 

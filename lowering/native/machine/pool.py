@@ -16,7 +16,8 @@ from ..llvm.values import I32, I64, PTR, Pointer, Value
 
 LINE = 16  # words between fields that different threads write
 
-_SPIN_NANOSECONDS = 400_000
+_GREEDY_NANOSECONDS = 30_000  # an idle worker spins this long before it lets others run
+_SPIN_NANOSECONDS = 400_000  # and this long before it sleeps
 _SPINS_BETWEEN_YIELDS = 200
 _CYCLES_WORTH_A_THREAD = 4_000
 _CYCLES_WORTH_A_TASK = 30_000
@@ -121,7 +122,7 @@ def _worker(target: Target) -> Function:
             _pause(code, target)
         now = nanoseconds(code)
         idle_since.value = idle_since.value.equals(0).select(now, idle_since.value)
-        with code.when(now > idle_since.value):
+        with code.when(now - idle_since.value > _GREEDY_NANOSECONDS):
             code.call("sched_yield", I32)
         with code.when(now - idle_since.value > _SPIN_NANOSECONDS):
             _sleep(code, pool)
