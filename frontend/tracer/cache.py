@@ -29,6 +29,7 @@ MOST_SEGMENTS = 24
 
 _MOST_SITES = 2048
 _MOST_ATTEMPTS = 5
+_CHECKS = (ValueError, IndexError, ArithmeticError, OSError)
 
 _tracing = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -154,7 +155,9 @@ class Cache:
         if len(self._sites) < _MOST_SITES:
             return self._sites.setdefault(key, site)
         site.is_closed = not self.options.full_graph
-        self._warn_once("limit", site, "this is entered or resumed in too many ways to keep them all")
+        self._warn_once(
+            "limit", site, "this is entered or resumed in too many ways to keep them all"
+        )
         return site
 
     def _trace_and_run(self, site: _Site, slots: Arguments) -> tuple[Segment, Arguments] | None:
@@ -234,7 +237,7 @@ class Cache:
         if segment.is_stricter_than_eager:
             raise fault
         result = unwrapped(machine.run)
-        if not machine.has_raised:
+        if not isinstance(fault, _CHECKS):  # For those, a handler of the user's may have run.
             self._fail(site, fault, "a compiled graph")
         return result
 

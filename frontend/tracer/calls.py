@@ -12,6 +12,7 @@ import types
 import numpy as np
 import paddle
 from paddle.base import core
+from paddle.device import Device
 
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic, specialize
 
@@ -36,10 +37,13 @@ _PURE_CONSTRUCTORS = (
     core.finfo,
     core.iinfo,
     bytes,
+    Device,
     *kinds.PLACES,
 )
 _IMPURE_NUMPY = re.compile(r"save|load|from(file|regex)|genfrom|set|memmap|empty|tofile|dump")
-_PADDLE_QUERY = re.compile(r"_?(is|get|has|support)_|convert_\w*dtype|vartype|[fi]info")
+_PADDLE_QUERY = re.compile(
+    r"_?(is|get|has|support)_|convert_\w*dtype|vartype|[fi]info|size_of_dtype"
+)
 _CONSTRUCTIBLE = (object, types.SimpleNamespace, functools.partial, *kinds.CONTAINERS)
 
 

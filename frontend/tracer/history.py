@@ -24,8 +24,27 @@ class Restart(BaseException):
     """The history has learnt something that bears on steps which are already traced."""
 
 
+class LayerNames:
+    """The path by which each layer was first reached. After a break it is just a local variable."""
+
+    def __init__(self) -> None:
+        self._paths = weakref.WeakKeyDictionary[paddle.nn.Layer, str]()
+
+    def of(self, layer: paddle.nn.Layer, path: str) -> str:
+        cls: Value = type(layer)
+        if cls.__hash__ is not object.__hash__:
+            return path
+        if layer not in self._paths:
+            self._paths[layer] = path
+            for name, sublayer in vars(layer).get("_sub_layers", {}).items():
+                if sublayer is not None:
+                    self.of(sublayer, f"{path}.{name}")
+        return self._paths[layer]
+
+
 class History:
-    def __init__(self, *, may_break: bool = False) -> None:
+    def __init__(self, *, may_break: bool = False, layer_names: LayerNames | None = None) -> None:
+        self.layer_names = LayerNames() if layer_names is None else layer_names
         self._may_break = may_break
         self._specializations: dict[str, set[Value]] = defaultdict(set)
         self.has_dynamic_sizes = False
@@ -33,6 +52,10 @@ class History:
         self._varying: set[str] = set()
         self._shapes: dict[str, Sequence[int]] = {}
         self._weights: dict[str, list[weakref.ref[paddle.Tensor]]] = defaultdict(list)
+
+    @property
+    def has_generalized(self) -> bool:
+        return self.has_dynamic_sizes or bool(self._varying)
 
     def varies(self, path: str, constant: Value) -> bool:
         """Note the constant at a path, and say whether it was ever another of its type."""

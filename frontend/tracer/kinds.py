@@ -11,6 +11,7 @@ import numpy as np
 import paddle
 from paddle.base import core
 from paddle.base.dygraph.math_op_patch import TensorSize
+from paddle.device import Device
 
 from .values import Marker, Value
 
@@ -21,7 +22,7 @@ PLACES = (core.Place, core.CPUPlace, core.CUDAPlace, core.CUDAPinnedPlace, core.
 _SCALARS = frozenset(
     {int, float, complex, str, bytes, range, re.Pattern, paddle.dtype, core.VarDesc.VarType}
     | {np.finfo, np.iinfo, core.finfo, core.iinfo, core.CustomPlace, *PLACES}
-    | {TensorSize, type(sys.version_info)}
+    | {Device, TensorSize, type(sys.version_info)}
 )
 
 CONTAINERS: tuple[type, ...] = (

@@ -91,6 +91,9 @@ def _has_hooks(trace: Trace, layer: Layer, name: str) -> bool:
 @model(Layer.__call__, settles=False)
 def _call_layer(trace: Trace, layer: Layer, /, *args: Value, **kwargs: Value) -> Value:
     layer = trace.heap.settle(layer)
+    record = trace.heap.find(layer)
+    names = trace.heap.history.layer_names
+    path = names.of(layer, record.source.path) if record else type(layer).__name__
     for table in _TABLES:
         _table(trace, layer, table)
     trace.trains |= vars(layer).get("training") is True  # Only a hint, so it needs no guard.
@@ -102,8 +105,7 @@ def _call_layer(trace: Trace, layer: Layer, /, *args: Value, **kwargs: Value) ->
     else:
         started = trace.enter(Layer.__call__, (layer, *args), kwargs)
     if type(started) is Frame:
-        record = trace.heap.find(layer)
-        started.layer = short_path(record.source.path) if record else type(layer).__name__
+        started.layer = short_path(path)
     return started
 
 

@@ -16,7 +16,7 @@ from . import kinds
 from .bytecode import decode
 from .frames import ENTRY_CODE, Frame, bind
 from .generators import Generator
-from .heap import Deferred, Unread, Varying
+from .heap import Deferred, Outside, Unread, Varying
 from .machine import Machine, Paused
 from .models import RULES, Model
 from .storage import Storage
@@ -223,6 +223,8 @@ class Trace(Machine):
             return self._plain_collection(value, with_tensors)
         if kinds.is_definition(value) and cls is not types.FunctionType:
             return value
+        if outside := issubclass(cls, (int, float, str)) and self.heap.find(value):
+            return self._base_value(outside)
         if isinstance(value, TracedTensor):
             raise GraphBreak("code that is not Paddle's needs a tensor's data", _USE_PADDLE)
         raise GraphBreak(f"a {cls.__name__} is passed to C code")
@@ -239,6 +241,12 @@ class Trace(Machine):
             return kinds.shape_of(items)
         return cls(items)
 
+    def _base_value(self, outside: Outside) -> Value:
+        """Configuration loaders hand out numbers and strings of their own classes."""
+        convert = next(fn for fn in _CONVERSIONS if isinstance(outside.real, fn.__objclass__))
+        source = self.heap.guards.call(convert, f"{outside.source.path}'s value", outside.source)
+        return self.heap.settle(self.heap.read(convert(outside.real), source))
+
     def _array(self, array: Value) -> Value:
         outside = self.heap.find(array)
         if outside is None:
@@ -254,6 +262,7 @@ class Trace(Machine):
 
 
 _COLLECTIONS = (tuple, list, dict, set, frozenset)
+_CONVERSIONS: tuple[Value, ...] = (int.__int__, float.__float__, str.__str__)
 _USE_PADDLE = "compute this with Paddle's ops"
 
 

@@ -62,6 +62,23 @@ def test_the_layers_after_a_break_are_one_graph(capsys):
     np.testing.assert_allclose(result, model(X), rtol=1e-5, atol=1e-6)
 
 
+def test_each_block_of_a_deep_model_keeps_its_own_weights():
+    class Block(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(3, 3)
+
+        def forward(self, x):
+            return normalize(self.fc(x))
+
+    model = nn.Sequential(*(Block() for _ in range(30)))
+    with paddle.no_grad():
+        graphs = paddlefx.explain(fast(model), X).graphs
+    layers = [n.origin.layer for graph in graphs for n in graph.nodes() if n.label == "matmul"]
+    assert sorted(layers) == sorted(f"{index}.fc" for index in range(30))
+    assert sum(len(graph.parameters) for graph in graphs) == 60
+
+
 def test_a_list_that_grows_while_a_broken_loop_walks_it():
     def function(x):
         queue = [3]

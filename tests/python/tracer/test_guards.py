@@ -13,6 +13,7 @@ import pytest
 from paddle import nn
 
 import paddlefx
+from paddlefx._runtime import Executable
 
 X = paddle.to_tensor([[1.0, -2.0, 3.0], [0.5, 4.0, -1.0]])
 
@@ -87,7 +88,7 @@ def test_a_change_is_seen(change, monkeypatch):
         x = x * 2 if "double" in world.flags else x
         return world.layer(F.relu(x) + abs(x - 3) * paddle.to_tensor(world.array))
 
-    compiled = paddlefx.compile(function, "paddle", full_graph=change != "array")
+    compiled = whole(function)
     before = compiled(X)
     assert traces_of(compiled, [(X,)]) == 0
     CHANGES[change](world, monkeypatch)
@@ -103,6 +104,15 @@ def test_containers_that_become_aliases():
     compiled, shared = whole(function), {"n": 1}
     assert [compiled({"n": 1}, {"n": 1}), compiled(shared, shared)] == [1, 5]
     assert compiled({"n": 1}, {"n": 1}) == 1
+
+
+def test_numbers_of_other_classes_and_devices():
+    class Rate(float):
+        pass
+
+    compiled = whole(lambda x, rate: x.narrow(1, 0, 2) * rate + paddle.ones([2], device=x.device))
+    for rate in (2.0, 3.0, 4.0):
+        assert_close(compiled(X, Rate(rate)), X[:, :2] * rate + 1)
 
 
 def test_counters_and_logs_stop_tracing():
@@ -121,20 +131,16 @@ def test_counters_and_logs_stop_tracing():
 
 
 def test_one_graph_is_compiled_once():
-    layer, log, graphs = nn.Linear(3, 2), [], []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return graph
+    layer, log = nn.Linear(3, 2), []
 
     def function(x, verbose):
         if verbose:
             log.append("ran")
         return layer(x)
 
-    compiled = paddlefx.compile(function, backend)
-    assert traces_of(compiled, [(X, False), (X, True)]) == 2
-    assert len(graphs) == 1 and log == ["ran"]
+    with mock.patch("paddlefx._compile.Executable", wraps=Executable) as executable:
+        assert traces_of(whole(function), [(X, False), (X, True)]) == 2
+    assert executable.call_count == 1 and log == ["ran"]
 
 
 def test_unused_arguments_are_not_guarded():
