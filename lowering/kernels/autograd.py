@@ -11,6 +11,7 @@ For all three, the two calls that start Paddle's engine are wrapped.
 
 import ctypes
 import functools
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -42,7 +43,7 @@ def attach(
     _wrap_engine()
     work = _Work(pullback, outputs)
     results: Sequence[PaddleTensor] = CompiledGraph.apply(work, *inputs)
-    work.outputs, work.node = (), results[0].grad_fn.node_ptr()
+    work.outputs, work.node = (), _node_of(results[0]).node_ptr()
     return results
 
 
@@ -106,7 +107,7 @@ class _Pass:
         if self.targets is None:
             return tuple(gradients)
         edges, needed = self._graph
-        barred = {tensor.grad_fn.node_ptr() for tensor in self.barred}
+        barred = {_node_of(tensor).node_ptr() for tensor in self.barred}
         is_pruned = node in needed and len(gradients) > 1
         return tuple(
             None if following in barred or (is_pruned and following not in needed) else gradient
@@ -118,7 +119,7 @@ class _Pass:
         """The edges from each node, and the nodes that lead to a target."""
         edges: dict[int, list[int]] = {}
         leading: dict[int, list[int]] = defaultdict(list)
-        nodes = list(filter(None, (root.grad_fn for root in self.roots)))
+        nodes = list(filter(None, map(_node_of, self.roots)))
         while nodes:
             node = nodes.pop()
             if (address := node.node_ptr()) not in edges:
@@ -128,7 +129,7 @@ class _Pass:
                 for each in edges[address]:
                     leading[each].append(address)
         needed: set[int] = set()
-        pending = [target.grad_fn.node_ptr() for target in self.targets or ()]
+        pending = [_node_of(target).node_ptr() for target in self.targets or ()]
         while pending:
             if (address := pending.pop()) not in needed:
                 needed.add(address)
@@ -167,6 +168,16 @@ class CompiledGraph(paddle.autograd.PyLayer):  # type: ignore[misc]
         if not current.retains_graph:
             work.pullback.release()
         return current.accepted(work.node, gradients)
+
+
+def _node_of(tensor: PaddleTensor) -> Any:
+    """Reading `grad_fn` leaks a reference, which would keep the whole graph alive for ever."""
+    node = tensor.grad_fn
+    before = sys.getrefcount(node)
+    if node is not None and tensor.grad_fn is node and sys.getrefcount(node) > before:
+        for _ in range(2):
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
+    return node
 
 
 _context_offset: int | None = None

@@ -35,7 +35,7 @@ class Replay:
         self._steps = Steps(select(graph, None), DeviceWeights(place))
 
     def __call__(self, *inputs: Any) -> list[PaddleTensor]:
-        with _without_amp():
+        with without_amp():
             return self._steps(*inputs)
 
 
@@ -64,7 +64,7 @@ class CompiledGraph:
         return [launch.kernel.name for launch in self._selection.launches.values()]
 
     def __call__(self, *inputs: Any) -> list[PaddleTensor]:
-        with paddle.no_grad(), _without_amp():
+        with paddle.no_grad(), without_amp():
             try:
                 return self._run(*inputs)
             except UnfitData:
@@ -110,7 +110,7 @@ def compile_graph(graph: Graph, place: Place = None, *, strict: bool = False) ->
     return CompiledGraph(graph, cpu_place() if place is None else place, strict)
 
 
-def _without_amp() -> Any:
+def without_amp() -> Any:
     """The graph already holds the casts that mixed precision calls for."""
     is_off = core._get_amp_attrs()._amp_level == core.AmpLevel.O0
     return nullcontext() if is_off else paddle.amp.auto_cast(False)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect import control, ops
 from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.autodiff.flow import Stage, carriers, depending_on, receivers
 from paddlefx.paddle_dialect.autodiff.rule import (
@@ -67,16 +67,18 @@ def _decomposed(node: Node) -> list[Tensor]:
 
 def _with_mask(node: Node) -> Tensor:
     """Dropout, with its mask as a value. Paddle draws it, so the random stream is eager's."""
-    x, *options = node.arguments.values()
-    like = x, Tensor(x.shape, DType.UINT8)
-    _, mask = ops.generic("dropout", (zeros_like(x), *options), effects=True, like=like)
+    x = node["x"]
+    (mask,) = node.apply(node.arguments | {"x": ops.full(x.shape, 1.0, x.dtype)})
     grows = node["mode"] == "upscale_in_train" and node["p"] < 1
-    return choose(ops.cast(mask, DType.BOOL), x / single(1 - single(node["p"], x), x) if grows else x, 0.0)
+    return choose(
+        ops.cast(mask, DType.BOOL), x / single(1 - single(node["p"], x), x) if grows else x, 0.0
+    )
 
 
 def is_obstacle(node: Node) -> bool:
     """Whether a node of a prepared graph can be differentiated only while it runs, by Paddle."""
-    return node.has_effects or (node.op is ops.embedding and node["sparse"])
+    is_sparse = node.op is ops.embedding and node["sparse"]
+    return node.has_effects or is_sparse or node.op in control.OPS
 
 
 def differentiate(graph: Graph, stages: Sequence[Stage]) -> list[Pullback]:
@@ -123,7 +125,7 @@ def _terms(
 ) -> list[tuple[Tensor, Tensor]]:
     """What a node adds to the gradient of each of its operands."""
     if is_obstacle(node):
-        reason = "it has effects" if node.has_effects else "it is sparse"
+        reason = "it has effects" if node.has_effects else "it is sparse, or branches"
         raise PaddlefxError(
             f"no graph can give the gradient of {node.label}: {reason}", node.origin
         )

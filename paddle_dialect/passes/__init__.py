@@ -1,6 +1,6 @@
 """Every pass, by the name of its flag."""
 
-from paddlefx.paddle_dialect.passes import canonicalize, cleanup, const_fold
+from paddlefx.paddle_dialect.passes import canonicalize, cleanup, const_fold, training
 from paddlefx.paddle_dialect.passes.base import Context, Pass, fusion
 from paddlefx.paddle_dialect.passes.fusions import (
     attention,
@@ -23,6 +23,7 @@ _FAMILIES = (
     attention,
     decoder,
     sequences,
+    training,
 )
 
 PASSES: dict[str, Pass] = {each.name: each for family in _FAMILIES for each in family.PASSES}

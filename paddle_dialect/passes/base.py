@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from paddlefx.paddle_dialect.graph import Graph
+from paddlefx.paddle_dialect.module import Module
 from paddlefx.paddle_dialect.node import Node
 from paddlefx.paddle_dialect.patterns import Report, Rule, fuse, simplify
 from paddlefx.paddle_dialect.weights import Array
@@ -35,6 +36,9 @@ class Pass:
         self.rewrite(graph, context, report)
         report.seconds = time.perf_counter() - start
         return report
+
+    def on_module(self, module: Module, context: Context) -> list[Report]:
+        return [self(graph, context) for graph in module.graphs]
 
 
 def fusion(name: str, summary: str, *rules: Rule) -> Pass:

@@ -67,7 +67,11 @@ def _strictly_between(grad: Tensor, x: Tensor, low: float, high: float) -> Tenso
 
 def _dropout(grad: Tensor, p: float, is_test: bool, mode: str) -> Tensor:
     """For one that draws no mask. The others are rewritten before they get here."""
-    return grad * single(1 - single(p, grad), grad) if is_test and mode == "downgrade_in_infer" else grad
+    return (
+        grad * single(1 - single(p, grad), grad)
+        if is_test and mode == "downgrade_in_infer"
+        else grad
+    )
 
 
 derivative(ops.gelu, x=_gelu)

@@ -126,6 +126,8 @@ class _BatchNorm:
         return ops.flatten(_total(self.grad * self.standard, self.across))
 
     def of_bias(self) -> Tensor:
+        if self.is_identity:
+            return zeros_like(self.mean)
         return ops.flatten(_total(self.grad, self.across))
 
 

@@ -137,8 +137,8 @@ def _resize(grad: Tensor, x: Tensor, node: Node, data_format: str) -> Tensor:
     def resize(x: Tensor, sizes: Sizes) -> Tensor:
         factors = zip(node["scale"], axes, strict=False)
         scale = tuple(f if (x.shape[a], sizes[axes.index(a)]) != (1, 1) else 1 for f, a in factors)
-        changes = {"x": x, "out_h": sizes[0], "out_w": sizes[1], "scale": scale}
-        return node.apply(node.arguments | changes)[0]
+        named = dict(zip(("out_w", "out_h", "out_d"), reversed(sizes), strict=False))
+        return node.apply(node.arguments | named | {"x": x, "scale": scale})[0]
 
     return _by_matrices(grad, x, data_format, resize)
 
@@ -195,4 +195,5 @@ def _max_pool_with_index(grad: Tensor, x: Tensor, outs: tuple[Tensor, Tensor]) -
 derivative(ops.conv2d, ops.conv3d, input=_of_input, filter=_of_filter)
 derivative(ops.pool2d, ops.pool3d, x=_pool)
 derivative(ops.max_pool2d_with_index, x=_max_pool_with_index)
-derivative(ops.nearest_interp, ops.bilinear_interp, ops.bicubic_interp, x=_resize)
+derivative(ops.nearest_interp, ops.bicubic_interp, x=_resize)
+derivative(ops.linear_interp, ops.bilinear_interp, ops.trilinear_interp, x=_resize)

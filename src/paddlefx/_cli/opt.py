@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(options: Options) -> int:
     if options.input == "-":
-        text, weights = storage.decode(sys.stdin.buffer.read(), options.file), Weights()
+        text, weights = storage.read_stream(sys.stdin.buffer, options.file), Weights()
     elif importer.is_saved_model(Path(options.input)):
         imported = importer.import_model(options.input)
         text, weights = imported.text(), imported.main.weights
@@ -78,7 +78,7 @@ def _process(
 def _run_passes(module: Module, options: Options) -> Statistics:
     statistics = Statistics()
     for each in options.passes:
-        statistics.reports += [each(graph, CONTEXT) for graph in module.graphs]
+        statistics.reports += each.on_module(module, CONTEXT)
         if options.print_ir_after_all:
             print(f"// ----- IR after {each.name} -----", file=sys.stderr)
             print(module.text(options.print_locations), file=sys.stderr)

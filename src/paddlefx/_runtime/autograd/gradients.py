@@ -13,6 +13,7 @@ from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.variants import Variants
 from paddlefx._stats import COUNTERS
 from paddlefx.lowering import kernels
+from paddlefx.lowering.kernels.backend import without_amp
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.autodiff import is_differentiable, is_obstacle
 from paddlefx.paddle_dialect.interpret import rebuild
@@ -43,7 +44,10 @@ class Gradients:
         self._ways: dict[tuple[int, ...], _Ways] = {}
 
     def __call__(self, inputs: Sequence[Any], parameters: Sequence[Any]) -> list[Any]:
-        everything = [*inputs, *parameters]
+        with without_amp():
+            return self._run(inputs, [*inputs, *parameters])
+
+    def _run(self, inputs: Sequence[Any], everything: Sequence[Any]) -> list[Any]:
         wanted = tuple([i for i in self._candidates if not everything[i].stop_gradient])
         ways = self._ways.get(wanted) or self._add_ways(wanted, inputs)
         if not ways.stage_count:
@@ -57,8 +61,9 @@ class Gradients:
         return ways.compiled(*everything)
 
     def _add_ways(self, wanted: tuple[int, ...], inputs: Sequence[Any]) -> "_Ways":
-        # Nobody asks for the gradient of an argument without meaning to use it.
-        if any(index < len(inputs) and inputs[index].is_leaf for index in wanted):
+        # Only a model's parameters want gradients without anybody's having asked for them.
+        has_parameters = len(self._graph.inputs) > len(inputs)
+        if not has_parameters or any(i < len(inputs) and inputs[i].is_leaf for i in wanted):
             self._habit.trains = True
         request = Request(wanted, self._tracked, self._updated)
         ways = _Ways(self._graph, request, len(inputs), self._compiler, self._habit)

@@ -1,0 +1,126 @@
+"""The passes for training: mixed precision, differentiation and the split in two."""
+
+from paddlefx.paddle_dialect import DType, Graph, Module, Node, Tensor, ops
+from paddlefx.paddle_dialect.arguments import leaves, map_leaves
+from paddlefx.paddle_dialect.autodiff.interface import autodiff, split_forward_backward
+from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.mixed_precision import NORMS, Policy
+from paddlefx.paddle_dialect.ops.composing import converted
+from paddlefx.paddle_dialect.passes.base import Context, Pass
+from paddlefx.paddle_dialect.patterns import Report
+
+# Paddle's default lists, as far as the dialect has those ops.
+ALLOWED = {"conv2d", "einsum", "matmul", "max_pool2d_with_index"}
+_SLOW_IN_HALF = {"embedding"} | {
+    f"{kind}_interp" for kind in ("nearest", "linear", "bilinear", "bicubic", "trilinear")
+}
+_UNSAFE_IN_HALF = {
+    *("tan", "acos", "asin", "sinh", "cosh", "atanh", "tanh_shrink", "exp", "expm1", "log"),
+    *("log2", "log10", "reciprocal", "rsqrt", "pow", "square", "sum", "mean", "mean_all", "prod"),
+    *("cumsum", "cumprod", "group_norm", "layer_norm", "softmax", "softplus", "log_softmax"),
+    *("cross_entropy_with_softmax", "nll_loss", "huber_loss"),
+}
+BLOCKED = {"O1": _UNSAFE_IN_HALF | _SLOW_IN_HALF, "O2": _SLOW_IN_HALF}
+
+
+def _choice(graph: Graph, mark: str, *choices: str) -> str:
+    chosen: str = graph.marks.function.pop(mark, choices[0])
+    if chosen not in choices:
+        raise PaddlefxError(f"paddle.{mark} must be {' or '.join(choices)}, not {chosen!r}")
+    return chosen
+
+
+class _Caster:
+    """Makes each op again on operands in the dtypes that the policy asks for."""
+
+    def __init__(self, graph: Graph, report: Report) -> None:
+        self._graph, self._report = graph, report
+        self._level = _choice(graph, "amp_level", "O1", "O2")
+        dtype = DType(_choice(graph, "amp_dtype", "float16", "bfloat16"))
+        self._policy = Policy(dtype, ALLOWED, BLOCKED[self._level])
+        self._retyped: dict[Tensor, Tensor] = {}
+
+    def run(self) -> None:
+        graph, replaced = self._graph, []
+        for node in graph.nodes():
+            with graph.building(before=node):
+                if self._remake(node):
+                    replaced.append(node)
+        with graph.building():
+            updates = {s: converted(self._current(x), x.dtype) for s, x in graph.updates.items()}
+        graph.set_outputs(list(map(self._current, graph.outputs)), updates)
+        for node in reversed(replaced):
+            graph.erase(node)
+
+    def _current(self, tensor: Tensor) -> Tensor:
+        return self._retyped.get(tensor, tensor)
+
+    def _remake(self, node: Node) -> bool:
+        arguments = node.arguments
+        old = [leaf for leaf in leaves(list(arguments.values())) if isinstance(leaf, Tensor)]
+        new = list(map(self._cast, old, self._targets(node, old)))
+        if new == old:
+            return False
+        operands = iter(new)
+        arguments = {
+            name: map_leaves(lambda x: next(operands) if isinstance(x, Tensor) else x, tree)
+            for name, tree in arguments.items()
+        }
+        if node.op.declares_types:
+            arguments["like"] = tuple(node.results)
+        for before, after in zip(node.results, node.apply(arguments), strict=True):
+            if before.dtype is after.dtype:
+                self._graph.replace(before, after)
+            else:
+                self._retyped[before] = after
+        return True
+
+    def _targets(self, node: Node, operands: list[Tensor]) -> list[DType]:
+        if node.op.declares_types:  # its results' types could not be inferred again
+            return [operand.dtype for operand in operands]
+        return self._policy.targets(node.op.name, [self._seen_as(node, x) for x in operands])
+
+    def _seen_as(self, user: Node, operand: Tensor) -> DType:
+        """At O2, `paddle.amp.decorate` has converted all weights but the norms'."""
+        is_weight = operand.producer is not None and operand.producer.op is ops.parameter
+        is_converted = self._level == "O2" and is_weight and user.op.name not in NORMS
+        if is_converted and operand.dtype is DType.FLOAT32:
+            return self._policy.dtype
+        return self._current(operand).dtype
+
+    def _cast(self, operand: Tensor, dtype: DType) -> Tensor:
+        current = self._current(operand)
+        if current.dtype is not dtype:
+            self._report.fired[f"to {dtype}"] += 1
+        return converted(current, dtype)
+
+
+def _autodiff(graph: Graph, context: Context, report: Report) -> None:
+    report.fired["gradients"] += autodiff(graph)
+
+
+class _Split(Pass):
+    """The one pass that changes which functions there are."""
+
+    def on_module(self, module: Module, context: Context) -> list[Report]:
+        module.graphs = [half for joint in module.graphs for half in split_forward_backward(joint)]
+        return [Report(self.name)]
+
+
+def _needs_a_module(graph: Graph, context: Context, report: Report) -> None:
+    raise PaddlefxError("split-forward-backward makes two functions of one: run it with pfx-opt")
+
+
+PASSES = (
+    Pass(
+        "auto-mixed-precision",
+        "insert the casts that auto_cast makes on a GPU",
+        lambda graph, context, report: _Caster(graph, report).run(),
+    ),
+    Pass("autodiff", "add the gradients of the inputs and the parameters", _autodiff),
+    _Split(
+        "split-forward-backward",
+        "split a differentiated function into a forward and a backward one",
+        _needs_a_module,
+    ),
+)

@@ -1,0 +1,313 @@
+"""The compiled node among Paddle's own: what it shows, keeps, frees and refuses."""
+
+import gc
+import weakref
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+import pytest
+from paddle import nn
+
+import paddlefx
+from paddlefx._runtime.autograd import pair, replay
+from paddlefx._stats import COUNTERS
+from training_cases import conv_net, gradients, leaf, mlp, rand
+from training_parity import assert_as_eager, assert_same
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+each_backend = pytest.mark.parametrize("backend", ["native", "reference", "paddle"])
+
+
+def compiled(fn):
+    return paddlefx.compile(fn, full_graph=True)
+
+
+def counting(monkeypatch, owner, name):
+    """A list that grows with each call of a method."""
+    calls, method = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: calls.append(None) or method(*args))
+    return calls
+
+
+def with_skip(x):
+    early = x.tanh()
+    feature = early * x
+    return feature, (feature.exp() + early).sum()
+
+
+@each_backend
+@pytest.mark.parametrize("p", [0.3, 1.0])
+@pytest.mark.parametrize("mode", ["upscale_in_train", "downscale_in_infer"])
+def test_backward_sees_the_dropout_mask_of_forward(mode, p, backend):
+    def scenario(wrap):
+        x = leaf(8, 8)
+        y = wrap(lambda x: F.dropout(F.dropout(x.exp(), p, mode=mode) * x, 0.5, axis=0))(x)
+        between = paddle.rand([3])
+        y.sum().backward()
+        return y, x.grad, between, paddle.rand([3])
+
+    assert_as_eager(scenario, backend)
+
+
+@each_backend
+def test_a_result_that_feeds_another_shows_its_whole_gradient(backend):
+    def scenario(wrap):
+        x, seen = leaf(4), []
+        feature, loss = wrap(with_skip)(x)
+        (asked,) = paddle.grad(loss, feature, retain_graph=True)
+        feature.register_hook(lambda gradient: seen.append(gradient.numpy()) or gradient * 3)
+        feature.retain_grads()
+        (loss + feature.sum()).backward()
+        return asked, seen, feature.grad, x.grad
+
+    assert_as_eager(scenario, backend)
+
+
+def test_what_comes_before_an_unused_result_is_not_visited():
+    def scenario(wrap):
+        a, b, seen = leaf(3), leaf(3), []
+        b.register_hook(seen.append)
+        used, _ = wrap(lambda a, b: (a.exp(), a * b))(a * 2, b.sin())
+        used.sum().backward()
+        return a.grad, b.grad, seen
+
+    assert_as_eager(scenario)
+
+
+def test_paddle_grad_for_some_inputs_and_barring_others():
+    def scenario(wrap):
+        a, b = leaf(3), leaf(3)
+        barred = a.exp()
+        loss = wrap(lambda *xs: (xs[0] * xs[1] * xs[2]).sum())(a, b.sin(), barred)
+        only_b = paddle.grad(loss, b, retain_graph=True)
+        return only_b, paddle.grad(loss, [a, b], no_grad_vars=[barred])
+
+    assert_as_eager(scenario)
+
+
+@each_backend
+def test_gradients_of_every_order(backend):
+    def scenario(wrap):
+        model, found = mlp(), []
+        fast = wrap(model)
+        for _ in range(2):
+            x = leaf(4, 3)
+            slope = fast(x)
+            for _ in range(2):
+                (slope,) = paddle.grad(slope, x, create_graph=True)
+            slope.square().sum().backward()
+            found += [slope, x.grad, model[0].weight.grad.clone()]
+        return found
+
+    assert_as_eager(scenario, backend)
+
+
+def test_a_gradient_penalty_through_a_convolution():
+    def scenario(wrap):
+        model = nn.Sequential(
+            nn.Conv2D(2, 3, 3, 2, 1), nn.LeakyReLU(), nn.Conv2D(3, 1, 2), nn.Tanh()
+        )
+        x = leaf(2, 2, 5, 5)
+        (slope,) = paddle.grad(wrap(model)(x).sum(), x, create_graph=True)
+        slope.square().sum().backward()
+        return x.grad, gradients(model)
+
+    assert_as_eager(scenario)
+
+
+def test_an_op_without_a_rule_gets_paddles_gradient_of_both_orders():
+    def scenario(wrap):
+        x = leaf(3, 3)
+        y = wrap(lambda x: (x.exp().trace() * x).tanh().topk(2)[0])(x)
+        (first,) = paddle.grad(y, x, retain_graph=True)
+        w, index = leaf(3, 3), paddle.to_tensor([[2], [0], [2]])
+        z = wrap(lambda x: x.exp().put_along_axis(index, x[:, :1] * 2, 1, "add").square())(w)
+        (slope,) = paddle.grad(z, w, create_graph=True)
+        slope.sum().backward()
+        return first, slope, w.grad
+
+    assert_as_eager(scenario)
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.5])
+def test_recurrent_layers(dropout):
+    def scenario(wrap):
+        model, x = nn.LSTM(3, 4, num_layers=2, dropout=dropout), leaf(2, 5, 3)
+        out, (hidden, _) = wrap(model)(x)
+        (out.sum() + hidden.square().sum()).backward()
+        return x.grad, gradients(model)
+
+    assert_as_eager(scenario)
+
+
+def test_a_sparse_gradient_stays_sparse():
+    def scenario(wrap):
+        table = nn.Embedding(9, 2, sparse=True)
+        wrap(table)(paddle.to_tensor([4, 1, 4])).square().sum().backward()
+        return table.weight.grad.is_selected_rows(), table.weight.grad.rows()
+
+    assert_as_eager(scenario)
+
+
+def test_sizes_that_depend_on_data():
+    def scenario(wrap):
+        fn, found = wrap(lambda x: x.masked_select(x > 0).square().mean()), []
+        for size in (5, 8, 9):
+            x = leaf(size)
+            fn(x).backward()
+            found.append(x.grad)
+        return found
+
+    assert_as_eager(scenario)
+
+
+def test_layers_are_frozen_and_thawed():
+    def scenario(wrap):
+        model, found = mlp(), []
+        fast = wrap(model)
+        for frozen in (True, False, True):
+            model[0].weight.stop_gradient = frozen
+            fast(rand(2, 3)).square().sum().backward()
+            found.append(gradients(model))
+            model.clear_gradients(False)
+        return found
+
+    assert_as_eager(scenario)
+
+
+def test_weights_may_move_between_forward_and_backward():
+    def scenario(wrap):
+        model, x = conv_net(), leaf(4, 2, 4, 4)
+        loss = wrap(model)(x).square().sum()
+        for parameter in model.parameters():
+            parameter.set_value(parameter * 0.5 + 0.25)
+        loss.backward()
+        return x.grad, gradients(model)
+
+    assert_as_eager(scenario)
+
+
+@each_backend
+def test_an_input_that_is_written_in_place(backend):
+    def update(x, weight):
+        x.multiply_(weight)
+        return x.sin()
+
+    def scenario(wrap):
+        x, weight = leaf(3), leaf(3)
+        hidden = x * 2
+        (wrap(update)(hidden, weight) + hidden).sum().backward()
+        return x.grad, weight.grad
+
+    assert_as_eager(scenario, backend)
+
+
+def test_only_what_eager_code_keeps_must_stay_unchanged():
+    def scenario(wrap):
+        x = leaf(2, 4)
+        hidden = x * 2
+        y = wrap(lambda x: F.layer_norm(x.exp(), [4]))(hidden)
+        hidden.scale_(5.0)
+        F.relu_(y).sum().backward()
+        return x.grad
+
+    assert_as_eager(scenario)
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, compiled])
+@pytest.mark.parametrize("which", ["input", "result"])
+def test_overwriting_what_backward_needs_raises(which, wrap):
+    hidden = leaf(3) * 2
+    result = wrap(lambda x: x.sin().exp())(hidden)
+    loss = result.sum()
+    (hidden if which == "input" else result).scale_(2.0)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, compiled])
+def test_a_second_backward_needs_retain_graph(wrap):
+    loss = wrap(lambda x: x.sin().exp().sum())(leaf(3))
+    loss.backward(retain_graph=True)
+    loss.backward()
+    with pytest.raises(SystemError, match="retain_graph"):
+        loss.backward()
+
+
+def test_an_error_in_a_hook_names_the_users_line():
+    def hook(gradient):
+        raise KeyError("from the hook")
+
+    def fn(x):
+        hidden = x * 2
+        hidden.register_hook(hook)
+        return hidden.sin().sum()
+
+    with pytest.raises(Exception, match=rf"{__file__}\({hook.__code__.co_firstlineno + 1}\)"):
+        compiled(fn)(leaf(3)).backward()
+
+
+def test_a_hook_cannot_make_native_code_read_out_of_bounds():
+    y = compiled(lambda x: x.sin())(leaf(300))
+    y.register_hook(lambda gradient: gradient[:2])
+    with pytest.raises((ValueError, RuntimeError)):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("ending", ["backward", "retained", "dropped"])
+def test_saved_values_are_freed_without_the_garbage_collector(ending, monkeypatch):
+    held, init = [], pair._Saved.__init__
+
+    def spy(self, *arguments):
+        init(self, *arguments)
+        held.extend(map(weakref.ref, self._tensors))
+
+    monkeypatch.setattr(pair._Saved, "__init__", spy)
+    fn = compiled(lambda x: (x.sin() @ x).sin().exp())
+    fn(leaf(3, 3)).backward()
+    held.clear()
+    gc.disable()
+    try:
+        x = leaf(3, 3)
+        y = fn(x * 1)
+        assert any(reference() is not None for reference in held)
+        paddle.grad(y, x)
+        if ending != "dropped":
+            y.backward(retain_graph=ending == "retained")
+        if ending != "backward":
+            del y
+        assert all(reference() is None for reference in held)
+    finally:
+        gc.enable()
+
+
+def test_a_model_in_training_mode_is_one_node_and_never_replays(monkeypatch):
+    replays = counting(monkeypatch, replay.Call, "replay")
+    monkeypatch.setattr(COUNTERS, "fallback_ops", set())
+    y = compiled(conv_net())(rand(4, 2, 4, 4))
+    (node,) = y.grad_fn.next_functions
+    assert "CompiledGraph" in node.name()
+    assert all("Accumulation" in each.name() for each in node.next_functions)
+    y.sum().backward()
+    assert not replays
+    assert not paddlefx.stats().fallback_ops
+
+
+def test_eval_mode_runs_as_inference_while_no_backward_comes(monkeypatch):
+    replays = counting(monkeypatch, replay.Call, "replay")
+    trainings = counting(monkeypatch, pair.Pair, "__call__")
+    model, x = conv_net(), rand(2, 2, 4, 4)
+    model.eval()
+    model(x).square().sum().backward()
+    expected, fast = gradients(model), compiled(model)
+    fast(x)
+    for count in range(2):
+        model.clear_gradients()
+        fast(x).square().sum().backward()
+        assert_same(gradients(model), expected)
+        assert (len(replays), len(trainings)) == (1, count)
+    for _ in range(100):
+        np.testing.assert_allclose(fast(x).numpy(), model(x).numpy(), 1e-4, 1e-5)
+    assert len(trainings) < 50

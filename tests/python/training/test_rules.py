@@ -1,0 +1,140 @@
+"""Every gradient rule gives eager's gradient in float64, for static and changing shapes."""
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+import pytest
+from paddle import _C_ops
+
+import paddlefx
+from op_cases import CASES as FORWARD_CASES
+from op_cases import IMAGE, MATRIX, Case, named
+from op_inputs import SIZES, between, floats, ints
+from paddlefx._stats import COUNTERS
+from paddlefx.paddle_dialect.arguments import leaves
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+VOLUME = ("n", 2, 4, "h", "w")
+TIES = ints(-1, 2, *MATRIX, dtype="float32")
+
+# fmt: off
+CORNERS = {
+    "extremes_at_ties": ([TIES, ints(-1, 2, "w", dtype="float32")],
+        lambda x, y: [x.max(), x.min(1), x.amax(0), x.amin(), x.maximum(y), x.minimum(y)]),
+    "products_with_zeros": ([TIES],
+        lambda x: [x.cumprod(1), x.cumprod(0), _C_ops.cumprod(x, 1, True, False),
+                   _C_ops.cumprod(x, 1, False, True), x.prod(1)]),
+    "norms_at_zero": ([TIES],
+        lambda x: [_C_ops.p_norm(x * (x[:, :1] > 0).astype(x.dtype), p, 1, 1e-12, False, False)
+                   for p in (1.0, 2.0, 3.0, np.inf, -np.inf)]),
+    "powers_at_zero": ([ints(0, 3, *MATRIX, dtype="float32"), ints(0, 3, "w", dtype="float32")],
+        lambda x, y: [x**y, x**0, x**1, x.sqrt()]),
+    "large_activations": ([between(-900, 900, *MATRIX)],
+        named(F, "elu selu softplus mish log_sigmoid gelu")),
+    "max_pooling_at_ties": ([ints(0, 2, *IMAGE, dtype="float32")],
+        lambda x: [F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, 2, 3), F.max_pool2d(x, (3, 2), 1)]),
+    "convolution_beyond_the_image": ([floats(*IMAGE), floats(2, 4, 1, 2)],
+        lambda x, w: [F.conv2d(x, w, padding=3), F.conv2d(x, w, stride=3, padding=2)]),
+    "volumes": ([floats(*VOLUME), floats(4, 1, 2, 3, 2)],
+        lambda x, w: [F.conv3d(x, w, groups=2, dilation=(1, 2, 1)), F.avg_pool3d(x, 3, 2, 1),
+                      F.adaptive_avg_pool3d(x, (3, 2, 4))]),
+    "along_an_axis": ([floats("n", *MATRIX), ints(-6, 6, "n", 1, "w")],
+        lambda x, i: x.take_along_axis(i, 1)),
+    "added_slices": ([floats(*MATRIX), ints(-6, 6, "n"), floats("h", "n")],
+        lambda x, i, y: paddle.index_add(x, i, 1, y)),
+    "transposed_products": ([floats("n", 5, "h"), floats("w", 5), floats(5)],
+        lambda x, y, v: [paddle.matmul(x, y, True, True), x[0].T @ v,
+                         paddle.matmul(v, y, False, True), paddle.matmul(y, y, False, True)]),
+    "batch_of_one": ([floats(1, 4), floats(4), floats(4), between(1, 2, 4)],
+        lambda x, w, b, v: F.batch_norm(x, v.detach() * 0, v.detach() * 1, w, b, True)),
+    "all_parts_of_a_split": ([floats("n", 6)],
+        lambda x: [sum(y * (i + 1) for i, y in enumerate(parts)) for parts in (
+            x.split(3, 1), x.split([1, -1, 1], -1), x.unbind(1), paddle.unstack(x, 1),
+            paddle.meshgrid(x[0], x[:, 0]))]),
+    "gathers_from_the_front": ([floats(*MATRIX), ints(0, 6, "n"), ints(0, 6, "h", 2)],
+        lambda x, some, pairs: [x.gather(some - 3, 1), x.gather(some[0]), x.index_select(some),
+                                x.gather_nd(pairs - 3), x.gather_nd(pairs[:, :1]),
+                                x.index_sample(pairs), x.take_along_axis(pairs, 1, False)]),
+    "broadcast_products": ([floats("n", 1, "h", 5), floats(3, 5, "w"), floats(5)],
+        lambda x, y, v: [x @ y, x[:, 0] @ y[0], x[0, 0] @ v, v @ y[0], v @ v]),
+    "losses_of_cross_entropy": ([floats("h", 5), ints(0, 5, "h", 1), between(0, 1, "h", 5)],
+        lambda x, hard, soft: [
+            _C_ops.cross_entropy_with_softmax(x * 30, hard, False, True, True, 2, -1)[1],
+            _C_ops.cross_entropy_with_softmax(x, soft, True, True, True, -100, 0)[1],
+            _C_ops.cross_entropy_with_softmax(soft, x, True, False, True, -100, 1)[1],
+            _C_ops.cross_entropy_with_softmax(soft, hard, False, False, True, 2, 1)[1]]),
+    "statistics_of_a_batch": ([floats(*IMAGE), floats(4), floats(4)],
+        lambda x, w, b: [F.batch_norm(y, paddle.zeros_like(w), paddle.ones_like(w), w, b, True,
+                                      data_format=layout)
+                         for y, layout in ((x, "NCHW"), (x.transpose([0, 2, 3, 1]), "NHWC"))]),
+    "bilinear_samples": ([floats(*IMAGE), between(-2, 2, "n", 3, "w", 2)],
+        lambda x, grid: [F.grid_sample(x, grid), F.grid_sample(x, grid.detach(), "nearest"),
+                         F.grid_sample(x, grid, "bilinear", "reflection", False)]),
+    "losses_with_constants": ([floats("h", 5), between(0, 1, "h", 5), ints(0, 5, "h")],
+        lambda x, y, label: [F.smooth_l1_loss(x, y), F.kl_div(x, y, "batchmean"),
+                             F.label_smooth(y), F.nll_loss(x, label, ignore_index=1)]),
+}
+# fmt: on
+
+# These have no floats, or Paddle's own gradient fails on them. CORNERS has their ops again.
+UNFIT = {
+    *("ranges", "splits", "gathers", "matmul", "cross_entropy", "batch_norm_in_training"),
+    *("lstm", "gru", "simple_rnn", "long_sums", "grid_sample", "other_losses"),
+}
+CASES = {
+    name: case
+    for name, case in FORWARD_CASES.items()
+    if name not in UNFIT and any("float" in given.dtype for given in case.inputs)
+} | {name: Case(function, tuple(inputs)) for name, (inputs, function) in CORNERS.items()}
+
+
+# Paddle works out the weights of these sums in float32, whatever the dtype of the data.
+IN_SINGLE_PRECISION = {"adaptive_pooling", "volumes", "bilinear", "other_interpolations"}
+
+
+def make(given, sizes, rng):
+    """Floats want a gradient. Those that are not finite give way to the activations' kinks."""
+    if "float" not in given.dtype:
+        return given.make(sizes, rng)
+    array = np.asarray(given.draw(rng, [sizes.get(size, size) for size in given.shape]), "float64")
+    return paddle.to_tensor(np.nan_to_num(array, True, 3, 6, -3), stop_gradient=False)
+
+
+def gradients(function, case, sizes):
+    """For each result that has a gradient, that of each input."""
+    rng = np.random.default_rng(sum(sizes.values()))
+    inputs = [make(given, sizes, rng) for given in case.inputs]
+    wanted = [given for given in inputs if not given.stop_gradient]
+    return [
+        None
+        if result.stop_gradient or not result.is_floating_point()
+        else paddle.grad(
+            result,
+            wanted,
+            paddle.to_tensor(rng.standard_normal(result.shape)).astype(result.dtype),
+            retain_graph=True,
+            allow_unused=True,
+        )
+        for result in leaves(function(*inputs))
+    ]
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+@pytest.mark.parametrize("name", CASES)
+def test_gradient(name, backend, monkeypatch):
+    case, tolerance = CASES[name], 1e-6 if name in IN_SINGLE_PRECISION else 1e-9
+    monkeypatch.setattr(COUNTERS, "fallback_ops", set())
+    compiled = paddlefx.compile(case.function, backend=backend, full_graph=True)
+    for sizes in SIZES:
+        pairs = zip(
+            gradients(compiled, case, sizes), gradients(case.function, case, sizes), strict=True
+        )
+        for position, (ours, eagers) in enumerate(pairs):
+            where = f"result {position} for {sizes}"
+            assert (ours is None) == (eagers is None), where
+            for got, expected in zip(ours or (), eagers or (), strict=True):
+                assert (got is None) == (expected is None), where
+                if expected is not None:
+                    np.testing.assert_allclose(got, expected, tolerance, tolerance, err_msg=where)
+    assert not paddlefx.stats().fallback_ops
