@@ -12,8 +12,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import paddle
+
+from paddlefx.frontend.fx.checks import require_mode
 from paddlefx.frontend.fx.naming import Namespace, qualified_name
-from paddlefx.frontend.fx.node import GraphError, Node, target_name
+from paddlefx.frontend.fx.node import Node, target_name
 
 if TYPE_CHECKING:
     from paddlefx.frontend.fx.graph import Graph
@@ -50,12 +52,6 @@ OWN_ATTRIBUTES = ("graph", "src")
 class PythonCode(NamedTuple):
     src: str
     globals: dict[str, Any]
-
-
-def require_mode(layer: Any, training: bool) -> None:
-    if layer.training != training:
-        mode = "train" if training else "eval"
-        raise GraphError(f"this graph holds a branch taken in {mode} mode: trace the model again")
 
 
 def generate(graph: Graph, root: str) -> PythonCode:

@@ -1,11 +1,13 @@
 """A model cut down to return some of its inner activations."""
 
 import difflib
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from paddlefx.frontend.fx.graph_layer import GraphLayer
-from paddlefx.frontend.fx.node import Node, leaves
+from paddlefx.frontend.fx.interpreter import copied
+from paddlefx.frontend.fx.node import Node, leaves, map_arg
 from paddlefx.frontend.fx.proxy import TraceError
 from paddlefx.frontend.fx.tracer import Tracer
 
@@ -58,7 +60,16 @@ def extract_features(
         if node in needed or node.op == "placeholder":
             break
         traced.graph.erase_node(node)
-    traced.graph.output(features)
+    traced.graph.output(map_arg(features, _kept_from_writes))
     traced.graph.eliminate_dead_code()
     traced.delete_unused_layers()
     return traced
+
+
+def _kept_from_writes(feature: Node) -> Node:
+    """A copy of the feature if a later node works in place, as it may on a view of it."""
+    later = itertools.takewhile(lambda node: node is not feature, reversed(feature.graph.nodes))
+    if not any(node.writes() for node in later):
+        return feature
+    with feature.graph.inserting_after(feature):
+        return feature.graph.call_function(copied, (feature,))

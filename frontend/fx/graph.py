@@ -7,18 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from tabulate import tabulate
+
+from paddlefx.frontend.fx.checks import GraphError
 from paddlefx.frontend.fx.codegen import PythonCode, generate
 from paddlefx.frontend.fx.naming import Namespace, qualified_name
 from paddlefx.frontend.fx.node import (
     OPS,
-    GraphError,
     Node,
     Target,
     map_aggregate,
     map_arg,
     target_name,
 )
-from tabulate import tabulate
 
 if TYPE_CHECKING:
     from paddlefx.frontend.fx.graph_layer import GraphLayer
@@ -164,6 +165,7 @@ class Graph:
         seen: set[Node] = set()
         names: set[str] = set()
         for node in self.nodes:
+            node._rewire()  # a list among its arguments may have been changed in place
             if fault := self._fault(node, seen, names):
                 raise GraphError(f"the node {node} {fault}")
             seen.add(node)

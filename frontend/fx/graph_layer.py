@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import paddle
+
+from paddlefx.frontend.fx.checks import GraphError
 from paddlefx.frontend.fx.graph import Graph
-from paddlefx.frontend.fx.node import GraphError
 
 _TABLES = ("_sub_layers", "_parameters", "_buffers")
 _serial = itertools.count()
@@ -99,6 +100,10 @@ class GraphLayer(paddle.nn.Layer):  # type: ignore[misc]
             return False
         return True
 
+    def _works_in_place(self, path: str) -> bool:
+        settings = vars(fetch(self, path)) if self._has(path) else {}
+        return bool(settings.get("inplace") or settings.get("_inplace"))
+
     def _attach(self, member: Any, name: str | None = None) -> str:
         """The path of a layer or a tensor, which is added if the layer does not hold it yet."""
         held = (*self.named_sublayers(), *self.named_parameters(), *self.named_buffers())
@@ -175,7 +180,7 @@ def _prune(layer: Any, prefix: str, targets: set[str]) -> None:
 def fetch(root: Any, path: str) -> Any:
     """What a dotted path names in a layer, or in a dict of layers and tensors."""
     found = root
-    for part in path.split("."):
+    for part in path.split(".") if path else ():
         is_layer = isinstance(found, paddle.nn.Layer)
         tables = [vars(found)[table] for table in _TABLES] if is_layer else []
         tables += [found] if isinstance(found, dict) else []

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import paddle
 from paddle.nn.layer.transformer import _convert_attention_mask
+
+from paddlefx.frontend.fx.checks import CHECKS, require_answer
 from paddlefx.frontend.fx.codegen import BINARY, COMPARISONS, UNARY
 from paddlefx.frontend.fx.naming import library_functions
 from paddlefx.frontend.fx.node import Node, is_writer, leaves, target_name
@@ -49,6 +51,8 @@ wrap(_convert_attention_mask)  # it branches on a dtype, in every transformer la
 
 def original(target: Any) -> Any:
     """The function that a recording one stands for."""
+    if target is _isinstance or target is _hasattr:
+        return isinstance if target is _isinstance else hasattr
     return target.function if isinstance(target, _Recording) else target
 
 
@@ -67,16 +71,16 @@ def intercepting(tracer: Tracer, root: object) -> Iterator[None]:
     """Patch Paddle and all that `root` can reach, for this thread's calls, until the block ends."""
     with _lock:
         named = [scope[name] for scope, name in _whole_names if name in scope]
-        whole = {id(function): _Recording(function) for function in (*_whole.values(), *named)}
-        recording = _library_recordings() | whole
-        builtins: dict[str, Any] = {"len": _Recording(len), "isinstance": _isinstance}
-        with Patcher(lambda value: recording.get(id(value)), tracer._is_leaf, builtins) as patcher:
+        whole = {id(each): _Recording(each) for each in (*_whole.values(), *named, *CHECKS)}
+        recording = _library_recordings() | {id(paddle.is_tensor): _is_a_tensor} | whole
+        with Patcher(lambda value: recording.get(id(value)), tracer._is_leaf, _BUILTINS) as patcher:
             with tracing(None):
                 patcher.patch_reachable(root)
                 for module in {name.rpartition(".")[0] for name, _ in library_functions().values()}:
                     patcher.patch_module(sys.modules[module])
                 _patch_tensors(patcher)
                 _patch_layers(patcher)
+                _patch_custom_gradients(patcher)
             with tracing(tracer):
                 yield
 
@@ -141,9 +145,32 @@ def _isinstance(value: Any, classes: Any) -> bool:
         return isinstance(value, classes)
     if isinstance(value, Mode):
         return issubclass(bool, classes)
+    return _as_for_a_tensor(isinstance, value, classes, issubclass(paddle.Tensor, classes))
+
+
+def _is_a_tensor(x: Any) -> bool:
+    return _isinstance(x, (paddle.Tensor, paddle.pir.Value))
+
+
+def _hasattr(value: Any, name: str) -> bool:
+    if not isinstance(value, Proxy) or isinstance(value, Mode) or name in vars(value):
+        return hasattr(value, name)
+    return _as_for_a_tensor(hasattr, value, name, hasattr(paddle.Tensor, name))
+
+
+def _as_for_a_tensor(test: Callable[..., bool], value: Proxy, asked: object, answer: bool) -> bool:
+    """The value may turn out to be a tuple, say, so the graph checks the answer when it runs."""
     if not _is_tensor(value.node):
         refuse(f"a test of the type of {value.node}")
-    return issubclass(paddle.Tensor, classes)
+    value._record(require_answer, test, value, asked, answer)
+    return answer
+
+
+_BUILTINS: dict[str, Callable[..., Any]] = {
+    "len": _Recording(len),
+    "isinstance": _isinstance,
+    "hasattr": _hasattr,
+}
 
 
 def _is_tensor(node: Node) -> bool:
@@ -166,6 +193,23 @@ def _patch_tensors(patcher: Patcher) -> None:
             )
         elif is_reflected or (inspect.isroutine(member) and not name.startswith("_")):
             patcher.set_attribute(paddle.Tensor, name, _Recording(member, "call_method", name))
+
+
+@wrap
+def apply_pylayer(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return cls.apply(*args, **kwargs)
+
+
+def _patch_custom_gradients(patcher: Patcher) -> None:
+    """A PyLayer stays whole, because its gradient need not be that of its forward."""
+    apply = inspect.getattr_static(paddle.autograd.PyLayer, "apply")
+
+    def traced_apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        if (tracer := _active.get()) is None:
+            return apply.__get__(None, cls)(*args, **kwargs)
+        return tracer.create_proxy("call_function", apply_pylayer, (cls, *args), kwargs)
+
+    patcher.set_attribute(paddle.autograd.PyLayer, "apply", classmethod(traced_apply))
 
 
 def _patch_layers(patcher: Patcher) -> None:

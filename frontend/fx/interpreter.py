@@ -5,9 +5,11 @@ from contextlib import nullcontext
 from typing import Any
 
 import paddle
+
+from paddlefx.frontend.fx.checks import require_mode
 from paddlefx.frontend.fx.graph import Graph
 from paddlefx.frontend.fx.graph_layer import GraphLayer, fetch
-from paddlefx.frontend.fx.interception import as_patched
+from paddlefx.frontend.fx.interception import as_patched, wrap
 from paddlefx.frontend.fx.node import Node, Target, map_aggregate, map_arg
 from paddlefx.frontend.fx.proxy import Proxy
 from paddlefx.frontend.fx.tracer import Tracer
@@ -19,12 +21,17 @@ Kwargs = dict[str, Any]
 class Interpreter:
     """Override `run_node` to see every node, or the method named after an op to see one kind."""
 
+    _needs_traced_modes = True
+
     def __init__(self, module: GraphLayer) -> None:
         self.module = module
         self.env: dict[Node, Any] = {}
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         self.module.graph.lint()
+        if self._needs_traced_modes:
+            for path, training in self.module.graph._modes.items():
+                require_mode(fetch(self.module, path), training)
         self.env = {}
         self._positional: Iterator[Any] = iter(args)
         self._named = kwargs
@@ -89,6 +96,8 @@ class Interpreter:
 class Transformer(Interpreter):
     """An interpreter whose values are proxies: what its methods do to them is the new graph."""
 
+    _needs_traced_modes = False
+
     def __init__(self, module: GraphLayer) -> None:
         super().__init__(module)
         self.tracer = Tracer()
@@ -128,6 +137,8 @@ _INHERITED = ("layer", "origin", "keyword_only")
 
 
 class _ShapeRecorder(Interpreter):
+    _needs_traced_modes = False
+
     def run_node(self, n: Node) -> Any:
         result = super().run_node(n)
         if isinstance(result, paddle.Tensor):
@@ -145,7 +156,7 @@ def propagate_shapes(layer: GraphLayer, *args: Any, **kwargs: Any) -> None:
     try:
         layer.eval()
         with paddle.no_grad():
-            args, kwargs = map_aggregate((args, kwargs), _copied)
+            args, kwargs = copied((args, kwargs))
             _ShapeRecorder(layer).run(*args, **kwargs)
     finally:
         paddle.set_rng_state(random_state)
@@ -153,5 +164,7 @@ def propagate_shapes(layer: GraphLayer, *args: Any, **kwargs: Any) -> None:
             sublayer.training = training
 
 
-def _copied(value: Any) -> Any:
-    return value.clone() if isinstance(value, paddle.Tensor) else value
+@wrap
+def copied(value: Any) -> Any:
+    """The value, with a copy of each tensor in it."""
+    return map_aggregate(value, lambda x: x.clone() if isinstance(x, paddle.Tensor) else x)

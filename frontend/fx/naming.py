@@ -13,7 +13,9 @@ from typing import Any
 _MODULES = """
 paddle.nn.functional paddle paddle.linalg paddle.fft paddle.signal paddle.tensor paddle.geometric
 paddle.vision.ops paddle.incubate paddle.incubate.nn.functional paddle.sparse paddle.compat
-paddle.audio.functional paddle.nn.quant math paddle._C_ops
+paddle.audio.functional paddle.nn.quant paddle.nn.utils paddle.metric paddle.distributed
+paddle.vision.transforms.functional paddle.sparse.nn.functional paddle.compat.nn.functional
+math paddle._C_ops
 """.split()  # noqa: SIM905
 
 

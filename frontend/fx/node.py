@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.frontend.fx.checks import GraphError, is_check
 
 if TYPE_CHECKING:
     from paddlefx.frontend.fx.graph import Graph
@@ -18,13 +19,9 @@ Target: TypeAlias = Any
 OPS = ("placeholder", "get_param", "call_function", "call_method", "call_module", "output")
 
 
-class GraphError(PaddlefxError, RuntimeError):
-    """An edit, or a graph, that breaks the rules of a graph."""
-
-
 def map_aggregate(value: Any, function: Callable[[Any], Any]) -> Any:
     """Rebuild nested containers, with `function` applied to whatever is not one."""
-    kind = type(value)
+    kind = dict if type(value) is _Keywords else type(value)
     if issubclass(kind, tuple | list):
         items = [map_aggregate(item, function) for item in value]
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
@@ -57,6 +54,31 @@ def leaves(value: Any) -> list[Any]:
     return [leaf for item in value for leaf in leaves(item)]
 
 
+class _Keywords(dict[str, Any]):
+    """A node's `kwargs`, to which a change is an edit of the node."""
+
+    def __init__(self, entries: dict[str, Any], node: Node) -> None:
+        super().__init__(entries)
+        self.node = node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _editing(method: Callable[..., Any]) -> Callable[..., Any]:
+    def edit(keywords: _Keywords, /, *args: Any, **kwargs: Any) -> Any:
+        result = method(keywords, *args, **kwargs)
+        keywords.node._rewire()
+        keywords.node.graph._changed()
+        return result
+
+    return edit
+
+
+for _name in ("__setitem__", "__delitem__", "clear", "pop", "popitem", "setdefault", "update"):
+    setattr(_Keywords, _name, _editing(getattr(dict, _name)))
+
+
 class Node:
     """`op` says what to do with `target`, `args` and `kwargs`; assigning any of them rewires it.
 
@@ -79,8 +101,8 @@ class Node:
         self.next: Node = self
         self._inputs: dict[Node, None] = {}
         self._is_erased = False
-        vars(self).update(graph=graph, name=name, op=op, target=target, kwargs=dict(kwargs))
-        self.args = tuple(args)
+        vars(self).update(graph=graph, name=name, op=op, target=target, args=tuple(args))
+        self.kwargs = kwargs
 
     graph: Graph
     name: str
@@ -90,19 +112,20 @@ class Node:
     kwargs: dict[str, Any]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
+        super().__setattr__(name, _Keywords(value, self) if name == "kwargs" else value)
         if name in ("args", "kwargs"):
             self._rewire()
         if name in ("args", "kwargs", "op", "target", "name"):
             self.graph._changed()
 
     def _rewire(self) -> None:
-        for old in self._inputs:
-            del old.users[self]
         found = leaves([self.args, self.kwargs])
-        self._inputs = {leaf: None for leaf in found if isinstance(leaf, Node)}
-        for new in self._inputs:
+        inputs = {leaf: None for leaf in found if isinstance(leaf, Node)}
+        for old in self._inputs.keys() - inputs.keys():
+            del old.users[self]
+        for new in inputs:
             new.users[self] = None
+        self._inputs = inputs
 
     def __repr__(self) -> str:
         return self.name
@@ -142,24 +165,44 @@ class Node:
         """Whether the node matters even if nothing uses its result."""
         if self.op in ("placeholder", "output"):
             return True
+        return is_check(self.target) or self.writes()
+
+    def writes(self) -> bool:
+        """Whether the node changes one of its arguments."""
+        if self.op == "call_module":
+            return any(owner._works_in_place(self.target) for owner in self.graph._owners)
         if self.op not in ("call_function", "call_method"):
             return False
-        has_destination = self.kwargs.get("inplace") is True or self.kwargs.get("out") is not None
-        return has_destination or is_writer(self.target) or target_name(self.target) in _CHECKS
+        named = self.named_arguments() or self.kwargs
+        return (
+            named.get("inplace") is True or named.get("out") is not None or is_writer(self.target)
+        )
+
+    def named_arguments(self) -> dict[str, Any] | None:
+        """Every argument by name, defaults included, if the target has a signature that fits."""
+        try:
+            bound = inspect.signature(self.target).bind(*self.args, **self.kwargs)
+        except (TypeError, ValueError):
+            return None
+        bound.apply_defaults()
+        return bound.arguments
 
     def _unlink(self) -> None:
         self.prev.next, self.next.prev = self.next, self.prev
 
 
-_WRITERS = ("assign", "backward", "print", "register_hook", "set_value", "setattr", "setitem")
-_CHECKS = ("require_concrete",)
+_WRITERS = (
+    *("assign", "backward", "print", "register_hook", "set_value", "setattr", "setitem"),
+    *("append", "extend", "insert", "pop", "remove", "update"),  # a shape is a list
+)
 
 
 def is_writer(target: Target) -> bool:
     """Whether a function or method changes its arguments, going by Paddle's naming."""
     name = target_name(target)
     is_operator = name.endswith("__") or getattr(operator, name, None) is target
-    return name in _WRITERS or (name.endswith("_") and not is_operator)
+    is_collective = str(getattr(target, "__module__", "")).startswith("paddle.distributed")
+    return is_collective or name in _WRITERS or (name.endswith("_") and not is_operator)
 
 
 def target_name(target: Target) -> str:

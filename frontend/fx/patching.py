@@ -21,6 +21,8 @@ from typing import Any
 
 import paddle
 
+from paddlefx.frontend.fx.graph_layer import GraphLayer
+
 _MISSING = object()
 _LIBRARIES = frozenset({"paddlefx", "numpy", *sys.stdlib_module_names} - {"__main__"})
 
@@ -163,6 +165,8 @@ def _parts(value: Any) -> list[object]:
             return [value.fget]
         case functools.partial():
             return [value.func, value.keywords, *value.args]
+        case GraphLayer():
+            return [value.forward, vars(value)]
         case tuple():
             return list(value)
     is_plain = isinstance(value, SimpleNamespace) or not _is_library(type(value).__module__)

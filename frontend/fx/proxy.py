@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dis
 import operator
 import sys
@@ -9,7 +10,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
 import paddle
+
 from paddlefx.frontend.fx.codegen import BINARY, COMPARISONS, UNARY
 from paddlefx.frontend.fx.node import Node
 from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, Origin, PaddlefxError
@@ -19,6 +22,14 @@ if TYPE_CHECKING:
 
 _OWN_FOLDER = str(Path(__file__).parent)
 _LAYER_CLASS_FILE = paddle.nn.Layer.__init__.__code__.co_filename
+
+
+_UFUNCS = """add subtract multiply divide floor_divide remainder power matmul bitwise_and bitwise_or
+bitwise_xor left_shift right_shift equal not_equal less less_equal greater greater_equal"""
+_OPERATORS = {
+    getattr(np, name): function
+    for name, function in zip(_UFUNCS.split(), (*BINARY, *COMPARISONS), strict=True)
+}
 
 
 class TraceError(PaddlefxError, TypeError):
@@ -54,8 +65,17 @@ class Proxy:
     node: Node
     tracer: Tracer
 
-    # NumPy must leave `array * proxy` to us.
-    __array_ufunc__ = None
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *args: Any, **kwargs: Any) -> Proxy:
+        """NumPy on a size, as in `np.sqrt(x.shape[-1])`; and `array * tensor` arrives here too."""
+        function = _OPERATORS.get(ufunc, ufunc) if not kwargs else ufunc
+        target = function if method == "__call__" else getattr(ufunc, method)
+        return self.tracer.create_proxy("call_function", target, args, kwargs)
+
+    def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Proxy:
+        return self.tracer.create_proxy("call_function", function, args, kwargs)
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        refuse(f"a NumPy array made from the traced value {self.node}")
 
     def __repr__(self) -> str:
         return f"Proxy({self.node})"
@@ -82,6 +102,18 @@ class Proxy:
 
     def __abs__(self) -> Proxy:
         return self._record(abs, self)
+
+    def __round__(self, *digits: int) -> Proxy:
+        return self._record(round, self, *digits)
+
+    def __divmod__(self, other: Any) -> Proxy:
+        return self._record(divmod, self, other)
+
+    def __copy__(self) -> Proxy:
+        return self._record(copy.copy, self)
+
+    def __deepcopy__(self, _memo: object) -> Proxy:
+        return self._record(copy.deepcopy, self)
 
     def __iter__(self) -> Iterator[Proxy]:
         """Only `a, b = proxy` says how many items there are."""
@@ -117,6 +149,9 @@ class _Attribute(Proxy):
         args = self._owner, self._name
         made = self.tracer.create_proxy("call_function", getattr, args, name=self._name)
         return vars(self).setdefault("node", made.node)
+
+    def __hash__(self) -> int:
+        refuse(f"a look-up by the traced value {self._owner.node}.{self._name}")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Proxy:
         return self.tracer.create_proxy("call_method", self._name, (self._owner, *args), kwargs)

@@ -1,11 +1,13 @@
 """Finding one traced function in a graph, and putting another in its place."""
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from paddlefx.frontend.fx.checks import GraphError
 from paddlefx.frontend.fx.graph_layer import GraphLayer, fetch
-from paddlefx.frontend.fx.node import GraphError, Node, leaves, map_arg
+from paddlefx.frontend.fx.node import Node, leaves, map_arg
 from paddlefx.frontend.fx.tracer import symbolic_trace
 
 Bindings = dict[Node, Any]
@@ -108,8 +110,7 @@ class _Matcher:
         if wanted.op not in ("call_module", "get_param"):
             return bool(wanted.target == found.target)
         ours, theirs = fetch(self._pattern, wanted.target), fetch(self._layer, found.target)
-        is_stateless = wanted.op == "call_module" and not ours.state_dict()
-        return ours is theirs or (is_stateless and repr(ours) == repr(theirs))
+        return ours is theirs or (wanted.op == "call_module" and _are_alike(ours, theirs))
 
     def _can_replace(self, inside: list[Node], bindings: Bindings) -> bool:
         """The replacement goes where the last node of the match is."""
@@ -121,24 +122,34 @@ class _Matcher:
             return False
         node = inside[0]
         while (node := node.next).prev is not inside[-1]:
-            is_in_the_way = node.is_impure() or not set(results).isdisjoint(node.all_input_nodes)
-            if node not in inside and is_in_the_way and node.op != "placeholder":
+            is_in_the_way = node.writes() or not set(results).isdisjoint(node.all_input_nodes)
+            if node not in inside and is_in_the_way:
                 return False
         return len({bool(node.meta.get("no_grad")) for node in inside}) == 1
 
 
 def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and not isinstance(a, Node) and repr(a) == repr(b))
+    if a is b or type(a) is not type(b) or isinstance(a, Node):
+        return a is b
+    if isinstance(a, np.ndarray):  # whose text leaves elements out
+        return a.dtype == b.dtype and np.array_equal(a, b)
+    return repr(a) == repr(b)  # which tells 0.0 from -0.0, and holds for NaN
+
+
+_IDENTITY = ("_full_name", "_helper", "_name", "name", "_built", "_op_recorder", "training")
+
+
+def _are_alike(ours: Any, theirs: Any) -> bool:
+    """Whether two layers hold no weights and have the same settings, which `repr` may not show."""
+    if type(ours) is not type(theirs) or ours.state_dict():
+        return False
+    names = (vars(ours).keys() | vars(theirs).keys()).difference(_IDENTITY)
+    return all(_same(vars(ours).get(name), vars(theirs).get(name)) for name in names)
 
 
 def _arguments(node: Node) -> Any:
     """By name where the signature is known, so that spelling makes no difference."""
-    try:
-        bound = inspect.signature(node.target).bind(*node.args, **node.kwargs)
-    except (TypeError, ValueError):
-        return node.args, node.kwargs
-    bound.apply_defaults()
-    return bound.arguments
+    return node.named_arguments() or (node.args, node.kwargs)
 
 
 def _substitute(

@@ -1,16 +1,18 @@
 """Symbolic tracing: run a model on proxies, and keep the calls that it makes."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import paddle
 from paddle.base import core
+
+from paddlefx.frontend.fx.checks import arguments_tested_for_none, require_concrete, require_given
 from paddlefx.frontend.fx.graph import Graph
 from paddlefx.frontend.fx.graph_layer import GraphLayer, unused_name
-from paddlefx.frontend.fx.interception import intercepting, original, tracing, wrap
-from paddlefx.frontend.fx.node import GraphError, Node, Target, map_aggregate, target_name
+from paddlefx.frontend.fx.interception import intercepting, original, tracing
+from paddlefx.frontend.fx.node import Node, Target, map_aggregate, target_name
 from paddlefx.frontend.fx.proxy import Proxy, TraceError, calling_line, refuse
 
 
@@ -42,10 +44,8 @@ class Tracer:
 
     def is_leaf_layer(self, layer: Any, path: str) -> bool:
         """Whether a call to this layer is one node. By default, those of `paddle.nn` are."""
-        is_container = isinstance(
-            layer, paddle.nn.Sequential | paddle.nn.LayerList | paddle.nn.LayerDict
-        )
-        return type(layer).__module__.startswith("paddle.nn.") and not is_container
+        module = type(layer).__module__
+        return module.startswith("paddle.nn.") and module != paddle.nn.Sequential.__module__
 
     def trace(self, root: Any, concrete_args: dict[str, Any] | None = None) -> GraphLayer:
         if isinstance(root, type) or not callable(root):
@@ -53,10 +53,25 @@ class Tracer:
         is_layer = isinstance(root, paddle.nn.Layer)
         owner = root if is_layer else getattr(root, "__self__", None)
         self._start(Graph(), owner if isinstance(owner, paddle.nn.Layer) else None)
-        signature = _signature(root.forward if is_layer else root)
+        try:
+            return self._trace_call(root, concrete_args or {})
+        except TraceError:
+            if not is_layer or concrete_args or not self.is_leaf_layer(root, ""):
+                raise
+        # Many of Paddle's own layers branch on their input, so such a root becomes one node.
+        self._start(Graph(), None)
+        traced = self._trace_call(root, {})
+        traced.training = root.training
+        return traced
+
+    def _trace_call(self, root: Any, concrete: dict[str, Any]) -> GraphLayer:
+        function = root.forward if isinstance(root, paddle.nn.Layer) else root
+        signature = _signature(function)
         holder = [root]  # so that a root which is one of Paddle's functions is patched too
         with self._recording(holder):
-            args, kwargs = self._create_inputs(signature, concrete_args or {})
+            args, kwargs = self._create_inputs(signature, concrete)
+            if function is root:
+                self._note_tests_for_none(function, args, kwargs)
             result = holder[0](*args, **kwargs)
             self.create_node("output", "output", (self.create_arg(result),), {})
         return self._graph_layer()
@@ -127,6 +142,10 @@ class Tracer:
             raise TraceError(f"concrete_args names {sorted(unknown)}, which {signature} lacks")
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
+        if _takes_only_stars(signature) and not concrete:
+            raise TraceError(
+                f"the signature {signature} names no input: trace a lambda that makes the call"
+            )
         for name, parameter in signature.parameters.items():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 # Nothing says how many there are, but concrete_args may give them.
@@ -182,11 +201,23 @@ class Tracer:
             path, is_leaf = self._path(layer), self._is_leaf(layer)
         if is_leaf:
             return self.call_module(path, args, kwargs)
+        self._note_tests_for_none(layer.forward, args, kwargs)
         self._running.append(path)
         try:
             return call(*args, **kwargs)
         finally:
             self._running.pop()
+
+    def _note_tests_for_none(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        """`is None` cannot be intercepted, so the graph refuses None where it would matter."""
+        for value in arguments_tested_for_none(function, args, kwargs):
+            node = vars(value).get("node") if type(value) is Proxy else None
+            if node is None or node.op != "placeholder":
+                continue
+            if not any(user.target is require_given for user in node.users):
+                self.create_node("call_function", require_given, (node, node.target))
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -197,10 +228,9 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
         raise TraceError(f"{name} has no signature: trace a lambda that calls it") from None
 
 
-@wrap
-def require_concrete(value: object, traced: object, name: str) -> None:
-    if value != traced:
-        raise GraphError(f"this graph was traced with {name}={traced!r}, and got {value!r}")
+def _takes_only_stars(signature: inspect.Signature) -> bool:
+    kinds = {parameter.kind for parameter in signature.parameters.values()}
+    return kinds - {inspect.Parameter.VAR_KEYWORD} == {inspect.Parameter.VAR_POSITIONAL}
 
 
 def symbolic_trace(root: Any, concrete_args: dict[str, Any] | None = None) -> GraphLayer:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pydot
+
 from paddlefx.frontend.fx.graph_layer import GraphLayer, fetch
 from paddlefx.frontend.fx.node import Node, target_name
 from paddlefx.paddle_dialect import storage

@@ -7,6 +7,8 @@ from typing import Any
 
 import paddle
 import torch
+
+from paddlefx.frontend.fx.checks import is_check
 from paddlefx.frontend.fx.graph_layer import GraphLayer
 from paddlefx.frontend.fx.interpreter import Args, Interpreter, Kwargs
 from paddlefx.frontend.fx.naming import Namespace, qualified_name
@@ -58,7 +60,7 @@ class Conversion(Interpreter):
 
     def call_function(self, target: Target, args: Args, kwargs: Kwargs) -> Any:
         name, module = target_name(target), getattr(target, "__module__", None)
-        if name == "require_concrete":
+        if is_check(target):
             return None
         if target is getattr:
             return _call(ATTRIBUTES.get(args[1]), f"Tensor.{args[1]}", args[:1], {})

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from paddle import nn
-from paddlefx.frontend.fx.to_torch.functions import FUNCTIONS, Unmapped, only, torch_tensor
 from torch.nn import functional
+
+from paddlefx.frontend.fx.to_torch.functions import FUNCTIONS, Unmapped, only, torch_tensor
 
 Apply = Callable[..., Any]
 """Converts a call to a sublayer."""
