@@ -44,6 +44,14 @@ class CompileError(PaddlefxError):
     """The compiler itself failed on a graph that is valid."""
 
 
+class BackendRaised(PaddlefxError):
+    """Carries an exception of a user's own back end, its cause, past the recovery from faults."""
+
+
+class SizeOverflow(PaddlefxError, MemoryError):
+    """More bytes than an int64 counts. Eager Paddle would wrap round, and allocate too few."""
+
+
 class ParameterRetyped(PaddlefxError):
     """A parameter changed its shape, dtype or device, so the graph must be traced again."""
 

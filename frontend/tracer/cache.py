@@ -14,7 +14,13 @@ from paddle.base.dygraph.base import in_to_static_mode
 from paddlefx._collector import collector_paused
 from paddlefx._stats import COUNTERS
 from paddlefx.frontend.tensors import GraphBreak
-from paddlefx.paddle_dialect.errors import CompileError, Origin, PaddlefxError, ParameterRetyped
+from paddlefx.paddle_dialect.errors import (
+    BackendRaised,
+    CompileError,
+    Origin,
+    PaddlefxError,
+    ParameterRetyped,
+)
 
 from .eager import EagerMachine, unwrapped
 from .frames import Frame, Position, entry_position, put_together, take_apart
@@ -232,6 +238,8 @@ class Cache:
     def _recover(self, site: _Site, machine: EagerMachine, failure: GraphFailed) -> Value:
         """A check in the graph failed. Eager code raises the same, at the right line and moment."""
         fault, (segment,) = failure.__cause__ or failure, failure.args
+        if isinstance(fault, BackendRaised):
+            raise fault.__cause__ or fault
         if isinstance(fault, PaddlefxError) and not isinstance(fault, ValueError):
             raise fault
         if segment.is_stricter_than_eager:

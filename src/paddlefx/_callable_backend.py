@@ -9,14 +9,16 @@ from paddlefx._runtime.state import write_back
 from paddlefx._stats import COUNTERS
 from paddlefx.frontend.fx.graph import Graph as FxGraph
 from paddlefx.frontend.fx.graph_layer import GraphLayer
+from paddlefx.frontend.fx.naming import Namespace
 from paddlefx.frontend.fx.node import Node as FxNode
 from paddlefx.frontend.fx.proxy import Proxy
+from paddlefx.lowering.kernels.backend import replay, without_amp
 from paddlefx.lowering.kernels.calls import Calls
 from paddlefx.lowering.kernels.selection import select
 from paddlefx.lowering.kernels.steps import weight_of
 from paddlefx.lowering.kernels.tensors import DeviceWeights, fresh, place_of
 from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.errors import BackendRaised, PaddlefxError
 from paddlefx.paddle_dialect.sizes import Expr, Symbol, source, symbols_of
 
 Backend = Callable[[GraphLayer, list[Any]], Callable[..., Any]]
@@ -36,7 +38,12 @@ class CallableExecutable:
         tensors = [given for given in inputs if isinstance(given, paddle.Tensor)]
         key = tuple(tuple(x.shape) if isinstance(x, paddle.Tensor) else x for x in inputs)
         run, weights = self._compiled.get(key) or self._compile(key, inputs, tensors)
-        returned = run(*tensors)
+        try:
+            with without_amp():
+                returned = run(*tensors)
+        except Exception as error:
+            replay(self._graph, inputs)  # raises if the graph itself refuses these inputs
+            raise BackendRaised("the back end's function failed") from error
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         count = len(self._graph.results)
         if len(results) != count or not all(isinstance(r, paddle.Tensor) for r in results):
@@ -50,7 +57,10 @@ class CallableExecutable:
         self, key: object, inputs: Sequence[Any], tensors: list[Any]
     ) -> tuple[Callable[..., Any], list[Any]]:
         layer = _Translation(self._graph, inputs).layer
-        run = self._backend(layer, list(tensors))
+        try:
+            run = self._backend(layer, list(tensors))
+        except Exception as error:
+            raise BackendRaised("the back end failed") from error
         if not callable(run):
             raise PaddlefxError(f"the back end must return a callable, not {run!r}")
         if len(self._compiled) >= _MOST_SHAPES:
@@ -67,6 +77,7 @@ class _Translation:
         self._calls, self._weights = Calls(place), DeviceWeights(place)
         self._graph = FxGraph()
         self.layer = GraphLayer(None, self._graph)
+        self._names = Namespace(dir(self.layer))
         self._nodes: dict[Tensor, FxNode] = {}
         self._sizes: dict[Symbol, Any] = {}
         for name, given, real in zip(graph.input_names, graph.inputs, inputs, strict=True):
@@ -81,8 +92,8 @@ class _Translation:
     def _translate(self, node: Node) -> None:
         last = self._graph._ends.prev
         if (weight := weight_of(node)) is not None:
-            wish = node["name"].replace(".", "_") if node.op is ops.parameter else None
-            name = self.layer._attach(self._weights.tensor(weight), wish)
+            wish = node["name"] if node.op is ops.parameter else "constant"
+            name = self.layer._attach(self._weights.tensor(weight), self._names.create(wish))
             made = self._graph.get_param(name)
         else:
             args = tuple(self._argument(node, value) for value in node.arguments.values())

@@ -173,3 +173,40 @@ def test_compiler_base_may_fall_back():
         assert_close(
             paddlefx.optimize(lambda x: x * 3, backend=CompilerBase(allow_fallback=True))(x), x * 3
         )
+
+
+def test_a_callable_back_end_keeps_weights_with_like_names_apart():
+    class Model(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.fc_0 = nn.Sequential(nn.Linear(4, 4)), nn.Linear(4, 4)
+            self.graph = self.create_parameter([4])
+
+        def forward(self, x):
+            return self.fc_0(self.fc(x)) + self.graph
+
+    model, x = Model(), paddle.randn([2, 4])
+    assert_close(paddlefx.compile(model, DummyCompiler(full_graph=True))(x), model(x))
+
+
+@pytest.mark.parametrize("error", [ValueError("mine"), KeyError("mine")], ids=repr)
+@pytest.mark.parametrize("full_graph", [False, True])
+def test_a_back_ends_own_exception_reaches_the_caller(error, full_graph):
+    def fail(*_):
+        raise error
+
+    for backend in (fail, lambda *_: fail):
+        with pytest.raises(type(error)) as raised:
+            paddlefx.compile(lambda x: x + 1, backend, full_graph)(paddle.ones([2]))
+        assert raised.value is error
+
+
+def test_the_users_code_still_catches_a_graphs_own_error():
+    def look_up(table, ids):
+        try:
+            return F.embedding(ids, table)
+        except ValueError:
+            return table
+
+    table = paddle.randn([3, 2])
+    assert paddlefx.compile(look_up, DummyCompiler())(table, paddle.to_tensor([7])) is table
