@@ -22,6 +22,14 @@ from .trace import Trace
 from .values import Arguments, Keywords, Raised, Value
 
 
+@dataclasses.dataclass(frozen=True)
+class Varying:
+    """A tensor among the arguments, whose sizes along `axes` are to stay symbolic."""
+
+    tensor: paddle.Tensor
+    axes: tuple[int, ...]
+
+
 def capture(
     function: Value,
     args: Arguments,
@@ -60,6 +68,8 @@ def _argument(heap: Storage, value: Value, name: str) -> Value:
     if isinstance(value, paddle.Tensor):
         # The same tensor twice is still two inputs: the program may be given different ones.
         return heap.recorder.input(value.detach(), name)
+    if isinstance(value, Varying):
+        return heap.recorder.input(value.tensor.detach(), name, value.axes)
     if isinstance(value, dict):
         items = [(key, _argument(heap, item, f"{name}_{key}")) for key, item in value.items()]
         return type(value)(items) if type(value).__module__ == "collections" else dict(items)

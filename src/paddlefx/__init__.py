@@ -15,7 +15,7 @@ __version__ = ".".join(map(str, version_tuple))
 _LAZY = {
     "_compile": ["compile", "disable"],
     "_explain": ["explain"],
-    "_export": ["export"],
+    "_export": ["export", "varying"],
     "_optimize": ["optimize"],
     "_profile": ["profile"],
     "_program": ["Program", "load"],
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from paddlefx._compile import disable as disable
     from paddlefx._explain import explain as explain
     from paddlefx._export import export as export
+    from paddlefx._export import varying as varying
     from paddlefx._optimize import optimize as optimize
     from paddlefx._profile import profile as profile
     from paddlefx._program import Program as Program

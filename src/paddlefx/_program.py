@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import paddle
 
+from paddlefx._open_axes import Assumptions
 from paddlefx._pipeline import Passes, resolve
 from paddlefx._runtime import Executable, check_backend
-from paddlefx._structure import assemble, flatten
+from paddlefx._structure import assemble, named_leaves, ordered_leaves
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import DType, Graph, Module, Size, Tensor, storage
 from paddlefx.paddle_dialect.errors import InvalidOp, Origin, PaddlefxError
-from paddlefx.paddle_dialect.weights import Array, Live
+from paddlefx.paddle_dialect.parsing import parse
+from paddlefx.paddle_dialect.weights import Array, Live, Stored, Weights
 
 
 class Program:
@@ -22,7 +24,8 @@ class Program:
 
     def __init__(self, module: Module, backend: str = "auto", passes: Passes | None = None) -> None:
         check_backend(backend)
-        self._passes = None if passes is None else resolve(passes)
+        resolve(() if passes is None else passes)  # which refuses an unknown pass
+        self._passes = None if passes is None else tuple(passes)
         self._module = module
         self._graph = module.main
         self._backend = backend
@@ -32,18 +35,24 @@ class Program:
         count = len(self._graph.outputs)
         default = 0 if count == 1 else ("tuple", *range(count))
         self._structure = self._graph.marks.function.get("returns", default)
+        self._assumptions = Assumptions(self._graph)
         self._executables: dict[bool, Executable] = {}
 
     def __str__(self) -> str:
         return self._module.text()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arrays = {name: np.array(weight.array()) for name, weight in self._module.weights.items()}
+        return _restored, (str(self), arrays, self._backend, self._passes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the MLIR to `path`, and the weights beside it with the ending .safetensors."""
         storage.save(self._module, Path(path))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        given = self._in_order(flatten(inputs), named)
+        given = self._in_order(inputs, named)
         values = [self._checked(index, value) for index, value in enumerate(given)]
+        self._assumptions.check(values)
         outputs = self._executable(values)(*values)
         for index in self._updated_inputs:
             if isinstance(given[index], np.ndarray):
@@ -61,8 +70,12 @@ class Program:
             )
         return self._executables[on_cpu]
 
-    def _in_order(self, positional: list[Any], named: dict[str, Any]) -> list[Any]:
-        rest = [name for name, _ in self._inputs[len(positional) :]]
+    def _in_order(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        names, positional = self._graph.input_names, list[Any]()
+        for argument in arguments:
+            positional += ordered_leaves(argument, names[len(positional) :])
+        named = dict(leaf for name, value in keywords.items() for leaf in named_leaves(value, name))
+        rest = names[len(positional) :]
         if len(positional) > len(self._inputs) or sorted(named) != sorted(rest):
             takes = ", ".join(
                 f"{name or index}: {t}" for index, (name, t) in enumerate(self._inputs)
@@ -81,6 +94,11 @@ class Program:
             wanted = expected.type if isinstance(expected, Tensor) else "an integer"
             raise InvalidOp(f"input {name or index} must be {wanted}, not {found}")
         return value
+
+
+def _restored(text: str, arrays: dict[str, Array], backend: str, passes: Passes | None) -> Program:
+    weights = Weights((name, Stored(array)) for name, array in arrays.items())
+    return Program(parse(text, weights=weights), backend, passes)
 
 
 def _mismatch(value: Any, expected: Tensor | Size) -> str | None:

@@ -45,8 +45,35 @@ def assemble(structure: Any, outputs: Sequence[object]) -> Any:
 
 
 def flatten(arguments: object) -> list[Any]:
-    if isinstance(arguments, dict):
-        return flatten(list(arguments.values()))
-    if isinstance(arguments, list | tuple):
-        return [leaf for item in arguments for leaf in flatten(item)]
-    return [arguments]
+    return [leaf for _, leaf in named_leaves(arguments, "")]
+
+
+def named_leaves(argument: object, name: str) -> list[tuple[str, Any]]:
+    """What is in nested containers, named as `export` names inputs: `batch_ids`, `states_0`."""
+    if not isinstance(argument, dict | list | tuple):
+        return [(name, argument)]
+    items = argument.items() if isinstance(argument, dict) else enumerate(argument)
+    return [leaf for key, item in items for leaf in named_leaves(item, f"{name}_{key}")]
+
+
+def ordered_leaves(argument: object, names: Sequence[str]) -> list[Any]:
+    """The leaves of an argument that fills the first of the inputs `names`. Dicts go by key."""
+    leaves = named_leaves(argument, "")
+    if not leaves or not _holds_a_dict(argument):
+        return [leaf for _, leaf in leaves]
+    wanted = names[: len(leaves)]
+    # The argument's own name is not known, and a saved model's inputs have no such prefix.
+    for prefix in [
+        "",
+        *(name.removesuffix(path) + "_" for name in wanted[:1] for path, _ in leaves),
+    ]:
+        found = {prefix + path[1:]: leaf for path, leaf in leaves}
+        if sorted(found) == sorted(wanted):
+            return [found[name] for name in wanted]
+    keys = ", ".join(path[1:] for path, _ in leaves)
+    raise TypeError(f"the keys {keys} do not name the program's next inputs: {', '.join(names)}")
+
+
+def _holds_a_dict(argument: object) -> bool:
+    is_sequence = isinstance(argument, list | tuple) and any(map(_holds_a_dict, argument))
+    return is_sequence or isinstance(argument, dict)

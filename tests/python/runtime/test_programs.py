@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import paddle
 import pytest
@@ -125,3 +128,29 @@ def test_a_fault_in_a_back_end_warns_or_raises(monkeypatch):
         np.testing.assert_array_equal(paddlefx.compile(lambda x: x + x)(x), x + x)
     with pytest.raises(paddlefx.PaddlefxError, match="native back end failed"):
         paddlefx.compile(lambda x: x * x, full_graph=True)(x)
+
+
+def test_a_dict_is_matched_by_its_keys():
+    a, b, c = (paddle.full([2], value) for value in (1.0, 10.0, 100.0))
+
+    def combine(batch, rest):
+        return batch["ids"] - batch["type_ids"] + rest[0]
+
+    program = paddlefx.export(combine, {"ids": a, "type_ids": b}, rest=[c])
+    assert program({"type_ids": b, "ids": a}, [c]).tolist() == [91, 91]
+    assert program(rest=[c], batch={"type_ids": b, "ids": a}).tolist() == [91, 91]
+    with pytest.raises(TypeError, match="the keys ids, mask do not name"):
+        program({"ids": a, "mask": b}, [c])
+
+
+def test_a_dict_feeds_inputs_by_name(load_text):
+    a, b = floats(2, 3), floats(3)
+    np.testing.assert_array_equal(load_text(OUTER_SUM)({"b": b, "a": a}), a + b)
+
+
+def test_a_program_copies_and_pickles():
+    x = paddle.randn([4, 3])
+    program = paddlefx.export(nn.Linear(3, 2), x)
+    expected = program(x)
+    for twin in (copy.deepcopy(program), pickle.loads(pickle.dumps(program))):
+        np.testing.assert_array_equal(twin(x), expected)
