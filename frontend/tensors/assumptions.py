@@ -10,8 +10,9 @@ import paddle
 from paddlefx.frontend.tensors.bindings import shares_memory
 from paddlefx.frontend.tensors.tape import Tape, answer
 from paddlefx.frontend.tensors.traced import Outside, TracedTensor
-from paddlefx.paddle_dialect import Size, Tensor
+from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.sizes import Symbol, source
+from paddlefx.paddle_dialect.weights import live_sources
 
 _HAS_ONE_DEVICE = not (
     paddle.is_compiled_with_cuda()
@@ -37,7 +38,7 @@ class Given:
 class Assumptions:
     """Holds no tensor of the caller's alive."""
 
-    def __init__(self, tape: Tape, given: Sequence[Given]) -> None:
+    def __init__(self, tape: Tape, given: Sequence[Given], graph: Graph) -> None:
         self._namespace: dict[str, Any] = {"shares_memory": shares_memory, "answer": answer}
         self._lines: list[str] = []
         self._symbols: dict[Symbol, str] = {}
@@ -47,7 +48,7 @@ class Assumptions:
         for position, entry in enumerate(given):
             self._check_input(position, entry)
         outsides = [tensor.outside for tensor in tape.outsides.values() if tensor.outside]
-        self._check_parameters(tape, [each for each in outsides if each.position is None])
+        self._check_parameters(tape, graph, [each for each in outsides if each.position is None])
         self._check_aliasing(tape, outsides)
         self._check_sizes(tape)
         names = "".join(f"x{position}, " for position in range(len(given)))
@@ -115,10 +116,14 @@ class Assumptions:
             expected = self._name(answer(outside.real, query))
             self._require(f"{read} == {expected}", f"the {query} of {outside.name} has changed")
 
-    def _check_parameters(self, tape: Tape, parameters: Sequence[Outside]) -> None:
+    def _check_parameters(self, tape: Tape, graph: Graph, parameters: Sequence[Outside]) -> None:
         always = {"stop_gradient"} if tape.tracks_gradients else set()
+        weights = live_sources(graph.weights[name] for name in graph.weights)
+        used = {id(weight.tensor) for weight in weights}
         for parameter in parameters:
-            if queries := always | parameter.queries:
+            # The runtime watches the types of those that the graph reads.
+            unwatched = set() if id(parameter.real) in used else {"shape", "dtype"}
+            if queries := always | unwatched | parameter.queries:
                 self._require(f"{self._reference(parameter)} is not None", "a parameter is gone")
                 self._check_queries(parameter, queries)
 

@@ -1,6 +1,7 @@
 """Kernels that the dialect has no op for. A trial shows what the generic op must declare."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -25,16 +26,15 @@ _SIZED_BY_DATA = frozenset(
     | {"nms", "matrix_nms", "multiclass_nms3", "generate_proposals", "distribute_fpn_proposals"}
     | {"collect_fpn_proposals", "reindex_graph", "graph_khop_sampler", "graph_sample_neighbors"}
     | {"weighted_sample_neighbors", "beam_search", "histogramdd", "where_index"}
-    | {"multiclass_nms", "multiclass_nms2", "generate_proposals_v2"}
+    | {"multiclass_nms", "multiclass_nms2", "generate_proposals_v2", "assign_pos"}
 )
 # Only their first operand's shape matters, whatever else they are given.
 _KEEP_SHAPE = frozenset({"index_put", "scatter", "index_add", "put_along_axis", "roll", "clip"})
-# Prefixes of the kernels that talk to other processes, or work on more than dense tensors.
-_FOREIGN = (
-    *("c_", "all_gather", "all_reduce", "all_to_all", "barrier", "global_", "mp_", "partial_all"),
-    *("reduce_scatter", "send_v2", "recv", "sync_", "sparse_", "strings_", "sequence_", "lod_"),
-    *("print", "run_program", "check_numerics", "memcpy", "copy_to", "get_core", "set"),
-    *("fusion_seq", "fusion_gru", "fusion_lstm", "lstm", "gru", "attention_lstm", "array_"),
+# The kernels that talk to other processes, or need more than dense tensors: a LoD, for one.
+_FOREIGN = re.compile(
+    r"(c|mp|all|global|sync|sparse|strings|array|lod)_.*|send_v2|recv_v2|partial_allgather"
+    r"|sequence_(?!mask).*|fusion_(seq.*|gru|lstm)|lstm|gru|attention_lstm"
+    r"|barrier|reduce_scatter|print|run_program|check_numerics|memcpy.*|copy_to|set"
 )
 _MOST_IN_AN_ATTRIBUTE = 16
 
@@ -51,7 +51,7 @@ class GenericCall:
         place: core.Place,
     ) -> None:
         name = kernel.removeprefix("legacy.")
-        if name.startswith(_FOREIGN) and not name.startswith(("sequence_mask", "set_value")):
+        if _FOREIGN.fullmatch(name):
             raise GraphBreak(f"{name} does more than compute with dense tensors")
         self._tape = tape
         self._tensors: dict[Operand, Tensor] = {}
@@ -125,9 +125,10 @@ class GenericCall:
     def _is_sized_by_data(self) -> bool:
         known = self._tape.known
         family, _, name = self._trial.kernel.rpartition(".")
-        # A legacy binding may take a shape as a tensor, and will not take a number in its place.
-        has_integers = any(operand.dtype.is_integer for operand in self._tensors)
-        if name in _SIZED_BY_DATA or (family and (has_integers or name.endswith("interp_v2"))):
+        # These may take a shape as a tensor, and will not take numbers in its place.
+        hides_shape = "interp" in name and len(self._tensors) > 1
+        hides_shape |= bool(family) and any(operand.dtype.is_integer for operand in self._tensors)
+        if name in _SIZED_BY_DATA or hides_shape:
             return any(known.value(tensor) is None for tensor in self._tensors.values())
         for operand in filter(self._is_attribute, list(self._data)):
             numbers = known.numbers(self._tensors[operand])

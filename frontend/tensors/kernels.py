@@ -162,6 +162,7 @@ _IRREGULAR: dict[str, Callable[..., Any]] = {
     "assign_out_": lambda tape, x, out: put_into(tape, out, compute(tape, "assign", (x,))),
     "assign_value_": _assign_value_,
     "batch_norm": _batch_norm,
+    "batch_norm_": _batch_norm,
     "fill_": _fill_,
     "full_": lambda tape, out, *args: put_into(tape, out, compute(tape, "full", args)),
     "rnn": _rnn,

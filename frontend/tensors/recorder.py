@@ -142,7 +142,7 @@ class Recorder:
         """
         with self._tape.graph.building(self.origin):
             plan = finish(self._tape, self._given, live, standalone)
-        return Recording(plan, Assumptions(self._tape, self._given))
+        return Recording(plan, Assumptions(self._tape, self._given, plan.graph))
 
     @contextmanager
     def _step(self) -> Iterator[None]:

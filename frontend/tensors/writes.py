@@ -100,8 +100,14 @@ def _shares_layout(tensor: TracedTensor) -> bool:
     return any(owner(other.path) == owner(tensor.path) for other in others)
 
 
+def views_share_memory() -> bool:
+    return bool(paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"])
+
+
 def _require_private(tape: Tape, storage: Storage) -> None:
     """No tensor but the storage's own aliases may see a write."""
+    if any(alias.path for alias in storage.aliases) and not tape.setting(views_share_memory):
+        raise GraphBreak("FLAGS_use_stride_kernel is off, so views may be copies")
     if any(alias.has_hooks for alias in storage.aliases):
         raise GraphBreak("a tensor with a gradient hook is written in place", _USE_A_COPY)
     if storage.outside is None:

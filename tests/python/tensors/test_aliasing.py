@@ -77,6 +77,15 @@ def test_a_write_follows_the_strides_of_each_call():
     assert_same_as_eager(fn, *makers, whole=False)
 
 
+def test_views_that_a_flag_turns_into_copies():
+    paddle.set_flags({"FLAGS_use_stride_kernel": False})
+    try:
+        fn = function("y = x + 1; y[0].scale_(2.0); y + 0", "x")
+        assert_same_as_eager(fn, lambda: [rand(2, 3)], whole=False)
+    finally:
+        paddle.set_flags({"FLAGS_use_stride_kernel": True})
+
+
 class Counter(paddle.nn.Layer):
     def __init__(self):
         super().__init__()

@@ -81,6 +81,27 @@ def test_the_default_dtype_is_guarded():
         paddle.set_default_dtype("float32")
 
 
+def test_the_type_of_a_parameter_that_no_op_reads_is_guarded():
+    layer = paddle.nn.Linear(2, 3)
+
+    def fn():
+        return paddle.ones(layer.weight.shape, layer.weight.dtype)
+
+    compiled = paddlefx.compile(fn, backend="reference", full_graph=True)
+    assert compiled().dtype == paddle.float32
+    layer.to(dtype="float64")
+    assert compiled().dtype == paddle.float64
+
+
+def test_each_call_gets_known_values_of_its_own():
+    fn = function("t = paddle.arange(3); t.numpy(), t.tolist(), t", "")
+    compiled = paddlefx.compile(fn, backend="reference", full_graph=True)
+    for _ in range(3):
+        for values in compiled():
+            assert values[0] == 0
+            values[0] = 7
+
+
 def test_a_sparse_tensor_is_left_to_eager():
     compiled = paddlefx.compile(function("x.to_dense() * 2", "x"), backend="reference")
     assert compiled(paddle.eye(2).to_sparse_coo(2)).tolist() == [[2, 0], [0, 2]]
