@@ -22,6 +22,8 @@ from .machine.memory import ALIGNMENT
 from .machine.pool import LINE
 
 _FUNCTIONS = {"floordiv": Opcode.FLOOR_DIVIDE, "min": Opcode.MINIMUM, "max": Opcode.MAXIMUM}
+_CENTRE = 1
+_LARGEST = 2**63 - 1
 _SKEW = 5 * ALIGNMENT  # between regions, so that equal offsets fall in different cache sets
 
 
@@ -103,7 +105,7 @@ class _Assembler:
     def _size(self, size: Size) -> int:
         if isinstance(size, int):
             if size not in self._constants:
-                self._constants[size] = self.new_slot(min(size, np.iinfo(np.int64).max))
+                self._constants[size] = self.new_slot(max(-_LARGEST, min(size, _LARGEST)))
             return self._constants[size]
         if size not in self._sizes:
             self._sizes[size] = self._compute(size)
@@ -145,11 +147,24 @@ class _Assembler:
         all_scratch = self._apply(Opcode.MULTIPLY, scratch, Slot.THREADS)
         end = self._apply(Opcode.ADD, Slot.SCRATCH, all_scratch)
         for region in plan_regions(list(_moments(actions))):
-            self._temporaries.update(dict.fromkeys(region.buffers, end))
             room = self._room_for((buffer.bytes for buffer in region.buffers), _SKEW)
+            self._centre(region.buffers, end, room)
             end = self._apply(Opcode.ADD, end, room)
         start = self._apply(Opcode.MULTIPLY, Slot.WORKSPACE, self._size(-1))
         self.emit(Opcode.RESERVE, self._apply(Opcode.ADD, end, start))
+
+    def _centre(self, buffers: Sequence[Buffer], start: int, room: int) -> None:
+        """Threads take buffers in equal parts. Centred, these cover much the same memory in turn,
+        so that a thread seldom stores to a line that is in another's cache.
+        """
+        addresses: dict[Size, int] = {}
+        for buffer in buffers:
+            if buffer.bytes not in addresses:
+                spare = self._apply(Opcode.ADD, room, self._size(-buffer.bytes))
+                lines = self._apply(Opcode.FLOOR_DIVIDE, spare, self._size(2 * ALIGNMENT))
+                margin = self._apply(Opcode.MULTIPLY, lines, self._size(ALIGNMENT * _CENTRE))
+                addresses[buffer.bytes] = self._apply(Opcode.ADD, start, margin)
+            self._temporaries[buffer] = addresses[buffer.bytes]
 
     def run(self, actions: Sequence[Action]) -> None:
         for action in actions:

@@ -11,6 +11,7 @@ from paddlefx.lowering.linalg.lowered import Source
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import minimum
 
+from .kernels.bundles import Bundle, bundle
 from .kernels.kernel import Kernel, Template, Work
 from .kernels.loop_nest import LoopNest
 from .kernels.matmul import Matmul
@@ -63,19 +64,19 @@ def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
 
 def generate(steps: Sequence[Step], target: Target) -> list[Action]:
     packer = Packer()
-    emitted: dict[Hashable, tuple[Template, Launch]] = {}
+    emitted: dict[Hashable, tuple[Bundle, Launch]] = {}
 
-    def launch_of(template: Template) -> Launch:
+    def launch_of(parts: Bundle) -> list[Launch]:
         """Most layers of a model repeat an earlier one, and need no emitting of their own."""
-        signature = template.stage.signature()
+        signature = parts.signature()
         if signature not in emitted:
-            emitted[signature] = template, _emit(template, target)
+            emitted[signature] = parts, _emit(parts, target)
         first, launch = emitted[signature]
-        own: dict[Buffer | Size, Buffer] = dict(zip(first.buffers, template.buffers, strict=True))
+        own: dict[Buffer | Size, Buffer] = dict(zip(first.buffers, parts.buffers, strict=True))
         operands = tuple(own.get(operand, operand) for operand in launch.operands)
-        return replace(launch, operands=operands, sources=template.stage.sources)
+        return [replace(launch, operands=operands, sources=parts.main.stage.sources)]
 
-    return expand(steps, lambda stage: [*map(launch_of, _templates(stage, target, packer))])
+    return expand(bundle(expand(steps, lambda stage: _templates(stage, target, packer))), launch_of)
 
 
 def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
@@ -88,14 +89,14 @@ def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
     return [Matmul(found, target, packer)]
 
 
-def _emit(template: Template, target: Target) -> Launch:
-    kernel, stage = Kernel(target), template.stage
-    template.emit(kernel)
+def _emit(parts: Bundle, target: Target) -> Launch:
+    kernel, stage = Kernel(target), parts.main.stage
+    parts.emit(kernel)
     return Launch(
-        template.name,
+        parts.main.name,
         kernel.finish(),
         tuple(kernel.operands),
-        template.work(),
+        parts.work(),
         minimum(points(stage.axes), 1),
         stage.bytes_moved,
         tuple(kernel.messages),

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import exact_quotient, product
+from paddlefx.paddle_dialect.sizes import exact_quotient, maximum, minimum, product
 
 from ..llvm.target import Target
 from ..llvm.values import I64, Pointer, Value
@@ -30,7 +30,8 @@ from .tiles import Depth, Prefetch, choose_tile, multiply
 
 _WIDEST_BLOCK = 512  # columns, so that a strip of results stays in the first-level cache
 _BAND, _NARROW_BAND = 128, 16  # strips that meet all the weights before the next ones do
-_ROWS, _RATIO = 8, 1
+_ROWS_WORTH_THE_WEIGHTS = 24  # so many hide the time that weights take to arrive from memory
+_RATIO = 8
 _LINE_BYTES = 64
 _STREAMING_DISTANCE = 256  # elements ahead, for weights that are used only once
 _SHORT_SUM = 256  # terms
@@ -106,9 +107,10 @@ class Matmul:
         most = max(1, min(budget // depth_bytes, _WIDEST_BLOCK) // self.tile.columns)
         return -(-panels // -(-panels // most)) * self.tile.columns
 
-    @property
+    @cached_property
     def strips(self) -> Size:
-        return ceil_div(points(self.rows), self.tile.rows)
+        parts = self.target.threads if self.is_split_by_rows else 1
+        return ceil_div(points(self.rows), self.tile.rows * parts) * parts
 
     @cached_property
     def is_interleaved(self) -> bool:
@@ -122,12 +124,11 @@ class Matmul:
 
         It then keeps the rows that it has from the kernel before, and needs for the next.
         """
-        if self.packed is None or estimate(self.strips) < _ROWS * self.target.threads:
+        rows = estimate(points(self.rows))
+        if self.packed is None or rows < _ROWS_WORTH_THE_WEIGHTS * self.target.threads:
             return False
-        rows_bytes = estimate(
-            self.left.buffer.bytes + points(self.stage.axes) * self.dtype.itemsize
-        )
-        return estimate(self.packed.bytes) < rows_bytes * _RATIO
+        touched = self.left.buffer.count + points(self.stage.axes)
+        return estimate(self.packed.count) < _RATIO * estimate(touched)
 
     @property
     def _block_extents(self) -> list[Size]:
@@ -144,7 +145,11 @@ class Matmul:
         cycles = ceil_div(products * slowdown + instructions * 2, 2 * self.tile.lanes)
         held = self.tile.rows + (0 if self.packed else points(self.depth))
         scratch = held * self.block * self.dtype.itemsize
-        return Work(self._pieces, cycles, 2 * products + flops, scratch)
+        pieces = self._pieces
+        if self.is_split_by_rows:  # each task reads all the weights
+            worthwhile = ceil_div(points(self.rows), _ROWS_WORTH_THE_WEIGHTS + self.tile.rows)
+            pieces = minimum(pieces, maximum(worthwhile, self.target.threads))
+        return Work(pieces, cycles, 2 * products + flops, scratch)
 
     def emit(self, kernel: Kernel) -> None:
         root, strips = Point(kernel), kernel.size(self.strips)
@@ -170,7 +175,7 @@ class Matmul:
         """The heights of tile to generate. Rows are spread evenly, so two do for a static count."""
         rows, tallest = points(self.rows), self.tile.rows
         if isinstance(rows, int):
-            strips = -(-rows // tallest)
+            strips = estimate(self.strips)
             return sorted({rows // strips, -(-rows // strips)})
         return sorted({1, tallest // 2, tallest - 1, tallest})
 
@@ -200,13 +205,10 @@ class _Block:
 
     def emit(self, first: Value, end: Value) -> None:
         rows = self.kernel.size(points(self.plan.rows))
-        shortest, taller = rows // self.strips, rows % self.strips
         prefetch = self._prefetch(end - first)
         for strip in self.code.loop(first, end):
-            top = strip * shortest + strip.min(taller)
-            height = shortest
-            if taller.known != 0:
-                height = (strip < taller).select(shortest + 1, shortest)
+            top = strip * rows // self.strips
+            height = (strip + 1) * rows // self.strips - top
             self._multiply(top, height, prefetch)
             if not self.plan.finishes_in_registers:
                 self._finish_rows(top, height)
@@ -240,7 +242,9 @@ class _Block:
         if not plan.prefetches:
             return None
         row_bytes = plan.tile.columns * plan.dtype.itemsize
-        typical_strips = estimate(plan.strips)
+        typical_strips = estimate(plan.strips) // (
+            plan.target.threads if plan.is_split_by_rows else 1
+        )
         count = -(-2 * row_bytes // (_LINE_BYTES * typical_strips))
         ahead = self.depth * plan.block if typical_strips > 1 else _STREAMING_DISTANCE
         step = self.code.constant(2 * row_bytes // count).ceil_div(strips)

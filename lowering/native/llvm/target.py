@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from llvmlite import binding
@@ -20,7 +20,7 @@ class Target:
     vector_bytes: int
     registers: int
     cache_bytes: int = 512 << 10  # the second-level cache of one core
-    threads: int = field(default=1, repr=False)  # how many to tune for; any number may run
+    threads: int = 1  # how many to tune for; any number may run
 
     @property
     def lanes(self) -> int:

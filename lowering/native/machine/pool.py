@@ -86,8 +86,9 @@ def _drain() -> Function:
     code = Function("drain", PTR, I64)
     pool, thread = code.pointer(code.arguments[0]), code.arguments[1]
     threads = pool.at(Field.THREADS).load()
-    finished = code.variable(0)
+    pool.at(Field.KERNEL).prefetch()
     for distance in code.loop(0, threads):
+        finished = code.variable(0)
         share = _share(pool, (thread + distance) % threads)
         with code.forever() as claiming:
             task = code.call("claim", I64, share.address, distance.equals(0).cast("zext", I64))
@@ -101,8 +102,8 @@ def _drain() -> Function:
             with code.when(fault.differs(0)):
                 pool.at(Field.FAULT).update_atomic("umax", fault)
             finished.value += 1
-    with code.when(finished.value > 0):
-        pool.at(Field.FINISHED).update_atomic("add", finished.value)
+        with code.when(finished.value > 0):
+            pool.at(Field.FINISHED).update_atomic("add", finished.value)
     code.finish(0)
     return code
 
