@@ -42,6 +42,6 @@ def _forwardable_source(stage: Stage) -> Buffer | None:
     )
     if isinstance(target.buffer, Temporary):
         is_free = not target.buffer.is_rewritten
-    else:  # an output is row-major, which is no layout for an image
-        is_free = len(value.buffer.shape) < 4
+    else:  # an output is row-major, which is no layout for an image unless its channels are last
+        is_free = len(value.buffer.shape) < 4 or target.indices[-1] is value.indices[1]
     return value.buffer if is_whole and is_free else None

@@ -20,6 +20,7 @@ from .stages import Stage, Step, expand, leaves
 
 _DEEPEST = 64  # bounds a kernel's size, and the recursion that emits it
 _MOST_REPEATS = 3  # a norm reads its input for the mean, the variance and the result
+_CHEAP = frozenset({"addf", "subf", "mulf", "maximumf", "minimumf", "cmpf", "select"})
 
 
 def fuse(steps: Sequence[Step]) -> list[Step]:
@@ -105,6 +106,8 @@ class _Fusion:
             return False
         if _is_view(stage) or _is_trivial(stage):
             return True
+        if self._is_cheaper_to_repeat(stage, loop, uses):
+            return True
         root, load = next(iter(uses))
         if root.loop is not loop or any(other is not root for other, _ in uses):
             return False
@@ -113,6 +116,20 @@ class _Fusion:
         if len(uses) > (1 if load.buffer in self._epilogues else _MOST_REPEATS):
             return False
         return all(_repeats_nothing(root, load, _has_check(stage)) for _, load in uses)
+
+    def _is_cheaper_to_repeat(self, stage: Stage, loop: Step | None, uses: dict[_Use, int]) -> bool:
+        """Like `x - mean`: its readers may as well read `x`, and nothing need be stored."""
+        buffer = stage.targets[0].buffer
+        large = {load.buffer for load in stage.loads if load.free.issuperset(stage.axes)}
+        is_cheap = not stage.reductions and all(
+            scalar.name in _CHEAP for scalar in stage.scalars if isinstance(scalar, Op)
+        )
+        if not is_cheap or len(large) != 1 or buffer in self._epilogues:
+            return False
+        return len(uses) <= _MOST_REPEATS and all(
+            root.loop is loop and _repeats_nothing(root, load, must_cover=False)
+            for root, load in uses
+        )
 
 
 def _defines(stage: Stage) -> bool:

@@ -43,6 +43,7 @@ _FLOAT = DType.FLOAT32
 _NEAR, _FAR = 0.625, 1.5  # the nodes of F(4, 3); the usual 1 and 2 have twice the rounding error
 _PLANE_GAP = 16  # elements, so that the planes of a tile fall in different cache sets
 _WEIGHT_BYTES_A_CYCLE = 5
+_ARRANGING_CYCLES = 1.5  # for each weight that a call must itself transform or pack
 _TRANSFORM_CYCLES = 5  # for each vector, there or back
 
 Transform = Callable[..., list[Scalar]]
@@ -110,6 +111,16 @@ class _Algorithm:
         finite = np.vander(self.nodes, 3, increasing=True) / np.array(scales)[:, None]
         return np.vstack([finite, [0, 0, 1]])
 
+    def transform_filter(self, *taps: Scalar) -> list[Scalar]:
+        values = []
+        for row in self.filter_matrix:
+            (tap, factor), *others = [pair for pair in zip(taps, row, strict=True) if pair[1]]
+            total: Scalar = Op("mulf", (tap, Constant(float(factor), _FLOAT)), _FLOAT)
+            for tap, factor in others:
+                total = _plus(total, tap, factor)
+            values.append(total)
+        return values
+
 
 _ALGORITHMS = (
     _Algorithm(2, _input_of_two, _output_of_two, (0, 1, -1)),
@@ -128,15 +139,19 @@ class _Window:
 def apply_winograd(stage: Stage, lanes: int) -> list[Stage]:
     """The three stages, if this is a 3x3 convolution for which they are estimated to be faster."""
     found = match_contraction(stage)
-    if not found or found.reduction.dtype is not _FLOAT or not weight_in(found.right):
+    if not found or found.reduction.dtype is not _FLOAT or not _has_filters(found):
         return [stage]
     windows = _windows(found)
     if len(windows) != 2 or not all(isinstance(a.extent, int) for a in found.reduction.over):
         return [stage]
     options = [_Rewrite(found, windows, pair) for pair in itertools.product(_ALGORITHMS, repeat=2)]
     best = min(options, key=lambda option: option.cycles(lanes))
-    direct = _matmul_cycles(estimate(points(found.rows)), 9 * best.channel_pairs, lanes)
+    direct = best.product_cycles(estimate(points(found.rows)), 9, lanes)
     return best.stages() if best.cycles(lanes) < 0.9 * direct else [stage]
+
+
+def _has_filters(found: Contraction) -> bool:
+    return isinstance(found.right, Load) or weight_in(found.right) is not None
 
 
 def _windows(found: Contraction) -> list[_Window]:
@@ -180,19 +195,32 @@ class _Rewrite:
         rows, groups = estimate(points(self.rows)), estimate(points(self.groups))
         widths = [estimate(points(axes)) for axes in (self.channels, self.found.columns)]
         vectors = rows * self.planes * groups * sum(-(-width // lanes) for width in widths)
-        products = _matmul_cycles(rows, self.planes * self.channel_pairs, lanes)
-        return products + vectors * _TRANSFORM_CYCLES
+        return self.product_cycles(rows, self.planes, lanes) + vectors * _TRANSFORM_CYCLES
+
+    def product_cycles(self, rows: int, planes: int, lanes: int) -> float:
+        weights = planes * self.channel_pairs
+        arranging = 0 if weight_in(self.found.right) else weights * _ARRANGING_CYCLES
+        return _matmul_cycles(rows, weights, lanes) + arranging
 
     def stages(self) -> list[Stage]:
         input_axes = (*self.rows, *self.groups, *self.channels)
         output_axes = (*self.rows, *self.groups, *self.found.columns)
         inputs, products = self._planes(input_axes), self._planes(output_axes)
         plane, sources = counter(self.planes), self.found.stage.sources
-        term = Op("mulf", (inputs(plane), self._weights(plane)), _FLOAT)
-        total = reduction(self.channels, "addf", Constant(0.0, _FLOAT), term)
         every_plane = [affine(number) for number in range(self.planes)]
+        preparation: list[Stage] = []
+        if weight_in(self.found.right):
+            weights = self._weights(plane)
+        else:  # in training the filters change, so each call transforms them
+            axes = (*self.groups, *self.channels, *self.found.columns)
+            filters = self._planes(axes)
+            preparation = [Stage(axes, tuple(map(filters, every_plane)), self._filters(), sources)]
+            weights = filters(plane)
+        term = Op("mulf", (inputs(plane), weights), _FLOAT)
+        total = reduction(self.channels, "addf", Constant(0.0, _FLOAT), term)
         targets, values = self._outputs([products(number) for number in every_plane])
         return [
+            *preparation,
             Stage(input_axes, tuple(map(inputs, every_plane)), self._inputs(), sources),
             Stage((*axes_in(plane), *output_axes), (products(plane),), (total,), sources),
             Stage(output_axes, targets, values, sources),
@@ -216,6 +244,16 @@ class _Rewrite:
         return Load(
             Weight((self.planes, self.channel_pairs), _FLOAT, fetch), (plane, row_major(axes))
         )
+
+    def _filters(self) -> tuple[Scalar, ...]:
+        down, across = (window.tap for window in self.windows)
+        taps = [
+            substitute([self.found.right], {down: affine(row), across: affine(column)})[0]
+            for row, column in itertools.product(range(3), repeat=2)
+        ]
+        first, second = (algorithm.transform_filter for algorithm in self.algorithms)
+        columns = [first(*taps[column::3]) for column in range(3)]
+        return tuple(value for row in zip(*columns, strict=True) for value in second(*row))
 
     def _place(self, steps: Sequence[int], overhang: int) -> dict[Scalar, Scalar]:
         """A position within a tile. Past the image's edge, it is the last one inside."""
