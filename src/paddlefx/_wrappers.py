@@ -1,6 +1,7 @@
 """Functions and layers that look like the user's own, and pass each call to a handler."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, cast
@@ -54,6 +55,9 @@ def _wrap_layer(layer: Any, handler: Handler) -> Any:
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         original, handle = self._paddlefx_parts
         return handle(original.forward, *args, **kwargs)
+
+    # paddle.Model counts a network's inputs by a means that does not follow `__wrapped__`.
+    vars(forward)["__signature__"] = inspect.signature(type(layer).forward)
 
     def reduce(self: Any, _protocol: int) -> tuple[Any, ...]:
         return wrap, self._paddlefx_parts

@@ -1,6 +1,5 @@
 """A graph as a callable that behaves as the eager code did: state, gradients and all."""
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from paddlefx._collector import collector_paused
 from paddlefx._pipeline import Passes, Statistics
 from paddlefx._runtime.autograd import Gradients
 from paddlefx._runtime.compiler import Compiler
+from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.sequences import Sequences
 from paddlefx._runtime.state import lift_parameters, write_back
 from paddlefx._runtime.watch import Watch, kind_of, require_kinds
@@ -54,7 +54,7 @@ class Executable:
         self._forward: Callable[..., list[Any]] | None = None
         self._gradients: Gradients | None = None
         self._kinds = [kind_of(weight.tensor) for weight in self._live.values()]
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     @property
     def statistics(self) -> Statistics | None:
@@ -105,10 +105,11 @@ class Executable:
         graph = lift_parameters(self.graph, names)
         lifted = [self._live[name] for name in names]
         folded = live_sources(graph.weights[name] for name in graph.parameters)
-        run, reload_weights = compiler.compile(graph)
         if not lifted and not folded:
-            return run
-        watch = Watch(folded, reload_weights)
+            return compiler.compile(graph).run
+        # Another thread may change the weights while they are being compiled.
+        watch = Watch(folded, lambda: reload_weights())
+        run, reload_weights = compiler.compile(graph)
         kinds = [kind_of(weight.tensor) for weight in lifted]
 
         def forward(*inputs: Any) -> list[Any]:
