@@ -89,7 +89,8 @@ def location_of(origin: Origin) -> builtin.LocationAttr:
     place: builtin.LocationAttr = builtin.UnknownLoc()
     if origin.file:
         line, column = builtin.IntAttr(origin.line), builtin.IntAttr(origin.column)
-        place = builtin.FileLineColLoc(builtin.StringAttr(origin.file), line, column)
+        file = origin.file.encode(errors="replace").decode()  # a path need not be UTF-8
+        place = builtin.FileLineColLoc(builtin.StringAttr(file), line, column)
     return builtin.NameLoc(builtin.StringAttr(origin.layer), place) if origin.layer else place
 
 

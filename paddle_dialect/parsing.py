@@ -1,11 +1,18 @@
 """MLIR text to verified graphs. Every error names its line and column."""
 
-import bisect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from xdsl.context import Context
+from xdsl.dialects import arith, builtin, func, tensor
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
+
+from paddlefx.paddle_dialect import limits
 from paddlefx.paddle_dialect.arguments import leaves, map_leaves
 from paddlefx.paddle_dialect.body import Body, FunctionName
 from paddlefx.paddle_dialect.definition import DECLARED, OPS
@@ -22,22 +29,19 @@ from paddlefx.paddle_dialect.structural import parameter
 from paddlefx.paddle_dialect.syntax import LiteralAttr, PaddleOperation
 from paddlefx.paddle_dialect.tensor import Tensor
 from paddlefx.paddle_dialect.weights import Stored, Weights
-from xdsl.context import Context
-from xdsl.dialects import arith, builtin, func, tensor
-from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.parser import Parser
-from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
 
 # xDSL and the ops' rules meet absurd input with these as well as with errors of their own.
 _SYMPTOMS = (
     DiagnosticException,
     ArithmeticError,
     AssertionError,
+    AttributeError,
     LookupError,
+    RecursionError,
     TypeError,
     ValueError,
 )
+_VERSION = re.compile(r"^[^/\n]*?\bpaddle\.version\s*=\s*(\d{1,9})", re.MULTILINE)
 
 
 def parse(
@@ -48,37 +52,42 @@ def parse(
     module = parser.parse_checked()
     weights = Weights() if weights is None else weights
     graphs: dict[str, Graph] = {}
+    depths: dict[str, int] = {}
     for function in module.ops:
         with parser.blaming(function):
             if not isinstance(function, func.FuncOp):
                 raise InvalidOp(f"expected a func.func, not {function.name}")
             name = function.sym_name.data
             require(name not in graphs, f"@{name} is defined twice")
-            graphs[name] = _FunctionReader(parser, Graph(name, weights), graphs).read(function)
+            reader = _FunctionReader(parser, Graph(name, weights), graphs)
+            graphs[name] = reader.read(function)
+            depths[name] = max((depths[body] + 1 for body in reader.bodies), default=0)
+            most = limits.DEEPEST_NESTING
+            require(depths[name] <= most, f"branches and loops may be nested up to {most} deep")
     return Module(list(graphs.values()))
 
 
 class _Parser(Parser):
     def __init__(self, text: str, file: str, first_line: int) -> None:
         self._text, self._file, self._first_line = text, file, first_line
-        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._last_placed = 0, 0, first_line
+        """A position, the start of its line, and that line's number."""
         self._places: dict[Operation, Origin] = {}
 
     def parse_checked(self) -> builtin.ModuleOp:
         self._check_version()
+        limits.check_text(self._text, self._place)
         try:
             super().__init__(_context(), self._text, self._file)
             return self.parse_module()
         except ParseError as error:
             raise PaddlefxError(error.msg, self._place(error.span.start)) from None
-        except RecursionError:
-            raise PaddlefxError("the text is nested too deeply", self._place(self.pos)) from None
         except _SYMPTOMS as error:
             raise PaddlefxError(f"malformed text: {error}", self._place(self.pos)) from None
 
     def _check_version(self) -> None:
         """Done on the text, because a later format may not even parse."""
-        found = re.search(r"^[^/\n]*?\bpaddle\.version = (\d{1,9})", self._text, re.MULTILINE)
+        found = _VERSION.search(self._text)
         if found and int(found[1]) > FORMAT_VERSION:
             message = f"this file has format {found[1]}, and this paddlefx reads up to"
             raise PaddlefxError(
@@ -91,6 +100,13 @@ class _Parser(Parser):
         if self._current_token.kind is MLIRTokenKind.BYTES_LIT:
             self._current_token.kind = MLIRTokenKind.STRING_LIT
         return consumed
+
+    def _parse_alias_def(self) -> None:
+        """An alias cannot use another, or a few lines could stand for gigabytes."""
+        earlier, self.attribute_aliases = self.attribute_aliases, {}
+        super()._parse_alias_def()  # type: ignore[no-untyped-call]
+        earlier.update(self.attribute_aliases)
+        self.attribute_aliases = earlier
 
     def parse_operation(self) -> Operation:
         place = self._place(self.pos)
@@ -120,8 +136,13 @@ class _Parser(Parser):
             raise InvalidOp(f"{operation.name} is malformed: {error}", place) from None
 
     def _place(self, position: int) -> Origin:
-        line = bisect.bisect_right(self._line_starts, position) - 1
-        return Origin(self._file, line + self._first_line, position - self._line_starts[line] + 1)
+        last, start, line = self._last_placed
+        if position < last:
+            last, start, line = 0, 0, self._first_line
+        start = self._text.rfind("\n", last, position) + 1 or start
+        line += self._text.count("\n", last, position)
+        self._last_placed = position, start, line
+        return Origin(self._file, line, position - start + 1)
 
 
 _WRITTEN_UNKNOWN = builtin.UnknownLoc()
@@ -146,6 +167,7 @@ class _FunctionReader:
         self._earlier = earlier
         self._values: dict[SSAValue, Tensor | Size] = {}
         self._parameters: dict[str, Tensor] = {}
+        self.bodies: set[str] = set()
 
     def read(self, function: func.FuncOp) -> Graph:
         require(len(function.body.blocks) == 1, "a function must have exactly one block")
@@ -161,7 +183,8 @@ class _FunctionReader:
                 elif isinstance(operation, func.ReturnOp) and operation.next_op is None:
                     self._read_return(operation, function)
                 else:
-                    self._values[operation.results[0]] = self._read_size(operation)
+                    limits.check_size(size := self._read_size(operation))
+                    self._values[operation.results[0]] = size
         return self._graph
 
     def _value(self, operand: SSAValue) -> Tensor | Size:
@@ -173,6 +196,7 @@ class _FunctionReader:
         if not isinstance(leaf, FunctionName):
             return leaf
         require(leaf.name in self._earlier, f"{leaf} is not defined above this function")
+        self.bodies.add(leaf.name)
         return Body(leaf.name, self._earlier[leaf.name])
 
     def _read_inputs(self, arguments: Sequence[SSAValue], every: list[dict[str, Any]]) -> None:
@@ -207,6 +231,7 @@ class _FunctionReader:
             results = list(leaves(op(**arguments)))
         require(len(results) == len(declared), f"{op} has {len(results)} results")
         for value, written, result in zip(operation.results, declared, results, strict=True):
+            limits.check_tensor(result)
             _require_same_type(result, written, f"{op} gives {result.type}, not {value.type}")
             result.value.name_hint = value.name_hint
             self._values[value] = result
@@ -268,7 +293,8 @@ class _FunctionReader:
             raise InvalidOp(f"expected a ranked tensor type, not {written}")
         shape = written.get_shape()
         sizes = [self._graph.sizes.dimension() if s == builtin.DYNAMIC_INDEX else s for s in shape]
-        return Tensor(sizes, DType.of_element_type(written.element_type))
+        limits.check_tensor(like := Tensor(sizes, DType.of_element_type(written.element_type)))
+        return like
 
 
 def _require_same_type(a: Tensor, b: Tensor, message: str) -> None:

@@ -7,30 +7,35 @@ and only then moves the weights into place; if it is cut short, `load` finds the
 import codecs
 import os
 import re
+import shutil
 import uuid
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.limits import MOST_TEXT_BYTES
 from paddlefx.paddle_dialect.module import Module
 from paddlefx.paddle_dialect.parsing import parse
 from paddlefx.paddle_dialect.printing import print_graphs
 from paddlefx.paddle_dialect.weights import Array, Stored, Weights
 
-_BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_STORED_DTYPES = {"BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64", "C64"}
 
 
 def weights_path(path: Path) -> Path:
-    return path.with_suffix(".safetensors")
+    """Only .mlir is dropped from the name, so that model.v1 and model.v2 share nothing."""
+    return path.parent / f"{path.name.removesuffix('.mlir')}.safetensors"
 
 
 def _staged(path: Path) -> Path:
-    return path.with_suffix(".safetensors.new")
+    return weights_path(path).with_suffix(".safetensors.new")
 
 
 @contextmanager
@@ -52,6 +57,8 @@ def replacing(path: Path) -> Iterator[Path]:
             yield scratch
             with scratch.open("rb") as written:
                 os.fsync(written.fileno())
+            if target.is_file():
+                shutil.copymode(target, scratch)
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
@@ -66,22 +73,39 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, "utf-8")
 
 
-def decode(data: bytes, file: str) -> str:
+def _decode(data: bytes, file: str) -> str:
     """Text as editors save it: UTF-8 or UTF-16, with any line ending."""
+    encoding = _encoding_of(data)
     try:
-        text = data.decode("utf-16" if data.startswith(_BYTE_ORDER_MARKS) else "utf-8-sig")
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        column = error.start - data.rfind(b"\n", 0, error.start)
-        raise PaddlefxError(
-            "this is not UTF-8 or UTF-16 text", Origin(file, line, column)
-        ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        before = data[: error.start].decode(encoding)
+        place = Origin(file, before.count("\n") + 1, len(before) - before.rfind("\n"))
+        raise PaddlefxError("this is not UTF-8 or UTF-16 text", place) from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path) -> str:
-    with _reporting("read", path):
-        return decode(path.read_bytes(), str(path))
+def _encoding_of(data: bytes) -> str:
+    """A program starts with an ASCII character, so UTF-16 shows even without its mark."""
+    if data.startswith(codecs.BOM_UTF16_BE) or data[:1] == b"\0":
+        return "utf-16-be"
+    return "utf-16-le" if data.startswith(codecs.BOM_UTF16_LE) or data[1:2] == b"\0" else "utf-8"
+
+
+def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
+    with _reporting("read", path), path.open("rb") as stream:
+        return read_stream(stream, str(path), most_bytes)
+
+
+def read_stream(stream: BinaryIO, file: str, most_bytes: int = MOST_TEXT_BYTES) -> str:
+    data = stream.read(most_bytes + 1)
+    _require_moderate_size(data, file, most_bytes)
+    return _decode(data, file)
+
+
+def _require_moderate_size(data: bytes, file: str, most_bytes: int = MOST_TEXT_BYTES) -> None:
+    if len(data) > most_bytes:
+        raise PaddlefxError(f"a program may take up to {most_bytes >> 20} MB", Origin(file))
 
 
 def save(module: Module, path: Path, locations: bool = True) -> None:
@@ -92,13 +116,31 @@ def save(module: Module, path: Path, locations: bool = True) -> None:
         raise PaddlefxError("that ending is the weights'; use .mlir", Origin(str(path)))
     checksum = _checksum(arrays)
     text = print_graphs(module.graphs, locations, weights=checksum)
+    _require_moderate_size(text.encode(), str(path))
+    _finish_earlier_save(path)
     with replacing(path) as text_scratch:
         text_scratch.write_text(text, "utf-8")
         with replacing(_staged(path)) as scratch:
             safetensors.numpy.save_file(arrays, scratch, {"checksum": checksum})
             scratch.chmod(text_scratch.stat().st_mode)  # safetensors makes its files private
-    with _reporting("write", weights_path(path)):
-        _staged(path).replace(weights_path(path))
+    _unstage(path)
+
+
+def _finish_earlier_save(path: Path) -> None:
+    """If it was cut short, the staged weights may be the only ones that fit the text."""
+    text = ""
+    with suppress(PaddlefxError):
+        text = read_text(path) if _staged(path).is_file() else ""
+    if _weights_file(path, text) == _staged(path):
+        _unstage(path)
+
+
+def _unstage(path: Path) -> None:
+    file = weights_path(path)
+    with _reporting("write", file):
+        if file.is_file():
+            shutil.copymode(file, _staged(path))
+        _staged(path).replace(file)
 
 
 def load(path: Path) -> Module:
@@ -108,11 +150,7 @@ def load(path: Path) -> Module:
 
 def load_weights(path: Path, text: str) -> Weights:
     """The weights beside the .mlir file at `path`, which holds `text`; none if there are none."""
-    found = re.search(r'\bpaddle\.weights = "(\w+)"', text)
-    expected = found[1] if found else None
-    file = weights_path(path)
-    if expected and _staged(path).is_file() and _recorded_checksum(_staged(path)) == expected:
-        file = _staged(path)
+    expected, file = _expected_checksum(text), _weights_file(path, text)
     if not file.is_file() or "paddle.parameter" not in text:
         return Weights()
     recorded = _recorded_checksum(file)
@@ -120,12 +158,28 @@ def load_weights(path: Path, text: str) -> Weights:
         raise PaddlefxError(f"these weights were not saved with {path.name}", Origin(str(file)))
     with _reporting("read", file), safetensors.safe_open(file, "numpy") as opened:
         names = opened.keys()
-        if any(opened.get_slice(name).get_dtype() == "BF16" for name in names):
+        dtypes = {opened.get_slice(name).get_dtype() for name in names}
+        if unknown := sorted(dtypes - _STORED_DTYPES):
+            raise PaddlefxError(f"Paddle has no dtype {unknown[0]}", Origin(str(file)))
+        if "BF16" in dtypes:
             import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
         arrays = {name: opened.get_tensor(name) for name in names}
     if recorded and recorded != _checksum(arrays):
         raise PaddlefxError("these weights are damaged: the checksum differs", Origin(str(file)))
     return Weights((name, Stored(array)) for name, array in arrays.items())
+
+
+def _weights_file(path: Path, text: str) -> Path:
+    staged, expected = _staged(path), _expected_checksum(text)
+    with suppress(PaddlefxError):
+        if expected and staged.is_file() and _recorded_checksum(staged) == expected:
+            return staged
+    return weights_path(path)
+
+
+def _expected_checksum(text: str) -> str | None:
+    found = re.search(r'\bpaddle\.weights\s*=\s*"(\w+)"', text)
+    return found[1] if found else None
 
 
 def _recorded_checksum(file: Path) -> str | None:

@@ -6,6 +6,7 @@ from typing import Literal
 from paddlefx.paddle_dialect import ops, sizes
 from paddlefx.paddle_dialect.definition import composite, primitive
 from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.limits import MOST_OPS
 from paddlefx.paddle_dialect.ops import ranges
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
@@ -57,6 +58,7 @@ def slice(
         _index_end(end, _size_along(input, axis)) if axis in decrease_axis else end
         for axis, end in zip(axes, ends, strict=True)
     )
+    axes = checked_axes(axes, input.ndim)  # Paddle's strided_slice takes no negative axis
     part = strided_slice(input, axes, starts, ends, (1,) * len(axes))
     return reshaped(part, _without(part.shape, decrease_axis))
 
@@ -79,6 +81,8 @@ def split(x: Tensor, sections: Sizes, axis: int = 0) -> tuple[Tensor, ...]:
     size = _size_along(x, axis)
     message = f"sections {list(sections)} do not add up to {size}"
     require(sections and sections.count(-1) <= 1, message)
+    if -1 in sections and size != 0:
+        require_at_least(size - sum(sections) - 1, 1, f"{message}: nothing is left for -1")
     lengths = [extent(size - sum(sections) - 1 if part == -1 else part) for part in sections]
     require_equal(sum(lengths), size, message)
     edges = [0, *itertools.accumulate(lengths)]
@@ -89,6 +93,7 @@ def split(x: Tensor, sections: Sizes, axis: int = 0) -> tuple[Tensor, ...]:
 def split_with_num(x: Tensor, num: int, axis: int = 0) -> tuple[Tensor, ...]:
     """Cuts one axis into `num` equal parts."""
     size = _size_along(x, axis)
+    _require_few_results(num)
     return split(x, (exact_division(size, num, f"cannot cut {size} into {num}"),) * num, axis)
 
 
@@ -96,7 +101,12 @@ def split_with_num(x: Tensor, num: int, axis: int = 0) -> tuple[Tensor, ...]:
 def unbind(input: Tensor, axis: int = 0) -> tuple[Tensor, ...]:
     """One tensor for each position along an axis, without that axis."""
     count = int(_size_along(input, axis))
+    _require_few_results(count)
     return tuple(slice(input, (axis,), (i,), (i + 1,), (), (axis,)) for i in range(count))
+
+
+def _require_few_results(count: int) -> None:
+    require(count <= MOST_OPS, f"it has {count} results, and the limit is {MOST_OPS:,}")
 
 
 @composite
