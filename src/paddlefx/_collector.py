@@ -5,16 +5,33 @@ walks all of Paddle as well. That would take a third of the time.
 """
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_is_paused = False
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
+    """Only a caller that finds it on turns it off, or two threads could leave it off for good."""
+    global _is_paused
+    if not gc.isenabled():
+        yield
+        return
     try:
+        _is_paused = True
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        _is_paused = False
+
+
+def _resume_in_child() -> None:
+    """The thread that paused it may not exist here."""
+    if _is_paused:
+        gc.enable()
+
+
+os.register_at_fork(after_in_child=_resume_in_child)

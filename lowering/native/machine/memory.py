@@ -7,6 +7,8 @@ import mmap
 
 import numpy as np
 
+from paddlefx.paddle_dialect.errors import SizeOverflow
+
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 
@@ -19,6 +21,8 @@ class Block:
     """Zeroed pages that go back to the system with this object, huge ones where it pays."""
 
     def __init__(self, size: int) -> None:
+        if size >= 2**63:
+            raise SizeOverflow("the size of a tensor overflows an int64")
         is_huge = size >= _HUGE_PAGE // 2
         alignment = _HUGE_PAGE if is_huge else mmap.PAGESIZE
         self.size = aligned(max(size, 1), alignment)

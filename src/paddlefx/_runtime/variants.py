@@ -4,10 +4,10 @@ Whether a dimension broadcasts, for one, is settled by the first inputs, and gua
 sizes that pass the guards share that variant.
 """
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.runner import Runner
 from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.errors import InvalidOp
@@ -23,7 +23,7 @@ class Variants:
         self._graph = graph
         self._build = build
         self._variants: list[tuple[Callable[..., bool], Runner]] = []
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def run(self, *inputs: Any) -> list[Any]:
         for accepts, runner in self._variants:
