@@ -69,6 +69,11 @@ class Calls:
         bounds = [self.full([1], number, dtype) for number in (start, end, step)]
         return _C_ops.arange(*bounds, dtype, self._place)
 
+    def cumsum(self, x: PaddleTensor, axis: int, flatten: bool, exclusive: bool, *rest: Any) -> Any:
+        out = _C_ops.cumsum(x, axis, flatten, exclusive, *rest)
+        # The kernel copies a single element, whatever it is asked.
+        return paddle.zeros_like(out) if exclusive and set(x.shape) <= {1} else out
+
     def detach(self, x: PaddleTensor) -> PaddleTensor:
         return x.detach()
 

@@ -1,0 +1,35 @@
+"""Upstream MLIR parses and verifies the linalg that we print. `.ci/check-linalg` runs this."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import paddlefx
+from graph_fuzz import WildSample
+from op_cases import CASES
+from op_inputs import SIZES
+from paddlefx._program import module_of
+from paddlefx.lowering.linalg import to_linalg
+from paddlefx.paddle_dialect import Module
+
+pytestmark = pytest.mark.skipif(not shutil.which("iree-opt"), reason="needs iree-opt")
+
+
+def assert_accepted(modules):
+    text = "\n// -----\n".join(map(to_linalg, modules))
+    command = ["iree-opt", "--split-input-file", "-"]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[:4000]
+    assert done.stdout.count("func.func") == len(modules)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_op(name):
+    inputs = [given.make(SIZES[0], np.random.default_rng(0)) for given in CASES[name].inputs]
+    assert_accepted([module_of(paddlefx.export(CASES[name].function, *inputs))])
+
+
+def test_random_graphs_with_symbolic_and_zero_sizes():
+    assert_accepted([Module([WildSample(seed).graph]) for seed in range(400)])
