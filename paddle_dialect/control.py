@@ -4,10 +4,11 @@ A branch or a loop body is a function of its own, and takes all that it reads. N
 these ops: `run` carries them out, and each body is compiled by itself.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+
 from paddlefx.paddle_dialect.arguments import Arguments
 from paddlefx.paddle_dialect.body import Body
 from paddlefx.paddle_dialect.definition import effectful, primitive
@@ -23,12 +24,21 @@ Call: TypeAlias = Callable[[Graph, Sequence[Any]], Sequence[Any]]
 """Runs a body on its inputs, and gives its outputs."""
 
 
-def _bodies(arguments: Arguments) -> list[Graph]:
-    return [each.graph for each in arguments.values() if isinstance(each, Body)]
+def _reachable(calls: Iterable[Arguments], found: dict[Graph, None]) -> dict[Graph, None]:
+    for arguments in calls:
+        for each in arguments.values():
+            if isinstance(each, Body) and each.graph not in found:
+                _reachable(_calls_in(each.graph), found)[each.graph] = None
+    return found
+
+
+def _calls_in(graph: Graph) -> Iterator[Arguments]:
+    return (node.arguments for node in graph.nodes() if node.op in (if_, while_))
 
 
 def _bodies_have_effects(arguments: Arguments) -> bool:
-    return any(node.has_effects for body in _bodies(arguments) for node in body.nodes())
+    nodes = (node for body in _reachable([arguments], {}) for node in body.nodes())
+    return any(node.op not in (if_, while_) and node.has_effects for node in nodes)
 
 
 @effectful(_bodies_have_effects)
@@ -122,12 +132,9 @@ def _shapes_may_agree(a: Sequence[Size], b: Sequence[Size]) -> bool:
     )
 
 
-def bodies_of(graph: Graph) -> Iterator[Graph]:
-    """The functions that a graph calls, each after those that it calls itself."""
-    for node in graph.nodes():
-        for body in _bodies(node.arguments) if node.op in OPS else ():
-            yield from bodies_of(body)
-            yield body
+def bodies_of(graph: Graph) -> list[Graph]:
+    """The functions that a graph calls, each once, and after those that it calls itself."""
+    return list(_reachable(_calls_in(graph), {}))
 
 
 def run(node: Node, arguments: Arguments, call: Call) -> list[Any]:

@@ -8,6 +8,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from xdsl.dialects import func
+from xdsl.dialects.builtin import IndexType
+from xdsl.ir import Block, Operation, SSAValue
+
 from paddlefx.paddle_dialect.arguments import Arguments, map_leaves, same_literal
 from paddlefx.paddle_dialect.definition import AnyOp, emitting
 from paddlefx.paddle_dialect.dtypes import DType
@@ -19,9 +23,6 @@ from paddlefx.paddle_dialect.sizes import Expr, Size, Symbol
 from paddlefx.paddle_dialect.structural import parameter
 from paddlefx.paddle_dialect.tensor import Tensor
 from paddlefx.paddle_dialect.weights import Weight, Weights
-from xdsl.dialects import func
-from xdsl.dialects.builtin import IndexType
-from xdsl.ir import Block, Operation, SSAValue
 
 State: TypeAlias = int | str
 """What an update writes to: an input by position, or a parameter by name."""
@@ -66,6 +67,15 @@ class Graph:
     @property
     def outputs(self) -> list[Tensor]:
         return self.results[: len(self._return.operands) - len(self._updated)]
+
+    @property
+    def output_names(self) -> list[str]:
+        """Those that a saved model gave, if they tell its outputs apart, or else Paddle's own."""
+        marked, count = self.marks.function.get("outputs"), len(self.outputs)
+        names = list(map(str, marked)) if isinstance(marked, tuple) else []
+        if len(names) == len(set(names) - {"", *self.input_names}) == count:
+            return names
+        return [f"fetch_name_{index}" for index in range(count)]
 
     @property
     def updates(self) -> dict[State, Tensor]:

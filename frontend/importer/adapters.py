@@ -124,3 +124,29 @@ def _legacy_reshape(x: Tensor, shape: Sizes) -> Tensor:
 @_saved("legacy_expand")
 def _legacy_expand(x: Tensor, shape: Sizes) -> Tensor:
     return ops.tile(x, shape)
+
+
+def _quantization(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def at_inference(
+        x: Tensor,
+        scale: Tensor,
+        zero_point: Tensor | None = None,
+        in_accum: Tensor | None = None,
+        in_state: Tensor | None = None,
+        quant_axis: int = 0,
+        bit_length: int = 8,
+        qmin: int = -128,
+        qmax: int = 127,
+        round_type: int = 0,
+        is_test: bool = True,
+        only_observer: bool = False,
+    ) -> Tensor:
+        require(is_test, "it would measure its scale anew, as in training")
+        options = quant_axis, bit_length, qmin, qmax, round_type
+        return x if only_observer else op(x, scale, zero_point, *options)
+
+    return at_inference
+
+
+for _op in (ops.quantize_linear, ops.dequantize_linear):
+    _saved(_op.name)(_quantization(_op))

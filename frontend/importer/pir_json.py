@@ -52,8 +52,7 @@ _ELEMENT_TYPES = {
 
 
 def read(path: Path) -> SavedProgram:
-    require_moderate_size(path)
-    return parse(storage.read_text(path), str(path))
+    return parse(storage.read_text(path, LARGEST_FILE), str(path))
 
 
 def require_moderate_size(path: Path) -> None:

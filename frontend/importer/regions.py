@@ -13,6 +13,7 @@ from paddlefx.paddle_dialect.sizes import Expr
 from paddlefx.paddle_dialect.weights import Array
 
 _MOST_ATTEMPTS = 8
+_MOST_REGIONS = 10_000
 
 
 class _Region:
@@ -22,7 +23,9 @@ class _Region:
         self._outer = outer
         self._op = op
         self._sizes: dict[Size, Size] = {}
-        self.scope = Scope(outer.shared, f"{kind}{next(outer.shared.serials)}")
+        serial = next(outer.shared.serials)
+        require(serial < _MOST_REGIONS, "there are too many branches and loops, or too deep")
+        self.scope = Scope(outer.shared, f"{kind}{serial}")
         self.operands: list[Tensor | Size] = []
 
     def capture(self, numbers: Sequence[int]) -> None:

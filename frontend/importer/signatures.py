@@ -45,16 +45,21 @@ class Signature:
     result_count: int
     """A saved op may have more: those that only its gradient needs come last."""
 
+    overwrites: dict[int, int]
+    """For each result that lives in an operand's memory, that operand's position."""
 
+
+@functools.lru_cache(maxsize=4096)
 def signature_of(kernel: str) -> Signature | None:
     if kernel not in _declarations():
         return None
-    results, parameters = _declarations()[kernel]
-    parts = filter(None, map(_PARAMETER.fullmatch, _split(parameters)))
-    return Signature(
-        [Parameter(part[2], part[1], part[3]) for part in parts if part[2] != "predefined_out"],
-        results.count("Tensor"),
-    )
+    returned, declared = _declarations()[kernel]
+    results = _split(re.sub(r"^std::tuple<(.*)>$", r"\1", returned))
+    parts = filter(None, map(_PARAMETER.fullmatch, _split(declared)))
+    parameters = [Parameter(p[2], p[1], p[3]) for p in parts if p[2] != "predefined_out"]
+    references = (index for index, result in enumerate(results) if result.endswith("&"))
+    mutable = (i for i, p in enumerate(parameters) if p.is_tensor and "const" not in p.type)
+    return Signature(parameters, len(results), dict(zip(references, mutable, strict=False)))
 
 
 @functools.cache

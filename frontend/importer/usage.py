@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from paddlefx.frontend.importer.saved import ABSENT, Block, SavedOp, Type, Value, walk
+from paddlefx.frontend.importer.signatures import signature_of
 
-# For each result that lives in an operand's memory, that operand's position.
+# `Signature.overwrites` where Paddle's headers do not say, or where we do without the state.
 _OVERWRITES = {
     "array_pop": {0: 0},
     "assign_out_": {0: 1},
@@ -31,8 +32,10 @@ def overwrites(op: SavedOp) -> dict[int, int]:
     """From the position of a result to the number of the value that it replaces."""
     if op.name in _NORMS:
         positions = {1: 1, 2: 2} if is_training(op) else {}
+    elif op.name in _OVERWRITES or not op.name.endswith("_"):
+        positions = _OVERWRITES.get(op.name, {})
     else:
-        positions = _OVERWRITES.get(op.name, {0: 0} if op.name.endswith("_") else {})
+        positions = signature.overwrites if (signature := signature_of(op.name)) else {0: 0}
     return {
         result: op.operands[operand]
         for result, operand in positions.items()

@@ -1,5 +1,7 @@
 """Writing a graph as a model that Paddle Inference and `paddle.jit.load` can run."""
 
+import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -28,12 +30,8 @@ def save_inference_model(graph: Graph, path: Path, device: Device | None = None)
     program_path = Path(f"{prefix}.json")
     # Nothing takes its place before both files are whole, and the program comes last.
     with replacing(program_path) as program_file, replacing(Path(f"{prefix}.pdiparams")) as weights:
-        program_file.touch()  # a bad path is reported here, and not by Paddle
-        try:
-            core.serialize_pir_program(program.pir, str(program_file), True, False, True)
-            _write_weights(program, weights)
-        except RuntimeError as error:
-            raise OSError(str(error).partition("\n")[0]) from error
+        program_file.write_bytes(_serialized(program))
+        _write_weights(program, weights)
 
 
 def inference_program(graph: Graph, device: Device) -> Program:
@@ -46,8 +44,8 @@ def inference_program(graph: Graph, device: Device) -> Program:
         for state, value in zip(graph.updates, results[count:], strict=True):
             if (old := _state(program, graph, state)) is not None:
                 _C_ops.assign_out_(value, old)
-        for index, value in enumerate(results[:count]):
-            _C_ops.fetch(value, f"fetch_name_{index}", index).persistable = True
+        for index, name in enumerate(graph.output_names):
+            _C_ops.fetch(results[index], name, index).persistable = True
     return program
 
 
@@ -63,9 +61,25 @@ def _state(program: Program, graph: Graph, state: State) -> Value | None:
     return program.parameters.get(graph.weights[state]) if state in graph.weights else None
 
 
+# Paddle's own writers say nothing when the disk is full, and take only paths that are UTF-8.
+
+
+def _serialized(program: Program) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "program.json")
+        try:
+            core.serialize_pir_program(program.pir, str(file), True, False, True)
+            json.loads(data := file.read_bytes())
+        except RuntimeError as error:
+            raise OSError(str(error).partition("\n")[0]) from error
+        except ValueError:
+            raise OSError(f"there is no room for a copy in {tempfile.gettempdir()}") from None
+    return data
+
+
 def _write_weights(program: Program, path: Path) -> None:
     """The file holds no names: a reader expects the tensors in the order of theirs."""
-    names = sorted(program.weights)
-    tensors = [to_tensor(program.weights[name].array(), cpu_place()) for name in names]
-    dense = [tensor.get_tensor() for tensor in tensors]
-    core.save_combine_func(dense, names, str(path), True, False, False)
+    with path.open("wb") as file:
+        for name in sorted(program.weights):
+            tensor = to_tensor(program.weights[name].array(), cpu_place())
+            file.write(core.save_dense_tensor_to_memory(tensor.get_tensor()))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from paddlefx._checking.distance import error_of, largest_error
+from paddlefx._checking.distance import Expectation, error_of
 from paddlefx._checking.running import Inputs, our_engine
 from paddlefx._pipeline import CONTEXT
 from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, control, ops
@@ -59,7 +59,7 @@ def copy_module(module: Module) -> list[_Journaled]:
         bodies = {k: Body(v.name, copies[v.graph]) for k, v in arguments.items() if type(v) is Body}
         return node.apply(arguments | bodies)
 
-    for graph in dict.fromkeys([*control.bodies_of(module.main), module.main]):
+    for graph in [*control.bodies_of(module.main), module.main]:
         copies[graph] = _Journaled(graph)
         rebuild(graph, relink, copies[graph])
     return list(copies.values())
@@ -68,15 +68,14 @@ def copy_module(module: Module) -> list[_Journaled]:
 @dataclass
 class Inquiry:
     inputs: Inputs
-    expected: Sequence[Array]
-    tolerance: float
+    expected: Expectation
 
     def culprit(self, module: Module, passes: Sequence[Pass], backend: str) -> Culprit:
         graphs = copy_module(module)
         main = graphs[-1]
         before = self._values(main, _TRUSTED)
         if not self._is_right(main, before):
-            return Culprit("the importer")
+            return Culprit("the importer or Paddle itself")
         for each in passes:
             main.successors.clear()
             for graph in graphs:
@@ -90,8 +89,7 @@ class Inquiry:
         return self._first_wrong(stage, main, self._values(main, backend), before)
 
     def _is_right(self, graph: Graph, values: Mapping[Tensor, Array]) -> bool:
-        outputs = [values[output] for output in graph.outputs]
-        return largest_error(outputs, self.expected) <= self.tolerance
+        return self.expected.is_met([values[output] for output in graph.outputs])
 
     def _values(self, graph: Graph, backend: str) -> dict[Tensor, Array]:
         """The value of every tensor that is read or returned."""
@@ -106,9 +104,10 @@ class Inquiry:
     def _first_wrong(
         self, stage: str, graph: Graph, got: Mapping[Tensor, Array], right: Mapping[Tensor, Array]
     ) -> Culprit:
+        tolerance = self.expected.tolerance
         for tensor in _computed(graph):
             node = tensor.producer
-            if node and tensor in right and error_of(got[tensor], right[tensor]) > self.tolerance:
+            if node and tensor in right and error_of(got[tensor], right[tensor]) > tolerance:
                 layer = f" ({node.origin.layer})" if node.origin.file and node.origin.layer else ""
                 return Culprit(stage, f"paddle.{node.label}", f"{node.origin}{layer}")
         return Culprit(stage)

@@ -10,7 +10,7 @@ from pathlib import Path
 import paddle
 
 from paddlefx._checking.blame import Culprit, Inquiry, copy_module
-from paddlefx._checking.distance import largest_error, tolerance_for
+from paddlefx._checking.distance import expect, largest_error
 from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine
 from paddlefx._pipeline import CONTEXT, Passes, Statistics, resolve, suited_pipeline
 from paddlefx._stats import COUNTERS
@@ -36,7 +36,7 @@ class Outcome:
     error: float | None = None
     tolerance: float | None = None
     culprit: Culprit | None = None
-    """Set if the error is above the tolerance."""
+    """Set if the results are wrong."""
 
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -71,9 +71,9 @@ class Check:
         default = [suited_pipeline(backend, device).name]
         passes = resolve(default if self.passes is None else self.passes)
         outcome.ops_before = _count(graphs)
-        outcome.tolerance = tolerance_for(graphs[-1]) if self.tolerance is None else self.tolerance
         with self.stage("Paddle's own run", "paddle"):
-            expected = truth(inputs)
+            expected = expect(graphs[-1], truth, inputs, self.tolerance)
+        outcome.tolerance = expected.tolerance
         statistics = Statistics()
         for each in passes:
             with self.stage(f"the pass {each.name}", "passes"):
@@ -81,11 +81,11 @@ class Check:
         outcome.ops_after, outcome.fused = _count(graphs), statistics.fused
         outcome.refusals = [f"{r.origin}: no {r.rule}: {r.reason}" for r in statistics.refusals]
         with self.stage(f"the {backend} back end", "run"), _noting_fallbacks(outcome):
-            outcome.error = largest_error(our_engine(graphs[-1], backend)(inputs), expected)
-        if outcome.error > outcome.tolerance:
+            got = our_engine(graphs[-1], backend)(inputs)
+        outcome.error = largest_error(got, expected.outputs)
+        if not expected.is_met(got):
             with self.stage("the search for the wrong op", "search"):
-                inquiry = Inquiry(inputs, expected, outcome.tolerance)
-                outcome.culprit = inquiry.culprit(module, passes, backend)
+                outcome.culprit = Inquiry(inputs, expected).culprit(module, passes, backend)
         return outcome
 
 

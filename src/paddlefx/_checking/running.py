@@ -49,6 +49,7 @@ def paddle_engine(
     *,
     optimize: bool = False,
     onednn: bool = False,
+    new_ir: bool = False,
     threads: int = 1,
 ) -> Engine:
     """Paddle Inference on the CPU. It checks nothing, so import the model first."""
@@ -61,7 +62,13 @@ def paddle_engine(
             config.set_params_file(str(model.weights))
     config.disable_glog_info()
     config.switch_ir_optim(optimize)
+    if not optimize:  # the switch leaves these on
+        config.enable_custom_passes([], True)
+        config.delete_pass("constant_folding_pass")
     config.set_cpu_math_library_num_threads(threads)
+    if new_ir:  # a .json gets it in any case
+        config.enable_new_ir()
+        config.enable_new_executor()
     if onednn:
         config.enable_onednn()
     else:

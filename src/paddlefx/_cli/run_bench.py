@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from paddlefx._checking.check import truth_for
-from paddlefx._checking.distance import largest_error, tolerance_for
+from paddlefx._checking.distance import expect, largest_error
 from paddlefx._checking.isolation import Announce, isolated
 from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine
 from paddlefx._cli.run_options import Options
@@ -33,8 +33,10 @@ class _Timing:
 
 def bench(module: Module, values: Inputs, options: Options) -> str:
     (path,) = options.models
-    expected = isolated(lambda announce: truth_for(module, path)(values), options.timeout)
-    tolerance = options.tolerance or tolerance_for(module.main)
+    expected = isolated(
+        lambda announce: expect(module.main, truth_for(module, path), values, options.tolerance),
+        options.timeout,
+    )
     rows, working = [["engine", "ms a call", "first call, s", "error"]], {}
     for name, make in _engines(module, options).items():
         try:
@@ -44,10 +46,12 @@ def bench(module: Module, values: Inputs, options: Options) -> str:
                 raise
             rows.append([name, "", "", f"failed: {failure}"])
             continue
-        error = largest_error(timing.outputs, expected)
-        verdict = f"{error:.1e}" + ("" if error <= tolerance else " (wrong)")
+        is_right = expected.is_met(timing.outputs)
+        verdict = (
+            f"{largest_error(timing.outputs, expected.outputs):.1e}{'' if is_right else ' (wrong)'}"
+        )
         rows.append([name, f"{timing.median * 1e3:.3f}", f"{timing.first:.2f}", verdict])
-        if error <= tolerance:
+        if is_right:
             working[name] = timing.median
     return f"{table(rows, numeric={1, 2})}\n{_conclusion(working)}"
 
@@ -61,10 +65,11 @@ def _engines(module: Module, options: Options) -> dict[str, Callable[[], Engine]
     peer = functools.partial(
         paddle_engine, model, graph.input_names, optimize=True, threads=threads
     )
-    return engines | {
-        "Paddle Inference, oneDNN": functools.partial(peer, onednn=True),
-        "Paddle Inference, no oneDNN": peer,
-    }
+    for new_ir in (False, True) if model.is_legacy else (False,):
+        for onednn in (True, False):
+            name = f"Paddle Inference, {'oneDNN' if onednn else 'no oneDNN'}{', new IR' * new_ir}"
+            engines[name] = functools.partial(peer, onednn=onednn, new_ir=new_ir)
+    return engines
 
 
 def _time(make: Callable[[], Engine], values: Inputs, announce: Announce) -> _Timing:

@@ -98,12 +98,19 @@ def _report(rows: Sequence[_Row]) -> str:
     heading = ["model", "result", "ops", "after", "error", *(f"{c} s" for c in _CLOCKS), "fused"]
     lines = [table([heading, *map(_cells, rows)], numeric=range(2, len(heading) - 1))]
     for row in rows:
-        if row.message:
-            lines.append(f"{row.model}: {row.status}: {row.message}")
-        elif left := row.outcome.fallback_ops:
-            lines.append(f"{row.model}: note: left to Paddle's kernels: {', '.join(left)}")
+        lines += [f"{row.model}: {remark}" for remark in _remarks(row)]
     passed = sum(row.status == "ok" for row in rows)
     return "\n".join([*lines, f"{passed} of {len(rows)} models passed"])
+
+
+def _remarks(row: _Row) -> Iterator[str]:
+    outcome = row.outcome
+    if row.message:
+        yield f"{row.status}: {row.message}"
+    elif (outcome.error or 0) > (outcome.tolerance or 0):
+        yield "note: the error is rounding: the inputs' last bits move Paddle's result too"
+    if outcome.fallback_ops:
+        yield f"note: left to Paddle's kernels: {', '.join(outcome.fallback_ops)}"
 
 
 def _cells(row: _Row) -> list[str]:

@@ -1,7 +1,6 @@
 """pfx-run on one model: its outputs, its speed and its kernels."""
 
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from paddlefx._checking.running import Inputs, flat_program, our_engine, summary
 from paddlefx._cli.run_bench import bench
 from paddlefx._cli.run_options import Options
 from paddlefx._program import read_module
-from paddlefx.paddle_dialect import Graph, Module, storage
+from paddlefx.paddle_dialect import Module, storage
 from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.weights import Array
 
@@ -41,18 +40,11 @@ def _run(module: Module, values: Inputs, options: Options) -> None:
         print(profile(flat_program(graph, options.backend, options.passes), *values))
     if options.output or not (options.bench or options.profile):
         arrays = our_engine(graph, options.backend, options.passes)(values)
-        outputs = dict(zip(_output_names(graph), arrays, strict=True))
+        outputs = dict(zip(graph.output_names, arrays, strict=True))
         if options.output:
             _write(outputs, options.output)
         for name, array in outputs.items():
             print(f"{name}: {_described(array)}")
-
-
-def _output_names(graph: Graph) -> Sequence[str]:
-    saved = graph.marks.function.get("outputs")
-    count = len(graph.outputs)
-    is_usable = isinstance(saved, tuple) and len(saved) == len({*map(str, saved)} - {""}) == count
-    return [str(saved[i]) if saved and is_usable else f"output_{i}" for i in range(count)]
 
 
 def _described(array: Array) -> str:
@@ -65,6 +57,8 @@ def _described(array: Array) -> str:
 
 
 def _write(outputs: dict[str, Array], path: Path) -> None:
+    # NumPy's files have no bfloat16.
+    outputs = {k: a.astype("float32") if a.dtype.kind == "V" else a for k, a in outputs.items()}
     with storage.replacing(path) as scratch, scratch.open("wb") as file:
         if path.suffix == ".npy":
             return np.save(file, next(iter(outputs.values())))

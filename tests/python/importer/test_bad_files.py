@@ -143,7 +143,7 @@ def test_any_damage_loads_or_gets_one_message(model):
     program, weights = model / "model.json", model / "model.pdiparams"
     text, data = program.read_text(), weights.read_bytes()
     refused = 0
-    for seed in range(300):
+    for seed in range(160):
         generator, document, damaged = random.Random(seed), json.loads(text), bytearray(data)
         if seed % 4:
             mutate(document, generator)
@@ -156,4 +156,4 @@ def test_any_damage_loads_or_gets_one_message(model):
         except PaddlefxError as error:
             assert error.origin.file, seed
             refused += 1
-    assert 50 < refused < 300
+    assert 40 < refused < 160

@@ -104,6 +104,32 @@ def test_regions_survive_a_round_trip_and_run_natively(decoder, tmp_path):
     assert paddlefx.stats().fallback_ops == before
 
 
+def test_gradients_flow_through_branches_and_loops(tmp_path):
+    def gradient(model):
+        x = paddle.to_tensor(floats(3, 4), stop_gradient=False)
+        model(x, paddle.to_tensor(3))[0].square().sum().backward()
+        return [x.grad.numpy()]
+
+    layer = Decoder()
+    expected = gradient(layer)
+    program = paddlefx.load(save(layer, tmp_path, x=[None, 4], n=COUNT), "reference")
+    assert_close(gradient(program), expected)
+
+
+def test_an_assertion_of_the_model_raises(tmp_path):
+    def checked(x, n):
+        if n > 0:
+            paddle.static.nn.control_flow.Assert(x.sum() > 0)
+            x = x * 2
+        return x
+
+    program = paddlefx.load(save(checked, tmp_path, x=[2], n=COUNT), "reference")
+    ones = np.ones(2, "float32")
+    assert_close(run(program, ones, np.array(1)), [2 * ones])
+    with pytest.raises(ValueError, match="an assertion of the model failed"):
+        program(-ones, np.array(1))
+
+
 def test_a_loop_that_never_runs_returns_a_copy(tmp_path):
     def doubled(x, n):
         for _ in range(n):

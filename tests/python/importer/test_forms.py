@@ -98,6 +98,17 @@ def test_an_emitted_model_runs_in_paddle_and_here(saved, tmp_path):
     assert_close(eager(paddle.jit.load(str(out)), IMAGES[1]), expected[1])
 
 
+def test_an_emitted_model_keeps_its_names_and_its_control_flow(tmp_path):
+    out = tmp_path / "decoder"
+    assert pfx_opt([str(LEGACY / "decoder"), "--cpu-pipeline", "--emit=paddle", f"-o={out}"]) == 0
+    before, after = import_model(LEGACY / "decoder"), import_model(out)
+    assert after.main.input_names == ["x", "n"]
+    assert after.main.output_names == before.main.output_names != ["fetch_name_0", "fetch_name_1"]
+    inputs = [floats(3, 4), np.array([3])]
+    expected = run(paddlefx.Program(before, "reference"), *inputs)
+    assert_close(paddle_engine(locate(out), ["x", "n"])(inputs), expected)
+
+
 def test_a_program_that_trains_keeps_its_parameters_and_updates_them(saved, tmp_path):
     document = json.loads(saved[0].with_suffix(".json").read_text())
     ops = document["program"]["regions"][0]["blocks"][0]["ops"]

@@ -6,9 +6,11 @@ import paddle
 import paddle.nn.functional as F
 import pytest
 from paddle import shape
+from paddle.quantization import PTQ, QuantConfig
+from paddle.quantization.observers import AbsmaxObserver
 
 import paddlefx
-from saved_models import assert_close, eager, floats, run, save, save_static
+from saved_models import SmallNet, assert_close, eager, floats, run, save, save_static
 
 OURS = {
     "reshape": lambda x: x.reshape([shape(x)[0], -1, shape(x)[3] // 2, 2]),
@@ -75,6 +77,29 @@ def test_random_draws_are_not_merged(tmp_path):
 
     program = paddlefx.load(save_static(noise, tmp_path, [64]), "reference")
     assert program(0 * floats(64)).std() > 0.1
+
+
+def test_a_quantised_model(tmp_path):
+    paddle.seed(0)
+    layer, quantizer = SmallNet(), PTQ(QuantConfig(AbsmaxObserver(), AbsmaxObserver()))
+    layer.eval()
+    observed = quantizer.quantize(layer)
+    observed(paddle.to_tensor(floats(2, 3, 8, 8)))
+    quantised, image = quantizer.convert(observed), floats(2, 3, 8, 8, seed=1)
+    expected = eager(quantised, image)
+    program = paddlefx.load(save(quantised, tmp_path, image=[2, 3, 8, 8]), "reference")
+    assert_close(run(program, image), expected)
+    assert "paddle.quantize_linear" in str(program)
+
+
+def test_an_op_in_place_changes_what_later_ops_read(tmp_path):
+    def overwritten(x):
+        y, z = x * 2, x * 3
+        results = paddle._C_ops.where_(x > 0, y, z), paddle._C_ops.relu_(z)
+        return y + z, *results
+
+    program, x = paddlefx.load(save_static(overwritten, tmp_path, [8]), "reference"), floats(8)
+    assert_close(run(program, x), eager(overwritten, x))
 
 
 def test_a_recurrent_layer_has_no_weight_for_its_dropout_state(tmp_path):

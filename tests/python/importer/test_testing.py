@@ -66,6 +66,16 @@ def test_a_wrong_back_end_is_told_from_a_wrong_pass(model, monkeypatch):
         assert_passes(model, ["conv-bn-fuse"], {})
 
 
+def test_an_output_of_pure_rounding_noise_excuses_no_other():
+    def centred(x):
+        return paddle.nn.functional.layer_norm(x, [64]).mean(-1), paddle.nn.functional.relu(x)
+
+    outcome = assert_passes(centred, ["decompose"], {"layer_norm": 0}, inputs=[floats(8, 64)])
+    assert outcome.error > 0.01
+    with pytest.raises(AssertionError, match="too_smooth-fuse is at fault"):
+        assert_passes(centred, [too_smooth], {}, inputs=[floats(8, 64)])
+
+
 def test_a_users_rule_reaches_a_loaded_program(model):
     image = floats(1, 3, 4, 4)
     usual, changed = (paddlefx.load(model, "reference", p)(image) for p in (None, [too_smooth]))
