@@ -3,9 +3,8 @@
 Each is a function, its input shapes, and other values for the sizes that may vary.
 """
 
-from paddlefx.paddle_dialect import ops
-
 from native_harness import Case, randn
+from paddlefx.paddle_dialect import ops
 
 PROGRAMS = {}
 
@@ -98,6 +97,11 @@ def wide_linear(weight, x):
     return ops.matmul(x, weight(1003, 300), transpose_y=True), ops.matmul(
         weight(9, 300), x, False, True
     )
+
+
+@program((130, 20), (130, 140), vary={20: (1, 33)})
+def weight_gradient(weight, x, gradient):
+    return ops.matmul(x, gradient, transpose_x=True)
 
 
 @program((3, 19, 11), (3, 11, 21), (11,), vary={19: (1, 7), 11: (1, 70), 21: (1, 48)})

@@ -8,10 +8,11 @@ from dataclasses import replace
 from .buffers import Temporary, estimate
 from .contractions import Contraction, weight_in
 from .order import in_memory_order, loads_in, step_along
-from .scalars import Axis, Load, Scalar, points, row_major
+from .scalars import Axis, Load, Scalar, axes_of, points, row_major
 from .stages import Stage
 
 _WORTH_TRANSPOSING = 8  # elements along each side
+_MANY = 128
 
 
 def staged(found: Contraction) -> tuple[Stage, Stage] | None:
@@ -21,6 +22,9 @@ def staged(found: Contraction) -> tuple[Stage, Stage] | None:
         return _stored_first(stage, left, [*stage.axes, *over])
     if estimate(found.column.extent) < _WORTH_TRANSPOSING:
         return None
+    if _is_worth_transposing(found, left):
+        order = [*in_memory_order(stage.axes, left), *in_memory_order(over, left)]
+        return _stored_first(stage, left, order)
     strided = [load for load in loads_in(found.right) if step_along(load, found.column) > 1]
     if strided and not weight_in(found.right):
         order = in_memory_order([*stage.axes, *over], strided[0])
@@ -31,6 +35,17 @@ def staged(found: Contraction) -> tuple[Stage, Stage] | None:
         order = _ending_with(in_memory_order(stage.axes, target), found.column)
         return _stored_first(stage, value, order)
     return None
+
+
+def _is_worth_transposing(found: Contraction, left: Load) -> bool:
+    """Whether each term of a row lies in another cache line, and is used often enough."""
+    over = found.reduction.over
+    return (
+        min(step_along(left, axis) for axis in over) >= 2 * _WORTH_TRANSPOSING
+        and estimate(points(over)) >= _MANY
+        and estimate(found.column.extent) >= _MANY
+        and estimate(points(axes_of(left))) <= estimate(left.buffer.count)
+    )
 
 
 def _ending_with(axes: Sequence[Axis], last: Axis) -> list[Axis]:

@@ -45,7 +45,8 @@ def test_a_second_process_needs_no_llvm_and_paddle_does_not_choose_its_threads(f
     without_paddle = "from paddlefx.lowering.native import get_num_threads as n; print(n())"
     threads = subprocess.check_output([sys.executable, "-c", without_paddle], env=plain, text=True)
     assert run("cold") == ["125.0", threads.strip()]
-    assert run("warm", OMP_NUM_THREADS="1") == ["125.0", "1"]
+    assert run("warm", OMP_NUM_THREADS="1000") == ["125.0", threads.strip()]
+    assert run("cold", OMP_NUM_THREADS="1") == ["125.0", "1"]  # kernels are tuned for the count
     assert folder.stat().st_mode & 0o077 == 0
 
 
