@@ -197,7 +197,7 @@ class Heap:
             self.guards.require(source, f"@ is not {name}()", f"the tensor {real.name}")
             tensor = self.recorder.parameter(real, short_path(source.path))
         else:
-            tensor = self.read_input(real, source, may_be_dynamic=not is_weight)
+            tensor = self.read_input(real, source, may_be_dynamic=type(real) is not EagerParamBase)
         self.objects.setdefault(id(tensor), Outside(real, source, tensor))
         return tensor
 
@@ -214,7 +214,8 @@ class Heap:
 
     def _read_method(self, real: Value, source: Source) -> types.MethodType:
         self.guards.require_type(source, type(real))
-        owner = self.read(real.__self__, source.then(".__self__", self.guards.unique("self")))
+        name = "self" if type(real) is types.MethodType else f"a {type(real.__self__).__name__}"
+        owner = self.read(real.__self__, source.then(".__self__", self.guards.unique(name)))
         if type(real) is types.MethodType:
             function = self.read(real.__func__, source.then(".__func__"))
         else:

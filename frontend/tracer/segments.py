@@ -14,7 +14,7 @@ from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from .calls import call_other
 from .compiled import CompiledGraph, Runner, compile_once
 from .eager import Resume
-from .frames import Position, put_together, slot_names, take_apart
+from .frames import Frame, Position, put_together, slot_names, take_apart
 from .guards import Source
 from .heap import Unread
 from .history import History, KeepsChanging, Restart
@@ -109,7 +109,17 @@ def _start_trace(position: Position, slots: Arguments, heap: Storage, stop: int 
         Unread(Source((f"slots[{index}]",), heap.guards.unique(name)), value)
         for index, (name, value) in enumerate(zip(slot_names(position), slots, strict=True))
     ]
-    return Trace(put_together(position, unread), heap, stop, call_other)
+    frames = put_together(position, unread)
+    result = _latest_result(frames[-1])
+    if type(result) is Unread and type(result.real) is float:  # Such as what `.item()` gave.
+        heap.history.expect_to_vary(result.source.path)
+    return Trace(frames, heap, stop, call_other)
+
+
+def _latest_result(frame: Frame) -> Value:
+    if frame.counter and frame.current.name == "STORE_FAST":
+        return frame.locals[frame.current.argument]
+    return frame.stack[-1] if frame.stack else None
 
 
 _MOVE_OUT = "move this step out of the compiled function"
@@ -188,9 +198,14 @@ def _run(trace: Trace) -> tuple[Position | None, list[Value]]:
     # A tensor that must be handed back cannot be fused away.
     for frame in trace.frames:
         for slot in range(len(frame.locals)):
-            if isinstance(frame.locals[slot], TracedTensor) and not is_live(frame, slot):
+            if _is_tensor(frame.locals[slot]) and not is_live(frame, slot):
                 frame.locals[slot] = NULL
     return take_apart(trace.frames)
+
+
+def _is_tensor(value: Value) -> bool:
+    cls = type(value.real) if type(value) is Unread else type(value)
+    return issubclass(cls, (TracedTensor, paddle.Tensor))
 
 
 def _close(trace: Trace, recipe: Recipe, results: list[Value]) -> tuple[Recording, list[str]]:

@@ -158,6 +158,23 @@ def test_new_shapes_stop_tracing():
     assert_close(compiled(images[5]), layer(images[5]))
 
 
+def test_a_cache_that_grows_in_an_attribute_stops_tracing():
+    class Attention(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", X * 2)
+
+        def forward(self, x):
+            self.cache = paddle.concat([self.cache, x])
+            return F.softmax(x @ self.cache.T)
+
+    compiled, eager = whole(Attention()), Attention()
+    before = paddlefx.stats().traces
+    for _ in range(8):
+        assert_close(compiled(X), eager(X))
+    assert paddlefx.stats().traces - before <= 3
+
+
 @pytest.mark.parametrize("full_graph", [False, True])
 def test_one_warning_names_the_changing_value(full_graph):
     compiled = paddlefx.compile(
