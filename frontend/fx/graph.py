@@ -229,6 +229,10 @@ class Graph:
         ]
         return _restore, (rows, self._modes)
 
+    def __deepcopy__(self, _memo: object) -> Graph:
+        """New nodes with the same targets and literals, some of which cannot be copied."""
+        return _restore(*self.__reduce__()[1])
+
     def _changed(self) -> None:
         for owner in self._owners:
             owner._outdate()
@@ -240,10 +244,10 @@ class _Reference(int):
 
 def _restore(rows: list[tuple[Any, ...]], modes: dict[str, bool]) -> Graph:
     graph = Graph()
-    graph._modes = modes
+    graph._modes |= modes
     nodes: list[Node] = []
     for op, target, *arguments, name, meta in rows:
         args, kwargs = map_aggregate(arguments, lambda x: nodes[x] if type(x) is _Reference else x)
         nodes.append(graph.create_node(op, target, args, kwargs, name))
-        nodes[-1].meta = meta
+        nodes[-1].meta |= meta
     return graph

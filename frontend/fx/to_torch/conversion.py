@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import paddle
 import torch
 
@@ -65,6 +66,7 @@ class Conversion(Interpreter):
         if target is getattr:
             return _call(ATTRIBUTES.get(args[1]), f"Tensor.{args[1]}", args[:1], {})
         if module in ("_operator", "math", "builtins"):
+            args = map_aggregate(args, _as_torch)
             return self._tracer.create_proxy("call_function", target, args, kwargs)
         dotted = qualified_name(target)
         mapping = (
@@ -115,7 +117,7 @@ def _call(mapping: Callable[..., Any] | None, name: str, args: Args, kwargs: Kwa
     if mapping is None:
         raise Unmapped(name)
     kwargs = {key: value for key, value in kwargs.items() if key != "name"}
-    args, kwargs = map_aggregate((args, kwargs), _with_torch_dtype)
+    args, kwargs = map_aggregate((args, kwargs), _as_torch)
     try:
         inspect.signature(mapping).bind(*args, **kwargs)
     except TypeError as error:
@@ -123,5 +125,7 @@ def _call(mapping: Callable[..., Any] | None, name: str, args: Args, kwargs: Kwa
     return mapping(*args, **kwargs)
 
 
-def _with_torch_dtype(value: Any) -> Any:
+def _as_torch(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
     return torch_dtype(value) if isinstance(value, paddle.dtype) else value

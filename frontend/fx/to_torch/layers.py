@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from paddle import nn
 from torch.nn import functional
@@ -22,7 +23,8 @@ def _with(module: Any, **tensors: Any) -> Any:
 
 def _padding(layer: Any, padding: Any) -> Any:
     """PyTorch's layers pad both sides of an axis alike."""
-    if isinstance(padding, int) or (len(padding) <= 2 and all(type(p) is int for p in padding)):
+    axes = 1 if isinstance(layer, nn.Conv1D) else 2
+    if isinstance(padding, int) or (len(padding) <= axes and all(type(p) is int for p in padding)):
         return padding
     raise Unmapped(f"{type(layer).__name__} with padding={padding!r}")
 
@@ -47,6 +49,11 @@ def _batch_norm(layer: Any) -> Any:
     layout = getattr(layer, "_data_format", None) or layer._data_layout
     only(True, layout.startswith("NC"), "a batch norm with channels first")
     kind = torch.nn.BatchNorm1d if isinstance(layer, nn.BatchNorm1D) else torch.nn.BatchNorm2d
+    if isinstance(layer, nn.BatchNorm):
+        only(False, layer._trainable_statistics, "BatchNorm with trainable_statistics")
+    elif layer._use_global_stats is False:
+        raise Unmapped("a batch norm with use_global_stats=False")
+    kind = _FrozenBatchNorm if layer._use_global_stats else kind
     module = kind(layer._mean.shape[0], layer._epsilon, 1 - layer._momentum)
     statistics = {"running_mean": layer._mean, "running_var": layer._variance}
     module = _with(module, weight=layer.weight, bias=layer.bias, **statistics)
@@ -54,6 +61,14 @@ def _batch_norm(layer: Any) -> Any:
         return module
     only("relu", layer._act, "a batch norm with act")
     return torch.nn.Sequential(module, torch.nn.ReLU())
+
+
+class _FrozenBatchNorm(torch.nn.BatchNorm2d):  # type: ignore[misc]
+    """Uses its running statistics in training too."""
+
+    def forward(self, input: Any) -> Any:
+        statistics = self.running_mean, self.running_var
+        return functional.batch_norm(input, *statistics, self.weight, self.bias, eps=self.eps)
 
 
 def _layer_norm(layer: Any) -> Any:
@@ -72,17 +87,27 @@ def _embedding(layer: Any) -> Any:
     return module
 
 
+def _pool_window(layer: Any) -> tuple[Any, Any, Any]:
+    name = type(layer).__name__
+    only("NCHW", layer.data_format, f"{name} with data_format")
+    window = layer.ksize, layer.stride or layer.ksize, _padding(layer, layer.padding)
+    size, stride, padding = map(np.asarray, window)
+    # Only then can a last window start beyond the input. Paddle keeps it, and PyTorch does not.
+    if layer.ceil_mode and (stride + padding > size).any():
+        raise Unmapped(f"{name} with ceil_mode and stride + padding > kernel_size")
+    return window
+
+
 def _max_pool(layer: Any) -> Any:
-    only("NCHW", layer.data_format, "MaxPool2D with data_format")
     only(False, layer.return_mask, "MaxPool2D with return_mask")
-    padding = _padding(layer, layer.padding)
-    return torch.nn.MaxPool2d(layer.ksize, layer.stride, padding, ceil_mode=layer.ceil_mode)
+    return torch.nn.MaxPool2d(*_pool_window(layer), ceil_mode=layer.ceil_mode)
 
 
 def _average_pool(layer: Any) -> Any:
-    only("NCHW", layer.data_format, "AvgPool2D with data_format")
-    options = layer.ceil_mode, not layer.exclusive, layer.divisor
-    return torch.nn.AvgPool2d(layer.ksize, layer.stride, _padding(layer, layer.padding), *options)
+    window = _pool_window(layer)
+    if layer.ceil_mode or np.any(window[2]):  # Paddle rescales the mean, not the sum
+        only(None, layer.divisor, "AvgPool2D with partial windows and divisor_override")
+    return torch.nn.AvgPool2d(*window, layer.ceil_mode, not layer.exclusive, layer.divisor)
 
 
 def _adaptive_pool(layer: Any) -> Any:

@@ -1,3 +1,4 @@
+import copy
 import operator
 
 import numpy as np
@@ -210,3 +211,10 @@ def test_the_users_code_still_catches_a_graphs_own_error():
 
     table = paddle.randn([3, 2])
     assert paddlefx.compile(look_up, DummyCompiler())(table, paddle.to_tensor([7])) is table
+
+
+def test_a_back_end_may_copy_its_graph():
+    compiled = paddlefx.compile(
+        lambda x: x + paddle.arange(2.0), lambda layer, _: copy.deepcopy(layer), full_graph=True
+    )
+    assert compiled(paddle.ones([2])).tolist() == [1, 2]

@@ -55,3 +55,28 @@ def test_an_unmapped_op_is_named():
         paddlefx.PaddlefxError, match=r"to_torch.py:\d+: paddle.kron has no mapping"
     ):
         paddlefx.to_torch_fx(paddlefx.symbolic_trace(lambda x: paddle.kron(x, x)))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.MaxPool2D(2, 2, 1, ceil_mode=True),
+        lambda: nn.AvgPool2D(2, 3, ceil_mode=True),
+        lambda: nn.AvgPool2D(3, 1, 1, divisor_override=3),
+        lambda: nn.BatchNorm2D(4, use_global_stats=False),
+        lambda: nn.Conv1D(4, 4, 3, padding=[1, 2]),
+    ],
+)
+def test_an_option_that_means_something_else_in_pytorch_is_refused(build):
+    with pytest.raises(paddlefx.PaddlefxError, match="has no mapping"):
+        paddlefx.to_torch_fx(paddlefx.symbolic_trace(nn.Sequential(build())))
+
+
+def test_frozen_statistics_and_partial_windows():
+    model = nn.Sequential(
+        nn.BatchNorm2D(4, use_global_stats=True), nn.AvgPool2D(3, 2, 1, ceil_mode=True)
+    )
+    x = paddle.randn([2, 4, 5, 6]) + 3
+    converted = paddlefx.to_torch_fx(paddlefx.symbolic_trace(lambda x: model(x) * np.float32(2)))
+    got = converted.train()(torch.from_numpy(x.numpy())).detach()
+    np.testing.assert_allclose(got, model(x).numpy() * 2, atol=1e-5)
