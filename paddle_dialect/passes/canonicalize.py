@@ -80,6 +80,12 @@ def concat_of_one(parts: tuple[Tensor, ...]) -> Tensor:
     return parts[0]
 
 
+@rule(op.einsum(ANY, ANY).node("node"))
+def einsum(node: Node) -> Tensor:
+    """The fusions look for the matrix products that it stands for."""
+    return node.decompose(node.arguments)[0]
+
+
 # These two ops read no element of their operand. Saying so lets it die, and them fold.
 
 
@@ -112,6 +118,7 @@ PASSES = (
         integers_times_one,
         relu_twice,
         concat_of_one,
+        einsum,
         full_like,
         shape,
     ),

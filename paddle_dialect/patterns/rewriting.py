@@ -1,8 +1,9 @@
 """Rules, and the two ways to sweep a graph with them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import TypeAlias
 
@@ -10,7 +11,7 @@ from xdsl.ir import Operation
 from xdsl.traits import is_side_effect_free
 
 from paddlefx.paddle_dialect.definition import AnyOp
-from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable, require
+from paddlefx.paddle_dialect.errors import InvalidOp, Origin, Undecidable, require
 from paddlefx.paddle_dialect.graph import Graph
 from paddlefx.paddle_dialect.node import Node
 from paddlefx.paddle_dialect.patterns.language import Pattern
@@ -98,7 +99,7 @@ def _try_rules(root: Node, rules: Sequence[Rule], report: Report) -> list[Node]:
 def _rewrite(root: Node, applied: Rule, match: Match) -> list[Node]:
     graph, last_old = root.graph, root.operation.prev_op
     try:
-        with graph.building(before=root):
+        with graph.building(_origin(root, match), before=root):
             result = applied.build(**match.captures)
         replacements = {root.result: result} if isinstance(result, Tensor) else result
         made = _operations_between(last_old, root.operation)
@@ -113,6 +114,19 @@ def _rewrite(root: Node, applied: Rule, match: Match) -> list[Node]:
         graph.replace(old, new)
     erase_if_dead([*new_nodes, *(old.producer for old in replacements if old.producer)])
     return new_nodes
+
+
+def _origin(root: Node, match: Match) -> Origin:
+    """People know a fused op by its convolutions or products, not by the relu at its end."""
+    products = [node.origin for node in match.consumed if _PRODUCT.search(node.op.name)]
+    if len(set(products)) < 2:
+        return products[0] if products else root.origin
+    paths = zip(*(origin.layer.split(".") for origin in products), strict=False)
+    shared = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, paths)]
+    return replace(products[0], layer=".".join(shared)) if shared else products[0]
+
+
+_PRODUCT = re.compile(r"conv|matmul|^fc$")
 
 
 def _check(match: Match, replacements: Mapping[Tensor, Tensor], made: list[Operation]) -> None:

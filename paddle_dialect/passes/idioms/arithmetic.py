@@ -2,7 +2,7 @@
 
 import math
 
-from paddlefx.paddle_dialect import Tensor
+from paddlefx.paddle_dialect import Tensor, ops
 from paddlefx.paddle_dialect.errors import InvalidOp
 from paddlefx.paddle_dialect.ops.checks import Number, Sizes
 from paddlefx.paddle_dialect.patterns import ANY, Idiom, idiom, op, require, shared, v
@@ -25,10 +25,22 @@ def number(tensor: Tensor, value: Number = 0, values: tuple[float, ...] = ()) ->
     return finite(values[0] if values else value)
 
 
-@idiom(
-    op.scale(v.input, v.factor, 0, ANY)
-    | (v.input * number().named("factor") | v.input / number().named("divisor")).named("result")
-)
+_RADICAND = number().named("value")
+
+
+@idiom(_RADICAND | shared(op.sqrt(_RADICAND) | op.rsqrt(_RADICAND)).named("root"))
+def coefficient(value: float, root: Tensor | None = None) -> float:
+    """A number, or its root: people write `paddle.sqrt(paddle.to_tensor(width))`."""
+    if root is None or root.producer is None:
+        return value
+    require(value > 0, "a factor is the root of a number that is not positive")
+    return math.sqrt(value) if root.producer.op is ops.sqrt else 1 / math.sqrt(value)
+
+
+_PRODUCT = v.input * coefficient().named("factor") | v.input / coefficient().named("divisor")
+
+
+@idiom(op.scale(v.input, v.factor, 0, ANY) | _PRODUCT.named("result"))
 def scaled(
     input: Tensor, factor: Number = 1, divisor: float = 1, result: Tensor | None = None
 ) -> float:

@@ -4,7 +4,7 @@
 
 // CHECK: %[[W:.*]] = paddle.parameter "w"
 // CHECK-NEXT: %[[B:.*]] = paddle.constant [2.0, 4.0] : tensor<2xf32> loc("model.py":2:1)
-// CHECK-NEXT: paddle.fc %x, %[[W]], %[[B]] {activation_type = "relu"} : tensor<?x2xf32> loc("head"("model.py":5:1))
+// CHECK-NEXT: paddle.fc %x, %[[W]], %[[B]] {activation_type = "relu"} : tensor<?x2xf32> loc("head"("model.py":3:1))
 // CHECK-NEXT: func.return
 
 // LINALG: func.func @main(%{{.*}}: tensor<?x3xf32>, %{{.*}}: tensor<3x2xf32>)

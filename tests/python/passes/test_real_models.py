@@ -76,6 +76,20 @@ def indexed_and_unscaled(self, x, mask):
     return (weights @ v).transpose([0, 2, 1, 3]).reshape(x.shape)
 
 
+def divided_by_a_tensor(self, x, mask):
+    q, k, v = (
+        part.reshape([0, 0, 2, 4]).transpose([0, 2, 1, 3]) for part in self.qkv(x).chunk(3, 2)
+    )
+    scores = paddle.matmul(q, k, transpose_y=True) / paddle.sqrt(paddle.to_tensor(4.0))
+    return (F.softmax(scores) @ v).transpose([0, 2, 1, 3]).flatten(2)
+
+
+def einsums(self, x, mask):
+    q, k, v = (layer(x).reshape([0, 0, 2, 4]) for layer in (self.q, self.k, self.v))
+    weights = F.softmax(paddle.einsum("bihd,bjhd->bhij", q, k) * paddle.full([1], 4.0).rsqrt())
+    return paddle.einsum("bhij,bjhd->bihd", weights, v).flatten(2)
+
+
 def library_function(self, x, mask):
     q, k, v = (layer(x).reshape([0, 0, 2, 4]) for layer in (self.q, self.k, self.v))
     return F.scaled_dot_product_attention(q, k, v, mask, training=False).reshape(x.shape)
@@ -89,6 +103,7 @@ def library_function(self, x, mask):
         chunked,
         scaled_on_both_sides,
         indexed_and_unscaled,
+        divided_by_a_tensor,
         library_function,
     ],
 )
@@ -97,6 +112,12 @@ def test_hand_written_attention(middle):
     inputs = paddle.randn([3, 5, 8]), paddle.randn([3, 1, 5, 5])
     assert_passes(layer, ["multihead-matmul-fuse"], {"multihead_matmul": 1}, inputs=inputs)
     assert_passes(layer, ["gpu-pipeline"], {"fused_attention": 1, "stack": 0}, inputs=inputs)
+
+
+def test_attention_written_with_einsum():
+    inputs = paddle.randn([3, 5, 8]), paddle.randn([1])
+    layer = randomized(Attention(einsums))
+    assert_passes(layer, ["gpu-pipeline"], {"fused_attention": 1}, inputs=inputs)
 
 
 class Encoder(nn.Layer):
