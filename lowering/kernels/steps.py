@@ -76,7 +76,7 @@ class _Writer:
         parameters = [f"x{index}" for index in range(len(graph.inputs))]
         self._lines.append(f"def run({', '.join(parameters)}):")
         self._define(graph.inputs, parameters)
-        lent = lenders(graph)
+        lent = lenders(graph, self._selection.launches)
         kept = {*graph.results, *lent}
         last_use = {t: node for node in self._nodes for t in (*node.operands, *node.results)}
         for node in self._nodes:

@@ -1,12 +1,12 @@
 """Paddle's tensors: making them from weights, and keeping results apart from what was lent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import paddle
 
-from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
+from paddlefx.paddle_dialect import DType, Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ops.fused.declaration import Device
 from paddlefx.paddle_dialect.weights import Array, Live, Weight
 
@@ -67,15 +67,16 @@ class DeviceWeights:
         self._copies = {}
 
 
-def lenders(graph: Graph) -> list[Tensor]:
-    """The inputs and weights of which a result might be a view."""
+def lenders(graph: Graph, allocating: Container[Node]) -> list[Tensor]:
+    """The inputs and weights of which a result might be a view. `allocating` nodes make none."""
     seen: dict[Tensor, None] = {}
     pending = graph.results
     while pending:
         tensor = pending.pop()
         if tensor not in seen:
             seen[tensor] = None
-            if (node := tensor.producer) is not None:
+            node = tensor.producer
+            if node is not None and node not in allocating and node.op is not ops.matmul:
                 pending += node.operands if node.op.declares_types else node.operands[:1]
     held = ops.parameter, ops.constant
     return [tensor for tensor in seen if tensor.producer is None or tensor.producer.op in held]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from paddlefx.paddle_dialect import Graph, Node
+from paddlefx.paddle_dialect import Graph, Node, ops
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from paddlefx.paddle_dialect.passes import PASSES, Context, Pass, fusion
 from paddlefx.paddle_dialect.passes.base import Function
@@ -121,8 +121,22 @@ def optimize(
     A parameter that trains must be an input by now.
     """
     if passes is None:
-        passes = [suited_pipeline(backend, device).name]
+        pipeline = suited_pipeline(backend, device)
+        unprofitable = _DENSE if pipeline is CPU and _has_only_small_products(graph) else ()
+        passes = [name for name in pipeline.passes if name not in unprofitable]
     return Statistics([each(graph, CONTEXT) for each in resolve(passes)])
+
+
+# On a CPU these kernels save only the memory between the plain ops, and a call of one takes some
+# tens of microseconds longer. Below this size, the C library reuses that memory for nothing.
+_DENSE = ("fc-fuse", "repeated-fc-relu-fuse", "squared-mat-sub-fuse")
+_SMALL_BYTES = 128 << 10
+
+
+def _has_only_small_products(graph: Graph) -> bool:
+    results = [node.result for node in graph.nodes() if node.op is ops.matmul]
+    sizes = [result.numel * result.dtype.itemsize for result in results]
+    return all(isinstance(size, int) and size < _SMALL_BYTES for size in sizes)
 
 
 def suited_pipeline(backend: str, device: str) -> Pipeline:
