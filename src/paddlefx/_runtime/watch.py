@@ -15,23 +15,25 @@ from typing import Any
 import numpy as np
 import paddle
 
+from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx.paddle_dialect.errors import ParameterRetyped
 from paddlefx.paddle_dialect.weights import Live
 
 _SAMPLES = 8
 
 _watches: weakref.WeakSet["Watch"] = weakref.WeakSet()
-_registry_lock = threading.RLock()
+_registry_lock = fork_safe_lock(threading.RLock)
 
 
 class Watch:
     def __init__(self, weights: Sequence[Live], reload: Callable[[], None]) -> None:
         self._references = [weight.reference for weight in weights]
         self._reload = reload
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         tensors = [weight.tensor for weight in weights]
         self._kinds = list(map(kind_of, tensors))
-        self._snapshot = _Snapshot(tensors)
+        self._snapshot = self._latest = _Snapshot(tensors)
+        """They differ during a reload, in which another thread may write again."""
         with _registry_lock:
             _wrap_setters()
             _watches.add(self)
@@ -45,14 +47,15 @@ class Watch:
             if self._snapshot.holds(tensors):
                 return
             require_kinds(tensors, self._kinds)
-            snapshot = _Snapshot(tensors)
+            self._snapshot.is_written = True
+            self._latest = _Snapshot(tensors)
             self._reload()
-            self._snapshot = snapshot
+            self._snapshot = self._latest
 
     def note_write(self, address: int | None) -> None:
         """Note a write to the tensor that starts at `address`; None stands for any tensor."""
-        if address is None or self._snapshot.covers(address):
-            self._snapshot.is_written = True
+        if address is None or self._latest.covers(address):
+            self._latest.is_written = True
 
 
 def kind_of(tensor: Any) -> object:
@@ -148,6 +151,7 @@ def _wrap_setters() -> None:
         (paddle.Tensor, "copy_", _written_tensor),
         (paddle._C_ops, "assign_value_", _written_tensor),
         (paddle.base.core.DenseTensor, "set", _written_storage),
+        (paddle.base.core.DenseTensor, "_copy_from", _written_storage),
         (paddle.Tensor, "set_value", _written_tensor),
         (optimizers.Optimizer, "minimize", _written_by_optimizer),
         (optimizers.Optimizer, "step", _written_by_optimizer),

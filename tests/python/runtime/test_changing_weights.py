@@ -9,6 +9,8 @@ import pytest
 from paddle import nn
 
 import paddlefx
+from paddlefx._runtime.watch import Watch
+from paddlefx.paddle_dialect.weights import Live
 
 
 def spiked(weight):
@@ -31,6 +33,11 @@ def through_numpy(weight):
     paddlefx.refresh()
 
 
+def copy_from(weight):
+    source = paddle.to_tensor(spiked(weight))
+    weight.get_tensor()._copy_from(source.get_tensor(), paddle.CPUPlace())
+
+
 def without_gradients(change):
     return paddle.no_grad()(change)
 
@@ -43,6 +50,7 @@ CHANGES = {
     "assign an array": without_gradients(lambda w: paddle.assign(spiked(w), w)),
     "assign a tensor": without_gradients(lambda w: paddle.assign(paddle.to_tensor(spiked(w)), w)),
     "the dense tensor": lambda w: w.get_tensor().set(spiked(w), paddle.CPUPlace()),
+    "_copy_from": copy_from,
     "data": lambda w: setattr(w, "data", paddle.to_tensor(spiked(w))),
     "a view": without_gradients(lambda w: w[5, 3].fill_(9.0)),
     "an alias": lambda w: w.detach()[5, 3].fill_(9.0),
@@ -89,3 +97,18 @@ def test_a_compiled_function_keeps_no_weight_alive():
     del model
     gc.collect()
     assert weight() is None
+
+
+def test_a_write_during_a_reload_is_not_lost():
+    weight, reloads = paddle.zeros([4096]), []
+
+    def reload():
+        reloads.append(weight.max().item())
+        if len(reloads) == 1:  # as another thread might, once the weight has been read
+            weight.get_tensor().set(spiked(weight), paddle.CPUPlace())
+
+    watch = Watch([Live(weight)], reload)
+    paddlefx.refresh()
+    for _ in range(3):
+        watch.catch_up()
+    assert reloads == [0, 50]
