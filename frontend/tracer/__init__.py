@@ -5,7 +5,7 @@ for real, and `trace` runs it on a `heap` that records reads as guards and holds
 `segments` turns a trace into one generated function, and `cache` strings those together.
 """
 
-from . import layers, stdlib  # noqa: F401 (importing them enters their rules)
+from . import framework, functions, layers, stdlib  # noqa: F401 (this enters their rules)
 from .cache import Cache, Recompilation, run_eagerly
 from .hook import FrameHook
 from .segments import Break, GraphBreakError, Options, Segment

@@ -1,16 +1,11 @@
 """Calls of classes, of callable objects, and of C functions without a rule of their own."""
 
-import abc
-import collections
 import functools
-import numbers
-import operator
 import re
 import sys
 import types
 
 import numpy as np
-import paddle
 from paddle.base import core
 from paddle.device import Device
 
@@ -18,13 +13,13 @@ from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_
 
 from . import kinds, polyfills
 from .attributes import get_attribute, get_without_fallback, store_attribute
-from .classes import call_by_name, class_of, find_in_class, special
+from .classes import class_of, find_in_class, special
 from .containers import CONTAINER_TYPES, call_method
 from .iteration import collect
 from .models import model
-from .operators import derive, truth
+from .operators import derive
 from .trace import Trace
-from .values import ABSENT, NULL, Arguments, Keywords, Raised, Value
+from .values import ABSENT, Arguments, Keywords, Raised, Value
 
 _PURE_MODULES = frozenset({"math", "cmath", "_operator", "_struct", "unicodedata"})
 _PURE_FUNCTIONS = (ascii, bin, chr, hex, oct, ord, sys.intern, sys.getfilesystemencoding)
@@ -40,6 +35,7 @@ _PURE_CONSTRUCTORS = (
     Device,
     *kinds.PLACES,
 )
+_OF_CLASSES = (type.__subclasses__, type.__dir__)
 _IMPURE_NUMPY = re.compile(r"save|load|from(file|regex)|genfrom|set|memmap|empty|tofile|dump")
 _PADDLE_QUERY = re.compile(
     r"_?(is|get|has|support)_|convert_\w*dtype|vartype|[fi]info|size_of_dtype"
@@ -100,8 +96,8 @@ def _is_pure(trace: Trace, callee: Value, owner: type | None, args: Arguments) -
     receiver = trace.heap.settle(args[0]) if args else ABSENT
     is_value = kinds.is_scalar(receiver) or kinds.is_definition(receiver)
     found = getattr(type(receiver), callee.__name__, None)
-    is_python = isinstance(receiver, types.FunctionType | types.ModuleType)
-    return is_value and not is_python and getattr(found, "__func__", found) is callee
+    changes = isinstance(receiver, types.FunctionType | types.ModuleType) or callee in _OF_CLASSES
+    return is_value and not changes and getattr(found, "__func__", found) is callee
 
 
 def call_pure(trace: Trace, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
@@ -112,7 +108,7 @@ def call_pure(trace: Trace, callee: Value, args: Arguments, kwargs: Keywords) ->
             return derived
     operands = [_readable(trace, callee, operand) for operand in args]
     options = {name: trace.plain(value) for name, value in kwargs.items()}
-    if keeps_symbolic(callee) and _holds_symbol(operands):
+    if keeps_symbolic(callee) and holds_symbol(operands):
         return trace.record(callee, operands, options)
     try:
         return trace.native(callee, *map(specialize, operands), **options)
@@ -130,9 +126,9 @@ def _readable(trace: Trace, callee: Value, operand: Value) -> Value:
     return operand if is_own_match else trace.plain(operand)
 
 
-def _holds_symbol(values: Value) -> bool:
+def holds_symbol(values: Value) -> bool:
     if isinstance(values, list | tuple):
-        return any(map(_holds_symbol, values))
+        return any(map(holds_symbol, values))
     return isinstance(values, Symbolic)
 
 
@@ -188,9 +184,8 @@ def _reduce(trace: Trace, value: Value, _protocol: int) -> Value:
     cls = class_of(value)
     if find_in_class(trace, cls, "__reduce__") is not object.__reduce__:
         return trace.begin(special(trace, value, "__reduce__"), (), {})
-    if kinds.c_allocator(cls).__self__ not in (object, tuple, list, dict) or hasattr(
-        cls, "__getnewargs_ex__"
-    ):
+    is_ordinary = kinds.c_allocator(cls).__self__ in (object, tuple, list, dict)
+    if not is_ordinary or hasattr(cls, "__getnewargs_ex__"):
         raise GraphBreak(f"a {cls.__name__} is copied")
     return trace.begin(polyfills.reduce_object, (value,), {})
 
@@ -198,132 +193,3 @@ def _reduce(trace: Trace, value: Value, _protocol: int) -> Value:
 @model(object.__init__, settles=False)
 def _do_nothing(trace: Trace, *_: Value) -> None:
     return None
-
-
-@model(tuple)
-def _tuple(trace: Trace, items: Value = ()) -> Value:
-    return items if type(items) is tuple else tuple(collect(trace, items))
-
-
-@model(list)
-def _list(trace: Trace, items: Value = ()) -> Value:
-    return collect(trace, items)
-
-
-@model(paddle.Size)
-def _size(trace: Trace, sizes: Value = ()) -> Value:
-    return kinds.shape_of(trace.plain(collect(trace, sizes)))
-
-
-def _declare_holder(cls: Value) -> None:
-    """These only keep their arguments, so they may be given anything."""
-    model(cls)(lambda trace, *args: trace.native(cls, *args))
-
-
-_declare_holder(slice)
-_declare_holder(types.MethodType)
-
-
-@model(types.MappingProxyType)
-def _proxy(trace: Trace, mapping: Value) -> Value:
-    if type(mapping) not in (dict, collections.OrderedDict):
-        raise GraphBreak(f"a proxy of a {type(mapping).__name__} is made")
-    return types.MappingProxyType(trace.heap.contents(mapping))
-
-
-@model(super)
-def _super(trace: Trace, cls: type, receiver: Value) -> Value:
-    if isinstance(receiver, TracedTensor):
-        raise GraphBreak("super() is used on a tensor")
-    return trace.native(super, cls, receiver)
-
-
-@model(type, settles=False)
-def _type(trace: Trace, value: Value, *definition: Value) -> type:
-    if definition:
-        raise GraphBreak("a class is defined", "define it outside the compiled function")
-    return class_of(trace.heap.force(value))
-
-
-def _alternatives(trace: Trace, classes: Value) -> list[Value]:
-    classes = trace.heap.settle(classes)
-    if isinstance(classes, tuple):
-        return [cls for nested in classes for cls in _alternatives(trace, nested)]
-    return list(classes.__args__) if isinstance(classes, types.UnionType) else [classes]
-
-
-def _passes(trace: Trace, check: str, subject: Value, cls: type, classes: Value) -> bool:
-    for candidate in _alternatives(trace, classes):
-        if candidate is cls:
-            return True
-        custom = find_in_class(trace, type(candidate), check)
-        is_standard = custom is vars(abc.ABCMeta)[check] or type(candidate).__module__ == "typing"
-        if not isinstance(custom, kinds.C_FUNCTIONS) and not is_standard:
-            if truth(trace, trace.call(special(trace, candidate, check), subject)):
-                return True
-        elif trace.native(issubclass, cls, candidate):
-            return True
-    return False
-
-
-@model(isinstance, settles=False)
-def _is_instance(trace: Trace, value: Value, classes: Value) -> bool:
-    value = trace.heap.force(value)
-    return _passes(trace, "__instancecheck__", value, class_of(value), classes)
-
-
-@model(issubclass)
-def _is_subclass(trace: Trace, cls: type, classes: Value) -> bool:
-    return _passes(trace, "__subclasscheck__", cls, cls, classes)
-
-
-@model(np.isscalar)
-def _is_scalar(trace: Trace, value: Value) -> bool:
-    return issubclass(class_of(value), (np.generic, numbers.Number, str, bytes))
-
-
-@model(callable)
-def _callable(trace: Trace, value: Value) -> bool:
-    return find_in_class(trace, class_of(value), "__call__") is not ABSENT
-
-
-@model(types.FunctionType.__call__, types.MethodType.__call__, settles=False)
-def _call_function(trace: Trace, function: Value, /, *args: Value, **kwargs: Value) -> Value:
-    return trace.begin(function, args, kwargs)
-
-
-@model(call_by_name)
-def _call_symbolic(trace: Trace, name: str, number: Symbolic, *args: Value) -> Value:
-    return trace.native(getattr(number, name), *map(trace.plain, args))
-
-
-@model(str.join)
-def _join(trace: Trace, separator: str, pieces: Value) -> Value:
-    return trace.native(str.join, separator, trace.plain(collect(trace, pieces)))
-
-
-@model(sum)
-def _sum(trace: Trace, items: Value, /, start: Value = 0) -> Value:
-    values = [trace.heap.force(item) for item in collect(trace, items)]
-    if all(map(kinds.is_scalar, [start, *values])):
-        return trace.native(sum, values, start)  # Since 3.12 it rounds better than a loop does.
-    return trace.begin(polyfills.add_up, (values, start), {})
-
-
-def _declare_extreme(function: Value, beats: Value) -> None:
-    @model(function, settles=False)
-    def extreme(trace: Trace, *args: Value, key: Value = None, default: Value = NULL) -> Value:
-        items = [*map(trace.heap.force, collect(trace, args[0]) if len(args) == 1 else args)]
-        if not items:
-            return trace.native(function, items) if default is NULL else default
-        if len(items) > 1 and trace.heap.settle(key) is None:
-            if (derived := derive(trace, function, items)) is not ABSENT:
-                return derived
-            items = [*map(trace.heap.settle, items)]
-            if _holds_symbol(items) and all(class_of(item) is int for item in items):
-                return trace.record(function, items, {})
-        return trace.begin(polyfills.extreme, (beats, items, key), {})
-
-
-_declare_extreme(min, operator.lt)
-_declare_extreme(max, operator.gt)

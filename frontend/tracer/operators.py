@@ -6,14 +6,14 @@ import operator
 import numpy as np
 import paddle
 
-from paddlefx.frontend.tensors import Symbolic, TracedTensor, keeps_symbolic
+from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic
 
 from . import kinds, polyfills, primitives
 from .classes import class_of, find_in_class, special
 from .heap import Varying
 from .models import model
 from .trace import Trace
-from .values import ABSENT, Arguments, Raised, Value
+from .values import ABSENT, Arguments, Keywords, Raised, Value
 
 _ARITHMETIC = {
     "add": "+",
@@ -137,9 +137,8 @@ def _may_accept(owner: Value, method: str, other: Value) -> bool:
     if cls is np.ndarray or isinstance(owner, np.generic):
         return not isinstance(other, TracedTensor)
     if _is_simple(owner):
-        return (method == "__mod__" and cls in _SEQUENCES) or issubclass(
-            class_of(other), (int, str)
-        )
+        is_formatting = method == "__mod__" and cls in _SEQUENCES
+        return is_formatting or issubclass(class_of(other), (int, str))
     return True
 
 
@@ -210,8 +209,9 @@ def _declare_dispatch(function: Value, *names: str) -> None:
 
     @model(function, settles=False)
     def dispatch(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
+        options = {name: trace.plain(option) for name, option in kwargs.items()}
         if not args:
-            return trace.native(function, **{k: trace.plain(v) for k, v in kwargs.items()})
+            return trace.native(function, **options)
         value = trace.heap.force(args[0])
         if type(value) is Varying and not kwargs:
             derived = derive(trace, function, [*map(trace.heap.force, args)])
@@ -222,14 +222,23 @@ def _declare_dispatch(function: Value, *names: str) -> None:
             return trace.record(function, args, kwargs)
         if _is_simple(value) and type(value) is not kinds.Identity:
             rest = [_as_index(trace, operand) for operand in args[1:]]
-            return trace.native(
-                function, value, *rest, **{k: trace.plain(v) for k, v in kwargs.items()}
-            )
-        for name in names:
-            if (method := special(trace, value, name)) is not ABSENT:
-                return trace.begin(method, args[1:], kwargs)
-        problem = f"'{class_of(value).__name__}' object does not support {function.__name__}"
-        raise Raised(TypeError(problem))
+            return trace.native(function, value, *rest, **options)
+        return _call_special(trace, function, names, value, args[1:], options)
+
+
+def _call_special(
+    trace: Trace, function: Value, names: Arguments, value: Value, rest: Arguments, named: Keywords
+) -> Value:
+    """The first special method gives the result. The others give a number to start again from."""
+    if (method := special(trace, value, names[0])) is not ABSENT:
+        return trace.begin(method, rest, named)
+    for name in names[1:]:
+        if (method := special(trace, value, name)) is not ABSENT:
+            return trace.begin(function, (trace.call(method), *rest), named)
+    if len(names) > 1 and isinstance(value, str | bytes | bytearray):
+        raise GraphBreak(f"a {class_of(value).__name__} is parsed")
+    problem = f"'{class_of(value).__name__}' object does not support {function.__name__}"
+    raise Raised(TypeError(problem))
 
 
 def _as_index(trace: Trace, value: Value) -> Value:
@@ -240,14 +249,14 @@ def _as_index(trace: Trace, value: Value) -> Value:
 
 _DISPATCHES: dict[Value, str] = {
     abs: "abs",
-    complex: "complex float",
+    complex: "complex float index",
     float: "float index",
     format: "format",
     hash: "hash",
     int: "int index",
     len: "len",
-    math.ceil: "ceil float",
-    math.floor: "floor float",
+    math.ceil: "ceil float index",
+    math.floor: "floor float index",
     operator.abs: "abs",
     operator.delitem: "delitem",
     operator.index: "index",

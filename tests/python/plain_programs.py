@@ -641,6 +641,26 @@ def abstract_types(items, table, n):
     )
 
 
+class Half:
+    def __float__(self):
+        return 2.5
+
+    @property
+    def __class__(self):
+        return Box
+
+
+class Two:
+    def __index__(self):
+        return 2
+
+
+@program
+def conversions(items, table, n):
+    half = Half()
+    return math.floor(half), complex(half), float(Two()), int(Two()), isinstance(half, Box)
+
+
 @program
 def copies(items, table, n):
     nested = {"items": items, "again": items}
