@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import paddle
@@ -28,6 +29,7 @@ _WITHOUT_GRADIENT = frozenset(
 )
 # Their dtype is not that of a registered kernel of their name.
 _ANY_DTYPE = frozenset({"cast", "numel", "shape", "shape64", "assign"})
+_SELECTORS = frozenset({"index", "indices", "mask", "condition", "sequence_length"})
 _REGISTERED_AS = {"linear": "matmul", "hardshrink": "hard_shrink"}
 
 
@@ -38,15 +40,23 @@ def compute(tape: Tape, kernel: str, args: Sequence[Any]) -> Any:
         results = modelled(tape, kernel, values, place)
     except InvalidOp:
         return _generic(tape, kernel, args, values, place)
-    passes = tape.passes_gradient(args)
+    passes = tape.passes_gradient(_differentiable(kernel, args))
 
     def stand_in(value: Tensor) -> TracedTensor:
-        is_cut = kernel in _WITHOUT_GRADIENT or value.dtype is DType.BOOL
+        is_cut = kernel in _WITHOUT_GRADIENT or (value.dtype is DType.BOOL and kernel != "cast")
         return _result(tape, value, place, passes, passes and not is_cut)
 
     if isinstance(results, Tensor):
         return stand_in(results)
     return (list if kernel in _RETURN_LISTS else tuple)(map(stand_in, results))
+
+
+def _differentiable(kernel: str, args: Sequence[Any]) -> list[Any]:
+    """The indices that `topk` gives are marked as needing a gradient, but pass none on."""
+    if kernel == "embedding":
+        return list(args[1:])
+    names = paddle_ops.KERNELS[kernel].parameters if kernel in paddle_ops.KERNELS else ()
+    return [arg for arg, name in zip_longest(args, names) if name not in _SELECTORS]
 
 
 def _result(

@@ -58,6 +58,7 @@ class Plan:
     view_operands: dict[Tensor, int] = field(default_factory=dict)
     """The output for each tensor that a view needs, such as an index."""
 
+    checks_indices: bool = False
     grad_enabled: bool | None = None
     """The gradient mode to leave, if the traced code changed it."""
 
@@ -68,7 +69,7 @@ class Plan:
 def finish(
     tape: Tape, given: Sequence[Given], live: Sequence[TracedTensor | Symbolic], standalone: bool
 ) -> Plan:
-    plan = Plan(tape.graph)
+    plan = Plan(tape.graph, checks_indices=tape.checks_indices)
     outputs = _Outputs(tape, live, standalone)
     plan.sources = [outputs.source(value) for value in live]
     _locate_arguments(plan, given, outputs)

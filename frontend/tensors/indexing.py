@@ -11,11 +11,11 @@ from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import View, follow, scatter
 from paddlefx.frontend.tensors.writes import write
-from paddlefx.paddle_dialect import DType, Tensor, ops
+from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.definition import emitting
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import Sizes, replaced, require_shape
-from paddlefx.paddle_dialect.ops.composing import choose, converted, expanded, reshaped, scalar
+from paddlefx.paddle_dialect.ops.composing import choose, converted, expanded, reshaped
 from paddlefx.paddle_dialect.size_env import broadcast
 
 
@@ -36,11 +36,15 @@ def _positions(tape: Tape, x: Tensor, arrays: dict[int, Tensor]) -> dict[int, Te
             require_shape(array, x.shape[axis : axis + array.ndim], "mask")
             positions |= dict(enumerate(_nonzero(tape, array), axis))
         else:
-            # Paddle's gradient kernels take no negative positions.
-            is_negative = ops.less_than(array, scalar(0, array))
-            positions[axis] = ops.where(is_negative, array + x.shape[axis], array)
+            tape.checks_indices |= not tape.known.is_constant(array)
+            positions[axis] = _checked(array, x.shape[axis])
     shape = broadcast(*(array.shape for array in positions.values()))
     return {axis: expanded(array, shape) for axis, array in positions.items()}
+
+
+def _checked(array: Tensor, size: Size) -> Tensor:
+    """Counted from the front, and in range: Paddle's writing and gradient kernels assume both."""
+    return _gather(ops.arange(0, size), {0: array})
 
 
 def _nonzero(tape: Tape, mask: Tensor) -> tuple[Tensor, ...]:
@@ -70,7 +74,7 @@ def _gather(x: Tensor, positions: dict[int, Tensor]) -> Tensor:
         flat = arrays[0] if arrays[0].ndim == 1 else ops.flatten(arrays[0])
         rows = ops.index_select(x, flat, axes[0])
         return reshaped(rows, replaced(x.shape, axes[0], *arrays[0].shape))
-    index = ops.stack(tuple(converted(array, DType.INT64) for array in arrays), -1)
+    index = ops.stack(tuple(arrays), -1)
     found = ops.gather_nd(_moved(x, _to_front(axes, x.ndim)), index)
     count, first = arrays[0].ndim, _first_result_axis(axes)
     return _moved(found, _to_front(list(range(count, count + first)), found.ndim))
@@ -136,7 +140,7 @@ def _put(tape: Tape, x: Tensor, arrays: dict[int, Tensor], value: Tensor) -> Ten
     first = _first_result_axis(axes)
     value = _fitted(value, (*others[:first], *shape, *others[first:]))
     value = _moved(value, _to_front(list(range(first, first + len(shape))), value.ndim))
-    indices = tuple(converted(array, DType.INT64) for array in positions.values())
+    indices = tuple(positions.values())
     front = _to_front(axes, x.ndim)
     moved = _moved(x, front)
     (result,) = ops.generic("index_put", (moved, indices, value, False), like=(moved,))

@@ -48,9 +48,12 @@ class Known:
             return as_numbers(value)
         return array
 
+    def is_constant(self, tensor: Tensor) -> bool:
+        return history(tensor, self._makes_constants) is not None
+
     def value(self, tensor: Tensor) -> paddle.Tensor | None:
         """The value that the tensor has in every call, once the sizes it depends on are pinned."""
-        nodes = history(tensor, self._is_constant)
+        nodes = history(tensor, self._makes_constants)
         if nodes is None:
             return None
         sizes = [size for node in nodes for size in _sizes(node)]
@@ -79,7 +82,7 @@ class Known:
         symbols = [s for size in _sizes(node) for s in size.symbols if s.hint is None]
         return [self._graph.tensor(self._graph.binder(symbol)[0]) for symbol in symbols]
 
-    def _is_constant(self, node: Node) -> bool:
+    def _makes_constants(self, node: Node) -> bool:
         if node.op is ops.parameter:
             return isinstance(self._graph.weights[node["name"]], Stored)
         return not node.has_effects

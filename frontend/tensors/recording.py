@@ -24,6 +24,12 @@ class Recording:
         self.mismatch = assumptions.mismatch
         """Says in words why `accepts` refuses some inputs, or gives None."""
 
+    @property
+    def is_stricter_than_eager(self) -> bool:
+        """Whether the graph may raise where eager Paddle reads or writes out of bounds."""
+        has_padding = (node.arguments.get("padding_idx", -1) != -1 for node in self.graph.nodes())
+        return self._plan.checks_indices or any(has_padding)
+
     def accepts(self, inputs: Sequence[object]) -> bool:
         """One flat check of all that was assumed about tensors, sizes and Paddle's modes.
 

@@ -54,6 +54,9 @@ class Tape:
         self.settings: dict[Callable[[], object], object] = {}
         """Paddle's global state that was read, by the function that reads it."""
 
+        self.checks_indices = False
+        """An index array that data decides is checked, which eager Paddle does not do."""
+
         self.claims: list[Claim] = []
         self._device: core.Place | None = None
         self.setting(core._has_grad)

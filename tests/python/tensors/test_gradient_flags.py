@@ -9,6 +9,8 @@ from tensor_parity import assert_same_as_eager, function, rand
 KEPT = [
     "y = x * 3; y * y.detach(), y.detach(), x.data, paddle.zeros_like(x), T(y), y.clone()",
     "x.argmax(), x > 0, x // 2, x.astype('int32'), x.topk(1), x.floor()",
+    "i = x.topk(1)[1]; y = x.detach(); y.index_sample(i), F.embedding(i, y.T), y[0][i], i + 1",
+    "x.count_nonzero(), x.astype('bool'), paddle.where(x.astype('bool'), x.detach(), x.detach())",
     "y = x * 2; y.stop_gradient = True; y * x, y",
     "y = x * 2; z = y.exp(); y.detach_(); z * y",
     "y = x * 2; y.scale_(3.0); y.add_(x); y",

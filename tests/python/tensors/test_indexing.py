@@ -5,6 +5,7 @@ import random
 import paddle
 import pytest
 
+import paddlefx
 from tensor_parity import assert_same_as_eager, function, rand
 
 BASIC = [
@@ -91,6 +92,16 @@ def test_an_integer_that_data_decides():
 )
 def test_errors_are_those_of_eager(source):
     assert_same_as_eager(function(source, "xi"), inputs(), whole=False)
+
+
+@pytest.mark.parametrize("backend", ["native", "paddle"])
+@pytest.mark.parametrize("source", ["x[i]", "x[i, i]", "y = x + 0; y[i] = 1.0; y"])
+def test_an_index_array_is_checked_although_eager_checks_none(source, backend):
+    compiled = paddlefx.compile(function(source, "xi"), backend=backend, full_graph=True)
+    compiled(rand(3, 3), paddle.to_tensor([2, -3]))
+    for position in (3, -4, 2**63 - 1):
+        with pytest.raises((ValueError, IndexError)):
+            compiled(rand(3, 3), paddle.to_tensor([0, position]))
 
 
 def test_random_slices():
