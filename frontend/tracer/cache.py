@@ -242,7 +242,7 @@ class Cache:
             raise fault.__cause__ or fault
         if isinstance(fault, PaddlefxError) and not isinstance(fault, ValueError):
             raise fault
-        if segment.is_stricter_than_eager:
+        if segment.recording.is_stricter_than_eager:
             raise fault
         result = unwrapped(machine.run)
         if not isinstance(fault, _CHECKS):  # For those, a handler of the user's may have run.

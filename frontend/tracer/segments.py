@@ -84,12 +84,6 @@ class Segment:
     def has_expired(self) -> bool:
         return any(weight() is None for weight in self.weights)
 
-    @property
-    def is_stricter_than_eager(self) -> bool:
-        """With a padding index, Paddle's embedding reads past its table where ours raises."""
-        nodes = self.recording.graph.nodes()
-        return any(node.arguments.get("padding_idx", -1) != -1 for node in nodes)
-
     def accepts(self, slots: Arguments) -> bool:
         inputs = self.run(slots, only_inputs=True)
         return inputs is not None and self.recording.accepts(inputs)

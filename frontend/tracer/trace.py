@@ -107,7 +107,8 @@ class Trace(Machine):
         frames = [frame for frame in reversed(self.frames) if frame.code.original is not ENTRY_CODE]
         layers = [frame for frame in frames if frame.layer is not None]
         user = next((frame for frame in frames if not is_library_frame(frame)), None)
-        place = user or next(iter(layers or frames[-1:]), None)
+        forwards = [frame for frame in frames if frame.code.original.co_name == "forward"]
+        place = user or next(iter(forwards or frames[-1:]), None)
         if place is None:
             return Origin()
         layer = layers[0].layer if layers else None

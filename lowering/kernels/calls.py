@@ -23,6 +23,17 @@ _PLACE = "<place>"
 
 _ALWAYS_DECOMPOSED = (ops.rms_norm, ops.quantize_linear, ops.dequantize_linear)
 
+_MISREAD_AXES = {
+    ops.split: ("axis",),
+    ops.split_with_num: ("axis",),
+    ops.take_along_axis: ("axis",),
+    ops.slice: ("axes", "decrease_axis"),
+    ops.strided_slice: ("axes",),
+    ops.set_value: ("axes", "decrease_axes"),
+    ops.set_value_with_tensor: ("axes", "decrease_axes"),
+}
+"""Given a negative axis, these kernels fail or move the wrong elements."""
+
 
 def lacks_kernel(node: Node) -> bool:
     return node.op in _ALWAYS_DECOMPOSED
@@ -36,7 +47,7 @@ class Calls:
         """What to call with the node's arguments, in order."""
         method = getattr(self, node.op.body.__name__, None)
         function: Callable[..., Any] = method or _binding(node.op.name)
-        return function
+        return _counting_from_the_front(function, node) if node.op in _MISREAD_AXES else function
 
     def literal(self, node: Node, value: object) -> object:
         if isinstance(value, DType):
@@ -131,6 +142,18 @@ class Calls:
         if result._is_initialized() or 0 in result.shape:
             return result
         return self.full([0], 0, result.dtype)
+
+
+def _counting_from_the_front(function: Callable[..., Any], node: Node) -> Callable[..., Any]:
+    rank, fixed = node.operands[0].ndim, {}
+    for name in _MISREAD_AXES[node.op]:
+        given = node[name]
+        if any(axis < 0 for axis in leaves(given)):
+            axes = [axis % rank for axis in leaves(given)]
+            fixed[node.op.parameters.index(name)] = axes if isinstance(given, tuple) else axes[0]
+    if not fixed:
+        return function
+    return lambda *arguments: function(*(fixed.get(*each) for each in enumerate(arguments)))
 
 
 @functools.cache

@@ -22,7 +22,6 @@ from .machine.memory import ALIGNMENT
 from .machine.pool import LINE
 
 _FUNCTIONS = {"floordiv": Opcode.FLOOR_DIVIDE, "min": Opcode.MINIMUM, "max": Opcode.MAXIMUM}
-_CENTRE = 1
 _LARGEST = 2**63 - 1
 _SKEW = 5 * ALIGNMENT  # between regions, so that equal offsets fall in different cache sets
 
@@ -162,7 +161,7 @@ class _Assembler:
             if buffer.bytes not in addresses:
                 spare = self._apply(Opcode.ADD, room, self._size(-buffer.bytes))
                 lines = self._apply(Opcode.FLOOR_DIVIDE, spare, self._size(2 * ALIGNMENT))
-                margin = self._apply(Opcode.MULTIPLY, lines, self._size(ALIGNMENT * _CENTRE))
+                margin = self._apply(Opcode.MULTIPLY, lines, self._size(ALIGNMENT))
                 addresses[buffer.bytes] = self._apply(Opcode.ADD, start, margin)
             self._temporaries[buffer] = addresses[buffer.bytes]
 

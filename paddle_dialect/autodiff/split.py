@@ -116,12 +116,21 @@ class Splitter:
             values.assign([seed], [_add_like(graph, seed, joint.input_names[position])])
         with graph.building():
             restored = list(map(saved.restored, private.given, stored))
-        values.assign([*symbols, *borrowed.given], [*sizes, *stand_ins])
+        values.assign(symbols, sizes)
         # What is computed again must come out as it did, so it reads only what was saved.
-        _follow(graph, private, restored, values)
-        _follow(graph, borrowed, stand_ins, values)
-        transcribe(graph, [node for node in joint.nodes() if node in nodes], values)
-        graph.set_outputs([values[joint.outputs[position]] for position in pullback.gradients])
+        views = _Following(graph, borrowed, stand_ins, values)
+        recomputed = _Following(graph, private, restored, values)
+        sources = dict.fromkeys(needed, recomputed) | dict.fromkeys(lent, views)
+
+        def fetch(tensors: Iterable[Tensor]) -> None:
+            values.tensors |= {t: sources.pop(t).fetch(t) for t in tensors if t in sources}
+
+        for node in filter(nodes.__contains__, joint.nodes()):
+            fetch(node.operands)
+            transcribe(graph, [node], values)
+        gradients = joint.outputs[pullback.gradients.start : pullback.gradients.stop]
+        fetch(gradients)
+        graph.set_outputs([values[gradient] for gradient in gradients])
         return Backward(
             graph,
             [lendable[tensor] for tensor in borrowed.given],
@@ -173,11 +182,30 @@ def _add_like(graph: Graph, like: Tensor, name: str) -> Tensor:
     return graph.add_input(like.shape, like.dtype, name)
 
 
-def _follow(graph: Graph, recipe: Recipe, given: Sequence[Tensor], values: Values[Tensor]) -> None:
-    values.assign(list(recipe.given), given)
-    if recipe.nodes:
-        joint = next(iter(recipe.nodes)).graph
-        transcribe(graph, [node for node in joint.nodes() if node in recipe.nodes], values)
+class _Following:
+    """Follows a recipe step by step, as its values are needed, so that each is short-lived."""
+
+    def __init__(
+        self, graph: Graph, recipe: Recipe, given: Sequence[Tensor], sizes: Values[Tensor]
+    ) -> None:
+        self._graph = graph
+        self._values: Values[Tensor] = Values()
+        self._values.symbols = sizes.symbols
+        self._values.assign(list(recipe.given), given)
+
+    def fetch(self, tensor: Tensor) -> Tensor:
+        pending = [tensor]
+        while pending:
+            if pending[-1] in self._values.tensors:
+                pending.pop()
+                continue
+            node = pending[-1].producer
+            assert node is not None
+            if missing := [each for each in node.operands if each not in self._values.tensors]:
+                pending += missing
+            else:
+                transcribe(self._graph, [node], self._values)
+        return self._values[tensor]
 
 
 def _ancestors(joint: Graph, tensors: Iterable[Tensor], stop: Collection[Node]) -> set[Node]:

@@ -38,6 +38,7 @@ def _convolved(
     exact_division(filters, groups, f"{filters} filters do not make {groups} groups")
     message = f"the input has {channels} channels, but the filter takes {depth * groups}"
     require_equal(channels, depth * groups, message)
+    require(channels != 0, "the input has no channels")  # Paddle's result then has none either
     for window in windows:
         require_at_least(window.count, 1, f"the filter {filter} is larger than the input {x}")
     changes = {layout.index("C"): filters} | {window.axis: window.count for window in windows}

@@ -32,8 +32,6 @@ NO_KERNEL = re.compile(r"The kernel with key \(CPU, \S+ (?!float32)\w+\) of kern
 FLAGS = sorted({flag for pipeline in PIPELINES.values() for flag in pipeline.passes})
 TOLERANCES = {"float64": 1e-9, "float32": 2e-4, "float16": 2e-2, "bfloat16": 1e-1}
 FAULTS = (ValueError, IndexError, ZeroDivisionError, OSError)
-NOT_FINITE_DIFFERS = {"sqrt", "pool2d", "softmax"}
-"""See "Differences from eager" in docs/ops.md."""
 
 
 def check(seed, announce=lambda stage: None, is_thorough=True):
@@ -53,14 +51,14 @@ def check(seed, announce=lambda stage: None, is_thorough=True):
         runs = list(zip(dice.sample(list(forms), 2), ["native", "paddle"], strict=True))
         runs += [("after passes", "reference")] * (dice.random() < 0.1)
 
-    expected, tally = _outcomes(graph, "reference", calls), Counter(graphs=1)
+    expected, tally = outcomes_of(graph, "reference", calls), Counter(graphs=1)
     for form, backend in runs:
         announce(f"{seed} {backend} {form}")
         if backend == "paddle" and (reason := _why_not_paddle(sample, expected)):
             tally[reason] += 1
             continue
         try:
-            outcomes = _outcomes(forms[form], backend, calls)
+            outcomes = outcomes_of(forms[form], backend, calls)
         except RuntimeError as error:
             if not NO_KERNEL.search(str(error)):
                 raise
@@ -84,12 +82,18 @@ def _after_passes(graph, dice):
 def _why_not_paddle(sample, expected):
     if any(isinstance(outcome, Exception) for outcome in expected):
         return "raises, where paddle may crash"
-    if not sample.is_tame and NOT_FINITE_DIFFERS & {node.op.name for node in sample.graph.nodes()}:
+    if not sample.is_tame and any(map(_differs_on_extremes, sample.graph.nodes())):
         return "paddle is known to differ"
     return None
 
 
-def _outcomes(graph, backend, calls):
+def _differs_on_extremes(node):
+    """See "Differences from eager" in docs/ops.md."""
+    is_integer_product = node.op.name == "matmul" and node.result.dtype.is_integer
+    return is_integer_product or node.op.name in ("sqrt", "pool2d", "softmax")
+
+
+def outcomes_of(graph, backend, calls):
     """For each call, its results or the fault that it raised."""
     executable, outcomes = Executable(graph, backend, [], full_graph=True), []
     for arrays in calls:

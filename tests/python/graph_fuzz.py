@@ -14,6 +14,7 @@ import native_fuzz
 from paddlefx.paddle_dialect import DType, ops
 from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.ops.checks import replaced
 from paddlefx.paddle_dialect.size_env import hint_of
 from paddlefx.paddle_dialect.sizes import evaluate
 from random_graphs import Sample
@@ -204,7 +205,7 @@ class WildSample(Sample):
             lambda: ops.stack((x, x), axis) if x.ndim < 5 else x,
             lambda: ops.slice(x, (axis,), (start,), (end,)),
             lambda: ops.strided_slice(
-                x, (axis % max(x.ndim, 1),), (start,), (end,), (self.pick(1, 2, 3),)
+                x, (axis,), (start,), (end,), (self.pick(1, 2, 3),)
             ),
             lambda: ops.roll(x, (start,), (axis,)),
             lambda: ops.split(x, (1, -1), axis),
@@ -216,9 +217,9 @@ class WildSample(Sample):
     def _lookups(self, x):
         if not x.ndim:
             return self._movements(x)
-        axis = self._axis(x) % x.ndim
+        axis = self._axis(x)
         size, count = x.shape[axis], self.pick(*SIZES[:-4])
-        along = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+        along = replaced(x.shape, axis % x.ndim, count)
         return [
             lambda: self.pick(ops.gather, ops.index_select)(x, self._positions(size, count), axis),
             lambda: ops.take_along_axis(x, self._positions(size, *along), axis),

@@ -31,7 +31,6 @@ from .tiles import Depth, Prefetch, choose_tile, multiply
 _WIDEST_BLOCK = 512  # columns, so that a strip of results stays in the first-level cache
 _BAND, _NARROW_BAND = 128, 16  # strips that meet all the weights before the next ones do
 _ROWS_WORTH_THE_WEIGHTS = 24  # so many hide the time that weights take to arrive from memory
-_RATIO = 8
 _LINE_BYTES = 64
 _STREAMING_DISTANCE = 256  # elements ahead, for weights that are used only once
 _SHORT_SUM = 256  # terms
@@ -128,7 +127,7 @@ class Matmul:
         if self.packed is None or rows < _ROWS_WORTH_THE_WEIGHTS * self.target.threads:
             return False
         touched = self.left.buffer.count + points(self.stage.axes)
-        return estimate(self.packed.count) < _RATIO * estimate(touched)
+        return estimate(self.packed.count) < 2 * estimate(touched)
 
     @property
     def _block_extents(self) -> list[Size]:
@@ -165,10 +164,9 @@ class Matmul:
             yield from runs([*extents, kernel.size(self.strips)], start, stop)
             return
         band = _NARROW_BAND if self.is_interleaved else _BAND
+        blocks = kernel.size(product(self._block_extents))
         for first in code.loop(start, stop, band):
-            for block in sweep(
-                extents, code.constant(0), kernel.size(product(self._block_extents))
-            ):
+            for block in sweep(extents, code.constant(0), blocks):
                 yield block, first, (first + band).min(stop)
 
     def heights(self) -> list[int]:

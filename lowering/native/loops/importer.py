@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -35,9 +36,12 @@ def import_function(lowered: Lowered) -> tuple[list[Step], int]:
     for value, name in zip(block.args[inputs:], lowered.parameters, strict=True):
         fetch = functools.partial(lowered.weights.array, name)
         importer.buffers[value] = Weight(lowered.shape(value), dtype_of(value), fetch)
-    results = importer.read(block)
+    assert block.last_op is not None
+    results = block.last_op.operands
     for position, result in enumerate(results, len(tensors)):
-        importer.copy(result, Argument(result.shape, result.dtype, position))
+        importer.outputs[result].append(Argument(lowered.shape(result), dtype_of(result), position))
+    importer.deliver(block.args)
+    importer.read(block)
     return importer.steps, len(tensors) + len(results)
 
 
@@ -49,6 +53,7 @@ class _Importer:
     def __init__(self, lowered: Lowered) -> None:
         self.lowered = lowered
         self.buffers: dict[SSAValue, Buffer] = {}
+        self.outputs: dict[SSAValue, list[Argument]] = defaultdict(list)
         self.steps: list[Step] = []
         self._pads: dict[Hashable, Buffer] = {}
         self._op: Operation | None = None
@@ -62,9 +67,16 @@ class _Importer:
                 self._read_loop(op)
             elif isinstance(op.results[0].type, TensorType) and not _is_shape(op):
                 self.buffers[op.results[0]] = self._read_op(op)
+            self._op = None
+            self.deliver(op.results)
         assert isinstance(terminator, func.ReturnOp | scf.YieldOp)
-        self._op = None
         return [self.buffers[value] for value in terminator.operands]
+
+    def deliver(self, values: Sequence[SSAValue]) -> None:
+        """Copy results out at once. Fusion computes them there, and their operands can die."""
+        for value in values:
+            for output in self.outputs.pop(value, ()):
+                self.copy(self.buffers[value], output)
 
     def store(self, counters: Indices, target: Load, value: Scalar) -> None:
         axes = axes_in(*counters)
@@ -179,11 +191,16 @@ class _Importer:
         self.store(at, Load(target, self._sliced(op, at)), Load(source, at))
         return target
 
+    def _state(self, final: SSAValue, initial: SSAValue) -> Buffer:
+        """What a loop carries. An embedding's gradient is large, and is summed where it belongs."""
+        if isinstance(initial.owner, FillOp) and final.has_one_use() and self.outputs.get(final):
+            return self.outputs[final].pop()
+        return Temporary(self.lowered.shape(final), dtype_of(final), is_rewritten=True)
+
     def _read_loop(self, op: scf.ForOp) -> None:
         induction, *carried = op.body.block.args
-        states = [self._temporary(value) for value in op.results]
+        states = list(map(self._state, op.results, op.iter_args))
         for state, initial, argument in zip(states, op.iter_args, carried, strict=True):
-            state.is_rewritten = True
             self.buffers[argument] = state
             if not isinstance(initial.owner, tensor.EmptyOp):
                 self.copy(self.buffers[initial], state)

@@ -24,6 +24,7 @@ def assign_layouts(steps: Sequence[Step]) -> list[Step]:
     layouts = _Layouts()
     for stage in leaves(steps):
         _want_channels_last(stage)
+        _want_pixels_last(stage)
     for stage in leaves(steps):
         layouts.propose(stage)
     return expand(steps, lambda stage: [stage.rewrite(layouts.flatten)])
@@ -40,6 +41,7 @@ class _Layouts:
         self._proposals: dict[Buffer, list[_Proposal]] = {}
         self._strides: dict[Buffer, tuple[Size, ...]] = {}
         self._reasoned: set[Buffer] = set()
+        self._image_rows: dict[Buffer, int] = {}  # the first dimension that a window slides along
 
     def flatten(self, scalar: Scalar, indices: tuple[Scalar, ...]) -> Scalar | None:
         if not isinstance(scalar, Load):
@@ -65,10 +67,16 @@ class _Layouts:
             is_reasoned, order = True, sorted(order, key=lambda d: d == buffer.wanted_innermost)
         if is_reasoned:
             self._reasoned.add(buffer)
+        elif buffer in self._image_rows:
+            # A padded input, say. Threads will read it by image rows, so let them write it so.
+            order = sorted(order, key=lambda d: d not in (0, self._image_rows[buffer]))
         return order
 
     def propose(self, stage: Stage) -> None:
         for load in stage.loads:
+            windows = [d for d, index in enumerate(load.indices) if _is_window(index, stage)]
+            if len(windows) > 1:
+                self._image_rows.setdefault(load.buffer, windows[0])
             self.strides(load.buffer)
         if not stage.loads:
             return
@@ -121,6 +129,18 @@ def _want_channels_last(stage: Stage) -> None:
             ]
             if len(channels) == 1:
                 load.buffer.wanted_innermost = channels[0]
+
+
+def _want_pixels_last(stage: Stage) -> None:
+    """A filter's gradient sums over pixels, so its taps share cache lines if those are adjacent."""
+    found = match_contraction(stage)
+    if not (found and isinstance(found.left, Load) and isinstance(found.left.buffer, Temporary)):
+        return
+    indices = found.left.indices
+    windows = [dimension for dimension, index in enumerate(indices) if _is_window(index, stage)]
+    sums_over_images = bool(windows) and indices[0].free.intersection(found.reduction.over)
+    if sums_over_images:
+        found.left.buffer.wanted_innermost = windows[-1]
 
 
 def _is_window(index: Affine, stage: Stage) -> bool:

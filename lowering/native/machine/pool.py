@@ -20,7 +20,7 @@ _GREEDY_NANOSECONDS = 30_000  # an idle worker spins this long before it lets ot
 _SPIN_NANOSECONDS = 400_000  # and this long before it sleeps
 _SPINS_BETWEEN_YIELDS = 200
 _CYCLES_WORTH_A_THREAD = 4_000
-_CYCLES_WORTH_A_TASK = 30_000
+_CYCLES_WORTH_A_TASK = 200_000  # a stolen task's data is in another core's cache
 _MOST_TASKS_A_THREAD = 16
 
 

@@ -10,7 +10,7 @@ from paddlefx.paddle_dialect.autodiff.rule import NoFormula, below, derivative, 
 from paddlefx.paddle_dialect.autodiff.rules.indexing import scatter_along
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.node import Node
-from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, known_equal, replaced
+from paddlefx.paddle_dialect.ops.checks import Ints, known_equal, replaced
 from paddlefx.paddle_dialect.ops.composing import (
     choose,
     converted,
@@ -105,19 +105,17 @@ def _of_filter(grad: Tensor, groups: int, **known: Any) -> Tensor:
 
 
 def _by_matrices(
-    grad: Tensor, x: Tensor, layout: str, resize: Callable[[Tensor, Sizes], Tensor]
+    grad: Tensor, x: Tensor, layout: str, resize: Callable[[Tensor, int], Tensor]
 ) -> Tensor:
     """For a linear op that treats each axis by itself. Applied to an identity, it shows its matrix.
 
-    `resize` applies the op to an image of one channel, and is told the result's spatial sizes.
+    `resize` applies the op along one axis of an image whose other spatial axes have size 1.
     """
-    axes = spatial_axes(x.shape, layout)
-    for axis in axes:
+    for axis in spatial_axes(x.shape, layout):
         size, count = x.shape[axis], grad.shape[axis]
         batch = with_sizes((1,) * x.ndim, {0: size, axis: size})
         identity = reshaped(ops.eye(size, size, grad.dtype), batch)
-        resized = resize(identity, tuple(count if each == axis else 1 for each in axes))
-        matrix = reshaped(resized, (size, count))
+        matrix = reshaped(resize(identity, axis), (size, count))
         if axis == x.ndim - 1:
             grad = ops.matmul(grad, matrix, transpose_y=True)
         else:
@@ -128,19 +126,33 @@ def _by_matrices(
 
 def _resize(grad: Tensor, x: Tensor, node: Node, data_format: str) -> Tensor:
     axes = spatial_axes(x.shape, data_format)
-    same = [known_equal(x.shape[axis], grad.shape[axis]) for axis in axes]
-    if all(same):
-        return grad
-    if any(kept and factor != 1 for kept, factor in zip(same, node["scale"], strict=False)):
-        raise NoFormula("by itself, an axis that keeps its size would not be resampled")
+    if all(known_equal(x.shape[axis], grad.shape[axis]) for axis in axes):
+        return grad  # Paddle copies, whatever the scale
 
-    def resize(x: Tensor, sizes: Sizes) -> Tensor:
+    def resize(identity: Tensor, axis: int) -> Tensor:
+        # The other axes double, lest an axis that keeps its size be copied here too.
+        sizes = [grad.shape[each] if each == axis else 2 for each in reversed(axes)]
+        changes: Arguments = dict(zip(("out_w", "out_h", "out_d"), sizes, strict=False))
         factors = zip(node["scale"], axes, strict=False)
-        scale = tuple(f if (x.shape[a], sizes[axes.index(a)]) != (1, 1) else 1 for f, a in factors)
-        named = dict(zip(("out_w", "out_h", "out_d"), reversed(sizes), strict=False))
-        return node.apply(node.arguments | named | {"x": x, "scale": scale})[0]
+        changes["scale"] = tuple(factor if each == axis else 2 for factor, each in factors)
+        (resized,) = node.apply(node.arguments | changes | {"x": identity})
+        others = tuple(each for each in axes if each != axis)
+        return ops.slice(resized, others, (0,) * len(others), (1,) * len(others))
 
     return _by_matrices(grad, x, data_format, resize)
+
+
+def _adaptive_average(grad: Tensor, x: Tensor, node: Node) -> Tensor:
+    axes = spatial_axes(x.shape, node["data_format"])
+    if all(grad.shape[axis] == 1 for axis in axes):
+        area = scalar(product(x.shape[axis] for axis in axes), widened(grad))
+        return expanded(widened(grad) * _in_single(ops.reciprocal(area)), x.shape)
+
+    def pool(identity: Tensor, axis: int) -> Tensor:
+        sizes = tuple(grad.shape[each] if each == axis else 1 for each in axes)
+        return node.apply(node.arguments | {"x": identity, "kernel_size": sizes})[0]
+
+    return _by_matrices(grad, x, node["data_format"], pool)
 
 
 def _in_single(share: Tensor) -> Tensor:
@@ -175,13 +187,7 @@ def _pool(grad: Tensor, x: Tensor, out: Tensor, node: Node) -> Tensor:
         sliding = options["strides"], options["paddings"], options["padding_algorithm"]
         windows = slide(x.shape, layout, options["kernel_size"], *sliding, (), options["ceil_mode"])
         return _sliding_average(grad, x, node, _covering(windows))
-    axes = spatial_axes(x.shape, layout)
-    if all(out.shape[axis] == 1 for axis in axes):
-        area = scalar(product(x.shape[axis] for axis in axes), widened(grad))
-        return expanded(widened(grad) * _in_single(ops.reciprocal(area)), x.shape)
-    return _by_matrices(
-        grad, x, layout, lambda x, sizes: node.apply(options | {"x": x, "kernel_size": sizes})[0]
-    )
+    return _adaptive_average(grad, x, node)
 
 
 def _max_pool_with_index(grad: Tensor, x: Tensor, outs: tuple[Tensor, Tensor]) -> Tensor:

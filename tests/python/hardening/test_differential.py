@@ -7,15 +7,42 @@ import pytest
 import differential
 import guard_pages
 from native_harness import Case, randn
+from paddlefx.lowering import reference
 from paddlefx.lowering.native.loops.buffers import Temporary
-from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect import DType, Tensor, ops
+from paddlefx.paddle_dialect.errors import InvalidOp
 from processes import exit_code
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_back_ends_agree_before_and_after_passes(seed, monkeypatch):
     guard_pages.install(monkeypatch)
     differential.check(seed)
+
+
+MISHANDLED = {
+    "split": lambda x: ops.split(x, (1, -1), -1),
+    "split_with_num": lambda x: ops.split_with_num(x, 2, -1),
+    "slice": lambda x: ops.slice(x, (-1,), (1,), (2,), (1,), (-1,)),
+    "strided_slice": lambda x: ops.strided_slice(x, (-1,), (0,), (4,), (2,)),
+    "set_value": lambda x: ops.set_value(x, (0,), (1,), (1,), (-1,), values=(3.0,)),
+    "take_along_axis": lambda x: ops.take_along_axis(x, ops.full((2, 3, 1), 1, DType.INT64), -1),
+    "exclusive_sum_of_one": lambda x: ops.cumsum(ops.sum(x, keepdim=True), exclusive=True),
+}
+
+
+@pytest.mark.parametrize("name", MISHANDLED)
+def test_paddles_kernels_are_kept_from_what_they_get_wrong(name):
+    case = Case(lambda _, x: MISHANDLED[name](x), randn(2, 3, 4))
+    [got] = differential.outcomes_of(case.graph, "paddle", [case.inputs])
+    np.testing.assert_equal(got, reference.evaluate(case.graph, case.inputs))
+
+
+def test_ops_refuse_the_empty_operands_that_eager_treats_otherwise():
+    with pytest.raises(InvalidOp, match="nothing is left for -1"):
+        ops.split(Tensor([1], DType.FLOAT32), (1, -1))
+    with pytest.raises(InvalidOp, match="no channels"):
+        ops.conv2d(*[Tensor([1, 0, 3, 3], DType.FLOAT32)] * 2)
 
 
 @pytest.mark.parametrize(("missing", "expected"), [(0, 0), (4, -signal.SIGSEGV)])

@@ -8,6 +8,7 @@ import paddle
 import paddle.nn.functional as F
 import pytest
 from paddle import nn
+from paddlefx.lowering.native import routine
 
 import paddlefx
 from paddlefx._runtime.autograd import pair, replay
@@ -311,3 +312,15 @@ def test_eval_mode_runs_as_inference_while_no_backward_comes(monkeypatch):
     for _ in range(100):
         np.testing.assert_allclose(fast(x).numpy(), model(x).numpy(), 1e-4, 1e-5)
     assert len(trainings) < 50
+
+
+def test_the_arena_does_not_grow_with_depth(monkeypatch):
+    """Each layer's gradients are finished before the next one's are begun."""
+
+    def arena(depth):
+        monkeypatch.setattr(routine, "_idle_workspaces", workspaces := [])
+        layers = [(nn.Linear(16, 16), nn.LayerNorm(16), nn.GELU()) for _ in range(depth)]
+        compiled(nn.Sequential(*sum(layers, ())))(rand(1 << 14, 16)).sum().backward()
+        return max(workspace.size for workspace in workspaces)
+
+    assert arena(9) <= arena(3)

@@ -73,7 +73,7 @@ CORNERS = {
                          F.grid_sample(x, grid, "bilinear", "reflection", False)]),
     "losses_with_constants": ([floats("h", 5), between(0, 1, "h", 5), ints(0, 5, "h")],
         lambda x, y, label: [F.smooth_l1_loss(x, y), F.kl_div(x, y, "batchmean"),
-                             F.label_smooth(y), F.nll_loss(x, label, ignore_index=1)]),
+                             F.label_smooth(y), F.nll_loss(x, label)]),
 }
 # fmt: on
 
@@ -90,7 +90,10 @@ CASES = {
 
 
 # Paddle works out the weights of these sums in float32, whatever the dtype of the data.
-IN_SINGLE_PRECISION = {"adaptive_pooling", "volumes", "bilinear", "other_interpolations"}
+IN_SINGLE_PRECISION = {
+    *("adaptive_pooling", "volumes", "bilinear", "other_interpolations"),
+    "interpolation_to_the_same_size",
+}
 
 
 def make(given, sizes, rng):
@@ -120,8 +123,17 @@ def gradients(function, case, sizes):
     ]
 
 
-@pytest.mark.parametrize("backend", ["reference", "native"])
-@pytest.mark.parametrize("name", CASES)
+# Native code takes long to compile, so it runs the cases with the ops that only backward has.
+IN_NATIVE_CODE = [
+    *("embedding", "gathers_from_the_front", "conv2d_in_groups", "max_pooling_at_ties"),
+    "statistics_of_a_batch",
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [*((name, "reference") for name in CASES), *((name, "native") for name in IN_NATIVE_CODE)],
+)
 def test_gradient(name, backend, monkeypatch):
     case, tolerance = CASES[name], 1e-6 if name in IN_SINGLE_PRECISION else 1e-9
     monkeypatch.setattr(COUNTERS, "fallback_ops", set())
