@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 import paddle
-import race
-import workloads
 
 import paddlefx
+import race
+import workloads
 
 
 def seconds(call, *args):

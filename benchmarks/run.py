@@ -13,8 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import race
 from tabulate import tabulate
+
+import race
 
 HERE = Path(__file__).parent
 CHART = HERE.parent / "docs" / "images" / "speed.svg"

@@ -11,10 +11,10 @@ import paddle
 from huggingface_hub import hf_hub_download
 from paddle.vision import transforms
 from PIL import Image
-from published import resnet18
 from sklearn.datasets import load_sample_image
 
 import paddlefx
+from published import resnet18
 
 photo = Image.open(sys.argv[1]) if sys.argv[1:] else Image.fromarray(load_sample_image("china.jpg"))
 prepare = transforms.Compose(

@@ -7,10 +7,10 @@ import sys
 
 import paddle
 from huggingface_hub import hf_hub_download
-from published import MINILM, minilm
 from tokenizers import Tokenizer
 
 import paddlefx
+from published import MINILM, minilm
 
 SENTENCES = [
     "The central bank raised interest rates again.",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+
 from paddlefx.paddle_dialect.body import Body
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.size_env import simplify

@@ -15,6 +15,10 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar
 
+from xdsl.ir import Operation
+from xdsl.irdl import traits_def
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
+
 from paddlefx.paddle_dialect.arguments import (
     Arguments,
     Converter,
@@ -26,9 +30,6 @@ from paddlefx.paddle_dialect.arguments import (
 from paddlefx.paddle_dialect.errors import InvalidOp
 from paddlefx.paddle_dialect.syntax import PaddleOperation
 from paddlefx.paddle_dialect.tensor import Tensor
-from xdsl.ir import Operation
-from xdsl.irdl import traits_def
-from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Tensor | tuple[Tensor, ...])

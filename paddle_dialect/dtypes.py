@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from paddlefx.paddle_dialect.errors import InvalidOp
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
+
+from paddlefx.paddle_dialect.errors import InvalidOp
 
 
 class DType(Enum):

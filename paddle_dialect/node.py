@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute
+
 from paddlefx.paddle_dialect.arguments import Arguments, leaves, same_literal
 from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, Origin
 from paddlefx.paddle_dialect.sizes import Expr, Symbol
 from paddlefx.paddle_dialect.syntax import PaddleOperation
 from paddlefx.paddle_dialect.tensor import Tensor
-from xdsl.dialects import builtin
-from xdsl.ir import Attribute
 
 if TYPE_CHECKING:
     from paddlefx.paddle_dialect.graph import Graph

@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from xdsl.dialects import builtin, func
+from xdsl.ir import Attribute, Operation, Region
+from xdsl.printer import Printer
+
 from paddlefx.paddle_dialect.graph import Graph
 from paddlefx.paddle_dialect.interpret import rebuild
 from paddlefx.paddle_dialect.sizes import Symbol
 from paddlefx.paddle_dialect.syntax import LiteralAttr, PaddleOperation
 from paddlefx.paddle_dialect.tensor import Tensor
-from xdsl.dialects import builtin, func
-from xdsl.ir import Attribute, Operation, Region
-from xdsl.printer import Printer
 
 FORMAT_VERSION = 1
 

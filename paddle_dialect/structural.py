@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+
 from paddlefx.paddle_dialect.definition import effectful, primitive
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import require

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
-from paddlefx.paddle_dialect.body import FunctionName
-from paddlefx.paddle_dialect.dtypes import DType
 from xdsl.ir import Attribute, Data, Operation, SSAValue
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+
+from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.body import FunctionName
+from paddlefx.paddle_dialect.dtypes import DType
 
 if TYPE_CHECKING:
     from paddlefx.paddle_dialect.definition import AnyOp

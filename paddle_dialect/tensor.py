@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
+from xdsl.ir import Attribute, SSAValue
+
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.size_env import simplify
 from paddlefx.paddle_dialect.sizes import Size, product
-from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
-from xdsl.ir import Attribute, SSAValue
 
 if TYPE_CHECKING:
     from paddlefx.paddle_dialect.graph import Graph

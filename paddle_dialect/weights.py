@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import PaddlefxError
 

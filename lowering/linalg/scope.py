@@ -8,14 +8,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir.affine import AffineExpr
+
 from paddlefx.lowering.linalg.lowered import Source
 from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN
 from paddlefx.paddle_dialect.node import location_of
 from paddlefx.paddle_dialect.size_env import SizeEnv
 from paddlefx.paddle_dialect.size_ops import Binder, SizeEmitter
 from paddlefx.paddle_dialect.sizes import Size, Symbol
-from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.ir.affine import AffineExpr
 
 T = TypeVar("T")
 

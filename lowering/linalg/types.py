@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute
+
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.ops.checks import HALVES
 from paddlefx.paddle_dialect.weights import Array
-from xdsl.dialects import builtin
-from xdsl.ir import Attribute
 
 UNSIGNED = (DType.BOOL, DType.UINT8)
 

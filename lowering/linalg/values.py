@@ -12,6 +12,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from xdsl.dialects import arith, tensor
+from xdsl.dialects.builtin import AffineMapAttr
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.dialects.linalg.attrs import IteratorTypeAttr
+from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir.affine import AffineExpr, AffineMap
+
 from paddlefx.lowering.linalg.scalars import Index, Operand, Scalar, as_index, number
 from paddlefx.lowering.linalg.scope import BODY, SCOPE, Body, entering
 from paddlefx.lowering.linalg.types import (
@@ -24,12 +31,6 @@ from paddlefx.lowering.linalg.types import (
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.ops.checks import Number, Sizes
 from paddlefx.paddle_dialect.size_env import hint_of
-from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import AffineMapAttr
-from xdsl.dialects.linalg import ops as linalg
-from xdsl.dialects.linalg.attrs import IteratorTypeAttr
-from xdsl.ir import Operation, Region, SSAValue
-from xdsl.ir.affine import AffineExpr, AffineMap
 
 Indices: TypeAlias = tuple[Index, ...]
 Position: TypeAlias = Sequence[Operand]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import ParamSpec
 
 import numpy as np
+
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.ops.checks import HALVES, Number, Sizes, checked_axis, require_float

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.definition import composite
 from paddlefx.paddle_dialect.dtypes import DType

@@ -7,6 +7,9 @@ from math import inf
 from typing import TypeAlias
 
 import numpy as np
+from xdsl.dialects import math
+from xdsl.ir import Operation
+
 from paddlefx.lowering.linalg.registry import lowers
 from paddlefx.lowering.linalg.scalars import Scalar, check, select
 from paddlefx.lowering.linalg.types import UNSIGNED
@@ -15,8 +18,6 @@ from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.definition import AnyOp
 from paddlefx.paddle_dialect.ops.activations import draws_a_mask
 from paddlefx.paddle_dialect.ops.checks import Number
-from xdsl.dialects import math
-from xdsl.ir import Operation
 
 Formula: TypeAlias = Callable[..., Scalar]
 

@@ -7,7 +7,9 @@ from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import checked_axis
 
 
-def checked_position(index: Scalar, size: Size, op: str, fault: type[Exception], wraps: bool) -> Scalar:
+def checked_position(
+    index: Scalar, size: Size, op: str, fault: type[Exception], wraps: bool
+) -> Scalar:
     """A position that is safe to read. If it `wraps`, negative ones count from the end."""
     position = index.to(DType.INT64)
     if wraps:
@@ -36,7 +38,9 @@ def _slices(
 
     def element(i: Indices) -> Scalar:
         named = index[[*i[axis:after], *[0] * (index.ndim - 1)]]
-        return x[[*i[:axis], checked_position(named, x.shape[axis], op, fault, wraps=True), *i[after:]]]
+        return x[
+            [*i[:axis], checked_position(named, x.shape[axis], op, fault, wraps=True), *i[after:]]
+        ]
 
     return generic(out.shape, out.dtype, element)
 
@@ -57,7 +61,9 @@ def _gather_nd(out: Tensor, x: Value, index: Value) -> Value:
 
     def element(i: Indices) -> Scalar:
         leading = [
-            checked_position(index[[*i[:outer], axis]], x.shape[axis], "gather_nd", ValueError, wraps=True)
+            checked_position(
+                index[[*i[:outer], axis]], x.shape[axis], "gather_nd", ValueError, wraps=True
+            )
             for axis in range(int(index.shape[-1]))
         ]
         return x[[*leading, *i[outer:]]]
@@ -70,7 +76,9 @@ def _take_along_axis(out: Tensor, arr: Value, indices: Value, axis: int) -> Valu
     axis = checked_axis(axis, arr.ndim)
 
     def element(i: Indices) -> Scalar:
-        position = checked_position(indices[i], arr.shape[axis], "take_along_axis", IndexError, wraps=True)
+        position = checked_position(
+            indices[i], arr.shape[axis], "take_along_axis", IndexError, wraps=True
+        )
         return arr[[*i[:axis], position, *i[axis + 1 :]]]
 
     return generic(out.shape, out.dtype, element)
@@ -79,7 +87,9 @@ def _take_along_axis(out: Tensor, arr: Value, indices: Value, axis: int) -> Valu
 @lowers(ops.index_sample)
 def _index_sample(out: Tensor, x: Value, index: Value) -> Value:
     def element(i: Indices) -> Scalar:
-        return x[i[0], checked_position(index[i], x.shape[1], "index_sample", ValueError, wraps=False)]
+        return x[
+            i[0], checked_position(index[i], x.shape[1], "index_sample", ValueError, wraps=False)
+        ]
 
     return generic(out.shape, out.dtype, element)
 
@@ -87,6 +97,8 @@ def _index_sample(out: Tensor, x: Value, index: Value) -> Value:
 @lowers(ops.one_hot)
 def _one_hot(out: Tensor, x: Value, num_classes: Size) -> Value:
     def element(i: Indices) -> Scalar:
-        return checked_position(x[i[:-1]], num_classes, "one_hot", ValueError, wraps=False).equals(i[-1])
+        return checked_position(x[i[:-1]], num_classes, "one_hot", ValueError, wraps=False).equals(
+            i[-1]
+        )
 
     return generic(out.shape, out.dtype, element)

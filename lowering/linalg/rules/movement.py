@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
+from xdsl.dialects import arith
+
 from paddlefx.lowering.linalg import structure
 from paddlefx.lowering.linalg.registry import lowers
 from paddlefx.lowering.linalg.types import computed_as, dense_attribute
@@ -12,7 +14,6 @@ from paddlefx.paddle_dialect.ops import ranges
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes, checked_axes, checked_axis
 from paddlefx.paddle_dialect.ops.slicing import assigned_shape
 from paddlefx.paddle_dialect.structural import constant_array
-from xdsl.dialects import arith
 
 
 @lowers(ops.full)

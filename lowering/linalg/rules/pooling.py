@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+
 from paddlefx.lowering.linalg.registry import lowers
 from paddlefx.lowering.linalg.rules.contractions import padded, tap
 from paddlefx.lowering.linalg.rules.reductions import row_major

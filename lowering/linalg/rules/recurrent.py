@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from xdsl.dialects import math
+
 from paddlefx.lowering.linalg import structure
 from paddlefx.lowering.linalg.registry import lowers
 from paddlefx.lowering.linalg.rules.elementwise import relu, sigmoid
@@ -11,7 +13,6 @@ from paddlefx.lowering.linalg.scalars import Scalar, select
 from paddlefx.lowering.linalg.values import Indices, Value, contract, generic
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.recurrent import GATES, drops_between_layers
-from xdsl.dialects import math
 
 Gates: TypeAlias = Sequence[Value]
 Cell: TypeAlias = Callable[[Gates, Gates, Sequence[Value]], list[Value]]

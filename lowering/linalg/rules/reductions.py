@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
+
 from paddlefx.lowering.linalg import structure
 from paddlefx.lowering.linalg.registry import lowers
 from paddlefx.lowering.linalg.scalars import Scalar, number, select

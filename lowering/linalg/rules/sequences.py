@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from xdsl.dialects import math
+
 from paddlefx.lowering.linalg import structure
 from paddlefx.lowering.linalg.registry import lowers
 from paddlefx.lowering.linalg.rules.elementwise import relu, sigmoid
@@ -9,7 +11,6 @@ from paddlefx.lowering.linalg.scalars import Index, Scalar, check, number, selec
 from paddlefx.lowering.linalg.values import Indices, Splat, Value, contract, generic
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.ranges import Range
-from xdsl.dialects import math
 
 _ACTIVATIONS: dict[str, Callable[[Scalar], Scalar]] = {
     "identity": lambda x: x,

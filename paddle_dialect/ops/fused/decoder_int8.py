@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.arguments import Arguments
 from paddlefx.paddle_dialect.dtypes import DType

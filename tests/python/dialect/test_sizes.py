@@ -2,6 +2,7 @@ import operator
 import random
 
 import pytest
+
 from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable
 from paddlefx.paddle_dialect.size_env import SizeEnv, broadcast, equal, require_equal, simplify
 from paddlefx.paddle_dialect.sizes import bounds, evaluate, maximum, minimum, source

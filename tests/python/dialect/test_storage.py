@@ -2,13 +2,13 @@ import pathlib
 
 import numpy as np
 import pytest
+
+from paddlefx import PaddlefxError
 from paddlefx.paddle_dialect import DType, Graph, Module, Tensor, ops, storage
 from paddlefx.paddle_dialect.errors import Origin
 from paddlefx.paddle_dialect.parsing import parse
 from paddlefx.paddle_dialect.structural import constant_array, constant_of
 from paddlefx.paddle_dialect.weights import Stored
-
-from paddlefx import PaddlefxError
 
 
 def scaled_by(value, name="scale"):

@@ -54,7 +54,7 @@ def test_a_weight_of_the_wrong_size_is_refused(case):
 
 def test_the_reference_page_is_up_to_date():
     page = fused_docs.PAGE.read_text("utf-8")
-    assert page == fused_docs.updated(page), "run: python tests/python/fused_docs.py"
+    assert page == fused_docs.updated(page), "run: python tests/python/support/fused_docs.py"
 
 
 def test_each_declared_flag_is_a_pass():

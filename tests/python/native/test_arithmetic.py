@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from paddlefx.lowering.native.llvm.target import runnable_targets
-from paddlefx.paddle_dialect import DType, ops
 
 from native_harness import Case, randint, randn
+from paddlefx.lowering.native.llvm.target import runnable_targets
+from paddlefx.paddle_dialect import DType, ops
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 1e-40, 3e38, -3e38, 88.5, -100.0, math.inf, -math.inf]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

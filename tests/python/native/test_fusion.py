@@ -1,12 +1,12 @@
 """What shares a kernel, what needs none, and what memory that takes."""
 
 import numpy as np
-from paddlefx.lowering.native.arena import plan_regions
-from paddlefx.lowering.native.loops.buffers import Weight
-from paddlefx.paddle_dialect import ops
 
 from native_harness import Case, randn
 from native_programs import conv, linear
+from paddlefx.lowering.native.arena import plan_regions
+from paddlefx.lowering.native.loops.buffers import Weight
+from paddlefx.paddle_dialect import ops
 
 
 def compiled(function, *shapes):

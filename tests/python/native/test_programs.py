@@ -1,13 +1,13 @@
 """Native code agrees with the reference, for static and changing shapes and on each target."""
 
 import pytest
+
+from native_fuzz import random_case
+from native_programs import PROGRAMS, build, other_inputs
 from paddlefx.lowering.native import build_program
 from paddlefx.lowering.native.llvm import jit
 from paddlefx.lowering.native.llvm.target import AVX512, NEON, runnable_targets
 from paddlefx.lowering.native.machine.interpreter import machine_text
-
-from native_fuzz import random_case
-from native_programs import PROGRAMS, build, other_inputs
 
 
 @pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)

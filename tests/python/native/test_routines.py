@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from paddlefx.lowering import native
-from paddlefx.lowering.native.machine import threads
-from paddlefx.paddle_dialect import ops
 
 from native_harness import Case, randint, randn
 from native_programs import build, conv
+from paddlefx.lowering import native
+from paddlefx.lowering.native.machine import threads
+from paddlefx.paddle_dialect import ops
 
 
 @pytest.fixture(autouse=True)

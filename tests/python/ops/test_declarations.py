@@ -117,4 +117,4 @@ def test_no_helper_hides_an_op():
 
 def test_the_reference_page_is_up_to_date():
     written = op_docs.PAGE.read_text(encoding="utf-8")
-    assert written == op_docs.page(), "run: python tests/python/op_docs.py"
+    assert written == op_docs.page(), "run: python tests/python/support/op_docs.py"

@@ -8,11 +8,11 @@ import paddle
 import paddle.nn.functional as F
 import pytest
 from paddle import nn
-from paddlefx.lowering.native import routine
 
 import paddlefx
 from paddlefx._runtime.autograd import pair, replay
 from paddlefx._stats import COUNTERS
+from paddlefx.lowering.native import routine
 from training_cases import conv_net, gradients, leaf, mlp, rand
 from training_parity import assert_as_eager, assert_same
 

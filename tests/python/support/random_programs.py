@@ -1,6 +1,6 @@
 """A seeded generator of small tensor programs, and their comparison with eager Paddle.
 
-python tests/python/random_programs.py --count 2000 --backend paddle
+python tests/python/support/random_programs.py --count 2000 --backend paddle
 """
 
 import argparse

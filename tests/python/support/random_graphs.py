@@ -1,14 +1,14 @@
 """Seeded random graphs on which to try passes, and a check that a pass keeps their results."""
 
 import numpy as np
+
+from paddlefx._pipeline import optimize
 from paddlefx.lowering.reference import evaluate
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.interpret import rebuild
 from paddlefx.paddle_dialect.size_env import hint_of
 from paddlefx.paddle_dialect.weights import Stored
-
-from paddlefx._pipeline import optimize
 
 
 class Sample:

@@ -5,6 +5,7 @@ import math
 import mmap
 
 import numpy as np
+
 from paddlefx.lowering import reference
 from paddlefx.lowering.linalg import lower
 from paddlefx.lowering.native import compile_routine

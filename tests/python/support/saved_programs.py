@@ -9,9 +9,9 @@ import numpy as np
 import paddle
 from paddle import pir
 from paddle.base import core
-from paddlefx.lowering.kernels.pir_ops import load_ops
 
 from kernel_contracts import CONTRACTS
+from paddlefx.lowering.kernels.pir_ops import load_ops
 
 
 def numpy_type(dtype):

@@ -1,11 +1,11 @@
-"""Writes the reference in docs/fused-ops.md: `python tests/python/fused_docs.py`."""
+"""Writes the reference in docs/fused-ops.md: `python tests/python/support/fused_docs.py`."""
 
 from pathlib import Path
 
 from paddlefx.paddle_dialect.definition import spelling
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 
-PAGE = Path(__file__).parents[2] / "docs" / "fused-ops.md"
+PAGE = Path(__file__).parents[3] / "docs" / "fused-ops.md"
 ORDER = sorted(FUSIONS, key=lambda op: (not FUSIONS[op].kernel.cpu, op.name))
 
 

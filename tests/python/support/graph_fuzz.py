@@ -204,9 +204,7 @@ class WildSample(Sample):
             lambda: ops.expand(x, (self.size(1, 3), *x.shape)[-5:]),
             lambda: ops.stack((x, x), axis) if x.ndim < 5 else x,
             lambda: ops.slice(x, (axis,), (start,), (end,)),
-            lambda: ops.strided_slice(
-                x, (axis,), (start,), (end,), (self.pick(1, 2, 3),)
-            ),
+            lambda: ops.strided_slice(x, (axis,), (start,), (end,), (self.pick(1, 2, 3),)),
             lambda: ops.roll(x, (start,), (axis,)),
             lambda: ops.split(x, (1, -1), axis),
             lambda: ops.repeat_interleave(x, 2, axis),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import paddle
+
 from paddlefx.paddle_dialect import DType, Graph, ops
 from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.definition import OPS

@@ -1,7 +1,7 @@
 """Compares the three back ends on random graphs, before and after random orders of passes.
 
-python tests/python/differential.py 0 20000     # prints each failure, and a tally per chunk
-python tests/python/differential.py 1234        # shows one graph, and fails where it fails
+python tests/python/support/differential.py 0 20000     # prints each failure, and a tally per chunk
+python tests/python/support/differential.py 1234        # shows one graph, and fails where it fails
 """
 
 import gc

@@ -3,13 +3,12 @@
 import contextlib
 import random
 
+from native_harness import Case, randn
+from native_programs import conv, linear
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.errors import InvalidOp
 from paddlefx.paddle_dialect.size_env import hint_of
 from paddlefx.paddle_dialect.sizes import product
-
-from native_harness import Case, randn
-from native_programs import conv, linear
 
 SIZES = [1, 2, 3, 4, 6, 8, 9, 12, 17, 32]
 
