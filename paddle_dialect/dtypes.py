@@ -47,10 +47,9 @@ class DType(Enum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.BFLOAT16:
-            import ml_dtypes  # which takes most of a second
-
-            return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype(self.value)
+            import ml_dtypes  # noqa: F401  It registers the name, and takes most of a second.
+        name: str = self.value
+        return np.dtype(name)
 
     @property
     def element_type(self) -> Attribute:
