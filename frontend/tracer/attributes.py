@@ -242,7 +242,7 @@ def store_attribute(trace: Trace, owner: Value, name: Value, value: Value = ABSE
 
 
 def _store_on_class(trace: Trace, cls: type, name: str, value: Value) -> None:
-    if kinds.is_library(cls.__module__) or name.startswith("__") or value is ABSENT:
+    if kinds.is_library(kinds.module_of(cls)) or name.startswith("__") or value is ABSENT:
         raise GraphBreak(f"this changes {cls.__name__}.{name}")
     names = class_namespace(trace, cls)
     if names.shadow is not None:

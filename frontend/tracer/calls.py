@@ -145,7 +145,7 @@ def _call_on_own(trace: Trace, method: Value, args: Arguments, kwargs: Keywords)
 
 
 def _call_class(trace: Trace, cls: type, args: Arguments, kwargs: Keywords) -> Value:
-    if issubclass(cls, _PURE_CONSTRUCTORS) and kinds.is_library(cls.__module__):
+    if issubclass(cls, _PURE_CONSTRUCTORS) and kinds.is_library(kinds.module_of(cls)):
         return call_pure(trace, cls, args, kwargs)
     return trace.begin(find_in_class(trace, type(cls), "__call__"), (cls, *args), kwargs)
 

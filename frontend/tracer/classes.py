@@ -56,7 +56,7 @@ def find_in_class(trace: Trace, cls: type, name: str, *, after: type | None = No
     bases = cls.__mro__
     for base in bases[bases.index(after) + 1 :] if after else bases:
         found = base.__dict__.get(name, ABSENT)
-        if not kinds.is_library(base.__module__) or _may_change(base, name, found):
+        if not kinds.is_library(kinds.module_of(base)) or _may_change(base, name, found):
             found = trace.heap.force(trace.heap.lookup(class_namespace(trace, base).real, name))
         elif found is not ABSENT and not kinds.is_constant(found):
             trace.heap.pin(found, name).source.trusted |= not isinstance(found, type)

@@ -78,7 +78,7 @@ def _passes(trace: Trace, check: str, subject: Value, cls: type, classes: Value)
         if candidate is cls:
             return True
         custom = find_in_class(trace, type(candidate), check)
-        is_alias = not isinstance(candidate, type) and type(candidate).__module__ == "typing"
+        is_alias = not isinstance(candidate, type) and kinds.module_of(type(candidate)) == "typing"
         is_standard = is_alias or custom is vars(abc.ABCMeta)[check]
         if not isinstance(custom, kinds.C_FUNCTIONS) and not is_standard:
             if truth(trace, trace.call(special(trace, candidate, check), subject)):

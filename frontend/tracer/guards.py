@@ -3,7 +3,7 @@
 import keyword
 from dataclasses import dataclass
 
-from .kinds import same
+from .kinds import module_of, same
 from .values import ABSENT, Value
 
 
@@ -121,5 +121,5 @@ def describe(value: Value) -> str:
     """Name a constant or a definition briefly, without running any of the user's code."""
     if isinstance(value, type) or (callable(value) and hasattr(type(value), "__qualname__")):
         return str(getattr(value, "__qualname__", type(value).__name__))
-    text = repr(value) if type(value).__module__ == "builtins" else f"a {type(value).__name__}"
+    text = repr(value) if module_of(type(value)) == "builtins" else f"a {type(value).__name__}"
     return text if len(text) <= 60 else text[:57] + "..."

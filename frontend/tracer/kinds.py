@@ -98,13 +98,18 @@ def is_library(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
+def module_of(cls: type) -> str | None:
+    """A class that was made in C may lack a module, as the base of `PyLayer` does."""
+    return getattr(cls, "__module__", None)
+
+
 def is_library_function(function: types.FunctionType) -> bool:
     """`functools.wraps` makes `__module__` that of the wrapped function, so ask about both."""
     return is_library(function.__module__) and is_library(function.__globals__.get("__name__"))
 
 
 def is_numpy(function: Value) -> bool:
-    module = getattr(function, "__module__", None) or type(function).__module__
+    module = getattr(function, "__module__", None) or module_of(type(function))
     return isinstance(module, str) and module.partition(".")[0] == "numpy"
 
 
@@ -125,7 +130,7 @@ def is_definition(value: Value) -> bool:
     if issubclass(cls, C_FUNCTIONS):
         return not is_bound_c_method(value)
     return issubclass(cls, (type, types.ModuleType, types.CodeType, enum.Enum)) or (
-        cls.__module__ == "typing" or cls in (types.UnionType, types.GenericAlias)
+        module_of(cls) == "typing" or cls in (types.UnionType, types.GenericAlias)
     )
 
 

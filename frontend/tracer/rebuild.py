@@ -231,7 +231,7 @@ def _refill(container: Value, base: Value, contents: tuple[Value, ...]) -> None:
 
 
 def _pickling(iterator: Value, method: str, *state: Value) -> Value:
-    if type(iterator).__module__ != "itertools":
+    if kinds.module_of(type(iterator)) != "itertools":
         return getattr(iterator, method)(*state)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Gone in 3.14.
         return getattr(iterator, method)(*state)

@@ -15,6 +15,7 @@ from .calls import call_other
 from .frames import entry_position, put_together
 from .heap import Unread
 from .history import History
+from .kinds import module_of
 from .rebuild import Recipe
 from .segments import GraphBreakError, describe_break, generate
 from .storage import Storage
@@ -72,7 +73,7 @@ def _argument(heap: Storage, value: Value, name: str) -> Value:
         return heap.recorder.input(value.tensor.detach(), name, value.axes)
     if isinstance(value, dict):
         items = [(key, _argument(heap, item, f"{name}_{key}")) for key, item in value.items()]
-        return type(value)(items) if type(value).__module__ == "collections" else dict(items)
+        return type(value)(items) if module_of(type(value)) == "collections" else dict(items)
     if isinstance(value, list | tuple):
         items = [_argument(heap, item, f"{name}_{index}") for index, item in enumerate(value)]
         return tuple.__new__(type(value), items) if isinstance(value, tuple) else items

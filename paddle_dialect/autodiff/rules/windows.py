@@ -21,6 +21,7 @@ from paddlefx.paddle_dialect.ops.composing import (
     widened,
 )
 from paddlefx.paddle_dialect.ops.convolution import swap_filter_roles
+from paddlefx.paddle_dialect.ops.resizing import resized_axes
 from paddlefx.paddle_dialect.ops.windows import Window, slide, spatial_axes, with_sizes
 from paddlefx.paddle_dialect.sizes import product
 from paddlefx.paddle_dialect.tensor import Tensor
@@ -105,13 +106,13 @@ def _of_filter(grad: Tensor, groups: int, **known: Any) -> Tensor:
 
 
 def _by_matrices(
-    grad: Tensor, x: Tensor, layout: str, resize: Callable[[Tensor, int], Tensor]
+    grad: Tensor, x: Tensor, axes: Sequence[int], resize: Callable[[Tensor, int], Tensor]
 ) -> Tensor:
     """For a linear op that treats each axis by itself. Applied to an identity, it shows its matrix.
 
     `resize` applies the op along one axis of an image whose other spatial axes have size 1.
     """
-    for axis in spatial_axes(x.shape, layout):
+    for axis in axes:
         size, count = x.shape[axis], grad.shape[axis]
         batch = with_sizes((1,) * x.ndim, {0: size, axis: size})
         identity = reshaped(ops.eye(size, size, grad.dtype), batch)
@@ -125,7 +126,7 @@ def _by_matrices(
 
 
 def _resize(grad: Tensor, x: Tensor, node: Node, data_format: str) -> Tensor:
-    axes = spatial_axes(x.shape, data_format)
+    axes = resized_axes(x.ndim, data_format)
     if all(known_equal(x.shape[axis], grad.shape[axis]) for axis in axes):
         return grad  # Paddle copies, whatever the scale
 
@@ -139,7 +140,7 @@ def _resize(grad: Tensor, x: Tensor, node: Node, data_format: str) -> Tensor:
         others = tuple(each for each in axes if each != axis)
         return ops.slice(resized, others, (0,) * len(others), (1,) * len(others))
 
-    return _by_matrices(grad, x, data_format, resize)
+    return _by_matrices(grad, x, axes, resize)
 
 
 def _adaptive_average(grad: Tensor, x: Tensor, node: Node) -> Tensor:
@@ -152,7 +153,7 @@ def _adaptive_average(grad: Tensor, x: Tensor, node: Node) -> Tensor:
         sizes = tuple(grad.shape[each] if each == axis else 1 for each in axes)
         return node.apply(node.arguments | {"x": identity, "kernel_size": sizes})[0]
 
-    return _by_matrices(grad, x, node["data_format"], pool)
+    return _by_matrices(grad, x, axes, pool)
 
 
 def _in_single(share: Tensor) -> Tensor:

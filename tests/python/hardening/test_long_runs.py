@@ -151,11 +151,14 @@ def calls_until_interrupt(action, most):
         if event == "call" and next(calls) == most:
             signal.raise_signal(signal.SIGINT)
 
+    # A shell starts a background job with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.setprofile(profile)
     try:
         action()
     finally:
         sys.setprofile(None)
+        signal.signal(signal.SIGINT, handler)
     return next(calls)
 
 

@@ -77,8 +77,8 @@ def test_a_kernel_that_fails_warns_and_is_dropped():
 
 @pytest.mark.parametrize("full_graph", [False, True])
 def test_compile_raises_only_under_full_graph(fc_forgets_relu, full_graph):
-    layer = paddle.nn.Sequential(paddle.nn.Linear(4, 8), paddle.nn.ReLU())
-    fast, x = paddlefx.compile(layer, backend="paddle", full_graph=full_graph), paddle.randn([5, 4])
+    layer, x = paddle.nn.Sequential(paddle.nn.Linear(4, 8), paddle.nn.ReLU()), paddle.randn([5, 4])
+    fast = paddlefx.compile(layer, backend="paddle", passes=["fc-fuse"], full_graph=full_graph)
     outcome = pytest.raises(CompileError) if full_graph else pytest.warns(RuntimeWarning)
     with paddle.no_grad(), outcome:
         assert_close([fast(x)], [layer(x)])

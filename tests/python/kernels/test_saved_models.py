@@ -1,5 +1,6 @@
 """Whole Paddle programs: every plain op can be in one, and Paddle runs the ones that we save."""
 
+import errno
 import subprocess
 
 import numpy as np
@@ -110,9 +111,9 @@ def test_a_failed_save_names_the_cause_and_leaves_the_old_model(tmp_path, monkey
         kernels.save_inference_model(example.graph, tmp_path / "absent" / "model")
 
     def disk_full(*arguments):
-        raise RuntimeError("(Unavailable) no space left")
+        raise OSError(errno.ENOSPC, "no space left")
 
-    monkeypatch.setattr(paddle.base.core, "save_combine_func", disk_full)
+    monkeypatch.setattr(paddle.base.core, "save_dense_tensor_to_memory", disk_full)
     with pytest.raises(PaddlefxError, match="no space left"):
         kernels.save_inference_model(Example(CASES["fc/plain"]).graph, tmp_path / "model")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -78,7 +78,7 @@ def test_folded_weights_follow_the_output(tmp_path):
 def test_the_inputs_weights_are_not_overwritten_by_accident(tmp_path, capsys):
     model = tmp_path / "model.mlir"
     storage.save(Module([Sample(lambda s: ops.exp(s.weight(3))).graph]), model)
-    assert main([str(model), "--const-fold", "-o", str(tmp_path / "model.folded")]) == 1
+    assert main([str(model), "--const-fold", "-o", str(tmp_path / "model")]) == 1
     assert "choose another stem" in capsys.readouterr().err
     assert list(storage.load(model).weights) == ["w"]
     assert main([str(model), "--const-fold", "-o", str(model)]) == 0

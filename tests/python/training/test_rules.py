@@ -57,7 +57,7 @@ CORNERS = {
                                 x.gather_nd(pairs - 3), x.gather_nd(pairs[:, :1]),
                                 x.index_sample(pairs), x.take_along_axis(pairs, 1, False)]),
     "broadcast_products": ([floats("n", 1, "h", 5), floats(3, 5, "w"), floats(5)],
-        lambda x, y, v: [x @ y, x[:, 0] @ y[0], x[0, 0] @ v, v @ y[0], v @ v]),
+        lambda x, y, v: [x @ y[None], x[:, 0] @ y[0], x[0, 0] @ v, v @ y[0], v @ v]),
     "losses_of_cross_entropy": ([floats("h", 5), ints(0, 5, "h", 1), between(0, 1, "h", 5)],
         lambda x, hard, soft: [
             _C_ops.cross_entropy_with_softmax(x * 30, hard, False, True, True, 2, -1)[1],
