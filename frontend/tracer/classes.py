@@ -2,6 +2,8 @@
 
 import types
 
+from paddle.nn import Layer
+
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
 
 from . import kinds
@@ -166,6 +168,8 @@ def instance_dict(trace: Trace, owner: Value) -> Value:
                 if is_plain
                 else heap.guards.call(dict_of, f"{path}.__dict__", outside.source)
             )
+            if is_plain and issubclass(type(outside.real), Layer):
+                source.held_by(outside.source)
             heap.part(names, source, f"{path}.")
     return outside.notes[vars]
 

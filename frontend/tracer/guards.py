@@ -2,8 +2,9 @@
 
 import keyword
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from .kinds import module_of, same
+from .kinds import is_constant, module_of, same
 from .values import ABSENT, Value
 
 
@@ -19,12 +20,26 @@ class Source:
     """It was fixed when a library was imported, so it needs no guard."""
 
     variable: str | None = None
+    layer: "Source | None" = None
+    """The layer whose footprint shows whether this is still the same object."""
+
+    def held_by(self, holder: "Source") -> "Source":
+        self.layer = holder.layer
+        return self
 
     def then(self, suffix: str, path: str | None = None) -> "Source":
         return Source((self, suffix), path or self.path + suffix, self.trusted)
 
     def within(self, prefix: str, suffix: str, path: str) -> "Source":
         return Source((prefix, self, suffix), path, self.trusted)
+
+
+class Statement(NamedTuple):
+    text: str
+    layer: Source | None = None
+    """It has the same outcome for as long as this layer's footprint is the same."""
+
+    variable: str | None = None
 
 
 class Guards:
@@ -34,7 +49,7 @@ class Guards:
     """
 
     def __init__(self) -> None:
-        self.statements: list[str] = []
+        self.statements: list[Statement] = []
         self.namespace: dict[str, Value] = {"same": same, "ABSENT": ABSENT}
         self.facts: dict[str, str] = {}
         """What was found at each path, in words. Two traces' facts say why there are two."""
@@ -85,21 +100,26 @@ class Guards:
         if source.variable is None:
             expression = self.expression(source)
             source.variable = self.new_variable()
-            self.statements.append(f"{source.variable} = {expression}")
+            text = f"{source.variable} = {expression}"
+            self.statements.append(Statement(text, source.layer, source.variable))
         return source.variable
 
     def new_variable(self) -> str:
         self._variables += 1
         return f"v{self._variables}"
 
-    def refuse_if(self, condition: str) -> None:
-        self.statements.append(f"if {condition}: return None")
+    def refuse_if(self, condition: str, layer: Source | None = None) -> None:
+        self.statements.append(Statement(f"if {condition}: return None", layer))
 
-    def require(self, source: Source, mismatch: str, fact: str) -> None:
-        """Guard on a source. In the `mismatch` condition, @ stands for its value."""
+    def require(self, source: Source, mismatch: str, fact: str, *, is_shallow: bool = True) -> None:
+        """Guard on a source. In the `mismatch` condition, @ stands for its value.
+
+        A shallow one depends only on which object that is, and on its type and its length.
+        """
         if not source.trusted:
             before, _, after = mismatch.partition("@")
-            self.refuse_if(before + self.expression(source) + after)
+            condition = before + self.expression(source) + after
+            self.refuse_if(condition, source.layer if is_shallow else None)
             self.facts[source.path] = fact
 
     def require_identity(self, source: Source, value: Value) -> None:
@@ -109,7 +129,8 @@ class Guards:
 
     def require_value(self, source: Source, constant: Value) -> None:
         name = self.constant(constant)
-        self.require(source, f"(t := @) is not {name} and not same(t, {name})", describe(constant))
+        mismatch = f"(t := @) is not {name} and not same(t, {name})"
+        self.require(source, mismatch, describe(constant), is_shallow=is_constant(constant))
 
     def require_type(self, source: Source, cls: type) -> None:
         if not source.trusted:

@@ -16,6 +16,7 @@ from paddle.base.framework import EagerParamBase
 from paddlefx.frontend.tensors import Recorder, TracedTensor
 
 from . import kinds
+from .footprints import shows_changes
 from .guards import Guards, Source, describe
 from .history import History
 from .values import ABSENT, NULL, Value
@@ -74,6 +75,10 @@ class Outside:
     """For a dict whose keys a user thinks of as names: how the paths of its values start."""
 
     holds_buffers: bool = False
+
+    def holding(self, part: Source) -> Source:
+        """Note that a source does nothing but look into this container."""
+        return part.held_by(self.source) if self.source.layer and shows_changes(self.real) else part
 
 
 class Heap:
@@ -174,12 +179,15 @@ class Heap:
             self._require_alias(source, known)
             return known.value
         self.guards.require_type(source, cls)
+        if issubclass(cls, paddle.nn.Layer) and not source.trusted:
+            source.layer = source.layer or source
         return self.enter(real, source, self._copy_if_immutable(real, source)).value
 
     def _require_alias(self, source: Source, known: Outside) -> None:
         if source is not known.source and not source.trusted:
             other = self.guards.variable(known.source)
-            self.guards.require(source, f"@ is not {other}", f"the same as {known.source.path}")
+            fact, is_near = f"the same as {known.source.path}", source.layer is known.source.layer
+            self.guards.require(source, f"@ is not {other}", fact, is_shallow=is_near)
 
     def _read_varying(self, real: Value, source: Source) -> Value:
         if type(real) not in (int, float, str):
@@ -230,7 +238,7 @@ class Heap:
             return slice(*(self.settle(self.read(*part)) for part in parts))
         if cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
             self.guards.require(source, f"len(@) != {len(real)}", f"{len(real)} items")
-            items = [Unread(source.then(f"[{index}]"), item) for index, item in enumerate(real)]
+            items = [Unread(source.then(f"[{n}]").held_by(source), x) for n, x in enumerate(real)]
             return tuple.__new__(cls, items) if items else real
         return real
 

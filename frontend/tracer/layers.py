@@ -23,7 +23,8 @@ def _table(trace: Trace, layer: Layer, name: str) -> Value:
     record = heap.objects.get(id(names))
     if record and record.shadow is None and name not in record.known and name in names:
         prefix = record.prefix if name in _TABLES else None
-        table = heap.part(names[name], record.source.then(f"[{name!r}]", f"{record.prefix}{name}"))
+        source = record.source.then(f"[{name!r}]", f"{record.prefix}{name}")
+        table = heap.part(names[name], record.holding(source))
         table.prefix, table.holds_buffers = prefix, name == "_buffers"
         record.known[name] = table.real
     return heap.force(heap.lookup(names, name))
@@ -76,7 +77,8 @@ def _has_hooks(trace: Trace, layer: Layer, name: str) -> bool:
     hooks = names.get(name, ABSENT)
     is_unseen = record and record.shadow is None and name not in record.known
     if record and is_unseen and id(hooks) not in heap.objects and not hooks:
-        source = record.source.then(f"[{name!r}]", f"{record.prefix}{name}")
+        source = record.holding(record.source.then(f"[{name!r}]", f"{record.prefix}{name}"))
+        heap.guards.variable(source)  # so that it is part of the footprint
         heap.guards.require(source, "@", "empty")
         return False
     return bool(trace.call(bool, get_attribute(trace, layer, name)))

@@ -14,6 +14,7 @@ from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from .calls import call_other
 from .compiled import CompiledGraph, Runner, compile_once
 from .eager import Resume
+from .footprints import WordsHold
 from .frames import Frame, Position, put_together, slot_names, take_apart
 from .guards import Source
 from .heap import Unread
@@ -21,6 +22,7 @@ from .history import History, KeepsChanging, Restart
 from .liveness import is_live
 from .lookahead import require_independence
 from .machine import Paused
+from .prologue import generate
 from .rebuild import Recipe
 from .storage import Storage
 from .trace import Trace
@@ -33,6 +35,7 @@ class Options:
     evaluate: Callable[[Graph, Arguments], list[paddle.Tensor]]
     """Computes the tensors that depend on shapes and constants alone."""
 
+    words_hold: WordsHold
     full_graph: bool = False
 
 
@@ -233,7 +236,7 @@ def _generate_segment(
         compiled = compile_once(trace, recording.graph, options.compile_graph, known)
     heap.guards.namespace.update(accepts=recording.accepts, execute=recording.run)
     heap.guards.namespace.update(executable=compiled and compiled.run, GraphFailed=GraphFailed)
-    run = generate(heap, [*_RUN_GRAPH, *statements])
+    run = generate(heap.guards, heap.inputs, [*_RUN_GRAPH, *statements], options.words_hold)
     return Segment(run, recording, compiled, heap.guards.facts, heap.weights)
 
 
@@ -243,19 +246,3 @@ _RUN_GRAPH = (
     "try: live = execute(executable, inputs)",
     "except Exception as error: raise GraphFailed from error",
 )
-
-
-def generate(heap: Storage, body: Sequence[str]) -> Value:
-    """Compile a function of the slots that checks the guards, fetches `inputs`, and runs `body`."""
-    guards = heap.guards
-    inputs = ", ".join(guards.variable(source) for source in heap.inputs)
-    lines = [
-        "def segment(slots, only_inputs=False):",
-        "    try:",
-        *(f"        {line}" for line in [*guards.statements, f"inputs = [{inputs}]"]),
-        "    except Exception: return None",
-        *(f"    {line}" for line in body),
-    ]
-    defined: dict[str, Value] = {}
-    exec(compile("\n".join(lines), "<compiled segment>", "exec"), guards.namespace, defined)
-    return defined["segment"]

@@ -16,8 +16,9 @@ from .frames import entry_position, put_together
 from .heap import Unread
 from .history import History
 from .kinds import module_of
+from .prologue import generate
 from .rebuild import Recipe
-from .segments import GraphBreakError, describe_break, generate
+from .segments import GraphBreakError, describe_break
 from .storage import Storage
 from .trace import Trace
 from .values import Arguments, Keywords, Raised, Value
@@ -60,7 +61,7 @@ def capture(
     if trace.trains:
         recording.graph.marks.function["trainable"] = True
     heap.guards.namespace["live"] = recipe.live
-    result = generate(heap, [*recipe.statements, f"return {returned}"])(())
+    result = generate(heap.guards, heap.inputs, [*recipe.statements, f"return {returned}"])(())
     return recording.graph, result, recipe.live
 
 

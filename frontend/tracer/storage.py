@@ -28,10 +28,11 @@ class Storage(Heap):
         real, literal = outside.real, self.guards.literal(key)
         path = self._path(outside, key)
         if type(real) in _SUBSCRIPTABLE:
-            found, source = real.get(key, ABSENT), outside.source.then(f"[{literal}]", path)
+            found = real.get(key, ABSENT)
+            source = outside.holding(outside.source.then(f"[{literal}]", path))
             if found is ABSENT:
                 test = outside.source.within(f"{literal} in ", "", path)
-                self.guards.require(test, "@", "absent")
+                self.guards.require(outside.holding(test), "@", "absent")
                 return ABSENT
         else:
             found = dict.get(real, key, ABSENT)
@@ -105,13 +106,13 @@ class Storage(Heap):
             measure = len if type(container) is base else base.__len__
             source = self.guards.call(measure, f"len({outside.source.path})", outside.source)
             source.trusted = outside.source.trusted
-            outside.notes[len] = self.read(measure(container), source)
+            outside.notes[len] = self.read(measure(container), outside.holding(source))
         return outside.notes[len]
 
     def item(self, outside: Outside, index: int) -> Value:
         """Read one element of an untouched list, without depending on its length."""
         if index not in outside.known:
-            source = outside.source.then(f"[{index}]")
+            source = outside.holding(outside.source.then(f"[{index}]"))
             outside.known[index] = self.read(outside.real[index], source)
         return outside.known[index]
 
@@ -153,7 +154,7 @@ class Storage(Heap):
             self.guards.variable(source)
         items = list(base.__iter__(real))
         self.guards.require(source, f"len(@) != {len(items)}", f"{len(items)} items")
-        unread = [Unread(source.then(f"[{index}]"), item) for index, item in enumerate(items)]
+        unread = [Unread(outside.holding(source.then(f"[{n}]")), x) for n, x in enumerate(items)]
         if base is set:
             return {self.key(item) for item in unread}
         if base is collections.deque:
@@ -168,13 +169,13 @@ class Storage(Heap):
         reader = type(real) if type(real) in _SUBSCRIPTABLE else base
         name = self.guards.constant(reader)
         keys = source.within(f"tuple({name}.keys(", "))", f"the keys of {source.path}")
-        values = source.within(f"tuple({name}.values(", "))", source.path)
+        values = outside.holding(source.within(f"tuple({name}.values(", "))", source.path))
         names = tuple(reader.keys(real))
-        traced = self._read_keys(names, keys)
+        traced = self._read_keys(names, outside.holding(keys))
         shadow = base()
         for index, (key, value) in enumerate(zip(traced, reader.values(real), strict=True)):
             path = self._path(outside, key if kinds.is_constant(key) else index)
-            shadow[key] = Unread(values.then(f"[{index}]", path), value)
+            shadow[key] = Unread(values.then(f"[{index}]", path).held_by(values), value)
         # Writes to a class are known, although they are not among its effects.
         shadow.update(
             (key, item)

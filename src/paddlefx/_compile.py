@@ -9,6 +9,7 @@ from paddlefx._runtime import Executable, check_backend
 from paddlefx._wrappers import Model, wrap
 from paddlefx.frontend.tracer import Cache, Options, run_eagerly
 from paddlefx.lowering.kernels import replay
+from paddlefx.lowering.native.machine.words import words_hold
 
 Backend: TypeAlias = str | Callable[[Any, list[Any]], Callable[..., Any]]
 """A name, or a function from a GraphLayer and example inputs to what is to run."""
@@ -22,9 +23,8 @@ def _cache_for_callable(backend: Callable[..., Any], full_graph: bool, passes: o
             "a callable back end gets each graph as it was traced, and takes no passes"
         )
     full_graph = full_graph or getattr(backend, "full_graph", False)
-    return Cache(
-        Options(functools.partial(CallableExecutable, backend=backend), replay, full_graph)
-    )
+    executable = functools.partial(CallableExecutable, backend=backend)
+    return Cache(Options(executable, replay, words_hold, full_graph))
 
 
 def new_cache(
@@ -41,7 +41,7 @@ def new_cache(
     executable = functools.partial(
         Executable, backend=backend, passes=passes, full_graph=full_graph
     )
-    return Cache(Options(executable, replay, full_graph))
+    return Cache(Options(executable, replay, words_hold, full_graph))
 
 
 @overload
