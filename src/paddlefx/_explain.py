@@ -7,10 +7,14 @@ from typing import Any
 
 from paddlefx._compile import new_cache
 from paddlefx._runtime import Executable
+from paddlefx._runtime.executable import BACKENDS
+from paddlefx._runtime.timing import TIMINGS, Timing
 from paddlefx._wrappers import unwrap
 from paddlefx.frontend.tracer import Break, Cache, Recompilation
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.errors import Origin
+
+_MOST_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,10 @@ class Report:
     fallbacks: list[Fallback]
     recompilations: list[Recompilation]
     fused: Counter[str]
-    """How often each fusion fired."""
+    """How often each fusion pass's rule fired. Native code fuses loops besides, without rules."""
+
+    _native_kernels: list[tuple[str, ...]]
+    """The ops in each."""
 
     def __repr__(self) -> str:
         counts = [
@@ -46,7 +53,11 @@ class Report:
             [
                 ", ".join(counts),
                 *_section("Graphs", map(_summary, self.graphs)),
-                *_section("Fused", (f"{name}: {n}" for name, n in self.fused.most_common())),
+                *_section("Fused by passes", _tally(self.fused)),
+                *_section(
+                    f"Fused into {_count(self._native_kernels, 'native kernel')}",
+                    _commonest(f"of {', '.join(ops) or 'copying'}" for ops in self._native_kernels),
+                ),
                 *_section("Graph breaks", self.breaks),
                 *_section("Left to Paddle's kernels", self.fallbacks),
                 *_section("Recompiled", self.recompilations),
@@ -63,15 +74,22 @@ def _section(title: str, items: Iterable[object]) -> list[str]:
     return [f"\n{title}:", *lines] if lines else []
 
 
+def _tally(counts: Counter[str]) -> list[str]:
+    return [f"{count} {name}" for name, count in counts.most_common()]
+
+
+def _commonest(names: Iterable[str]) -> list[str]:
+    lines = _tally(Counter(names))
+    return lines if len(lines) <= _MOST_LISTED else [*lines[:_MOST_LISTED], "..."]
+
+
 def _summary(graph: Graph) -> str:
     nodes = list(graph.nodes())
-    common = Counter(node.label for node in nodes).most_common()
-    listed = ", ".join(f"{count} {label}" for label, count in common[:6])
-    return f"{_count(nodes, 'op')}: {listed}{', ...' if len(common) > 6 else ''}"
+    return f"{_count(nodes, 'op')}: {', '.join(_commonest(node.label for node in nodes))}"
 
 
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Compile and run one call, and report its graphs, graph breaks and fallback ops.
+    """Compile and run one call, and report its graphs, fusions, graph breaks and fallback ops.
 
     For a function or layer that is already compiled, the report keeps its back end and passes, and
     also says why its earlier calls recompiled.
@@ -83,7 +101,12 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         if isinstance(earlier, Cache)
         else new_cache()
     )
-    cache.call(original, *args, **kwargs)
+    timings: list[Timing] = []
+    token = TIMINGS.set(timings)
+    try:
+        cache.call(original, *args, **kwargs)
+    finally:
+        TIMINGS.reset(token)
     segments = list(cache.segments)
     compiled = list(dict.fromkeys(segment.compiled for segment in segments if segment.compiled))
     executables = [each.run for each in compiled if isinstance(each.run, Executable)]
@@ -94,4 +117,5 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         fallbacks=[Fallback(node.label, node.origin) for node in nodes],
         recompilations=[*(earlier.recompilations if earlier else ()), *cache.recompilations],
         fused=sum((e.statistics.fused for e in executables if e.statistics), Counter[str]()),
+        _native_kernels=[each.ops for each in timings if each.name not in BACKENDS],
     )

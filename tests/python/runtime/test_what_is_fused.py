@@ -29,3 +29,10 @@ def test_an_op_of_several_products_has_the_layer_that_holds_them():
 def test_on_a_cpu_fc_is_chosen_where_it_pays(rows, names):
     found = fused_layers(nn.Sequential(nn.Linear(8, 64), nn.ReLU()), [rows, 8], "cpu")
     assert [name for name, _ in found] == names
+
+
+@pytest.mark.parametrize("backend", ["native", "paddle", "reference"])
+def test_explain_tells_of_the_loops_that_native_code_fused(backend):
+    fast = paddlefx.compile(lambda x, y: paddle.tanh(x * y + x), backend)
+    report = str(paddlefx.explain(fast, paddle.ones([4, 8]), paddle.ones([4, 8])))
+    assert ("Fused into 1 native kernel:\n  1 of " in report) == (backend == "native")
