@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
-from paddlefx.paddle_dialect.arguments import Arguments, leaves, same_literal
+from paddlefx.paddle_dialect.arguments import Arguments, leaves
 from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, Origin
 from paddlefx.paddle_dialect.sizes import Expr, Symbol
 from paddlefx.paddle_dialect.syntax import PaddleOperation
@@ -42,9 +42,6 @@ class Node:
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]
-
-    def holds_default(self, name: str) -> bool:
-        return name in self.op.defaults and same_literal(self[name], self.op.defaults[name])
 
     @property
     def operands(self) -> list[Tensor]:
