@@ -1,7 +1,7 @@
 """Every pass, by the name of its flag."""
 
 from paddlefx.paddle_dialect.passes import canonicalize, cleanup, const_fold, training
-from paddlefx.paddle_dialect.passes.base import Context, Pass, fusion
+from paddlefx.paddle_dialect.passes.base import Context, Pass, fusion, simplification
 from paddlefx.paddle_dialect.passes.fusions import (
     attention,
     conv_bn,
@@ -28,4 +28,4 @@ _FAMILIES = (
 
 PASSES: dict[str, Pass] = {each.name: each for family in _FAMILIES for each in family.PASSES}
 
-__all__ = ["PASSES", "Context", "Pass", "fusion"]
+__all__ = ["PASSES", "Context", "Pass", "fusion", "simplification"]

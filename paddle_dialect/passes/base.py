@@ -8,7 +8,8 @@ from typing import TypeAlias
 from paddlefx.paddle_dialect.graph import Graph
 from paddlefx.paddle_dialect.module import Module
 from paddlefx.paddle_dialect.node import Node
-from paddlefx.paddle_dialect.patterns import Report, Rule, fuse, simplify
+from paddlefx.paddle_dialect.patterns.report import Report
+from paddlefx.paddle_dialect.patterns.rewriting import Rule, fuse, simplify
 from paddlefx.paddle_dialect.weights import Array
 
 Function: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]

@@ -7,7 +7,7 @@ from paddlefx.paddle_dialect.graph import Graph
 from paddlefx.paddle_dialect.interpret import decompose
 from paddlefx.paddle_dialect.node import Node
 from paddlefx.paddle_dialect.passes.base import Context, Pass
-from paddlefx.paddle_dialect.patterns import Report
+from paddlefx.paddle_dialect.patterns.report import Report
 from paddlefx.paddle_dialect.sizes import Expr
 from paddlefx.paddle_dialect.tensor import Tensor
 

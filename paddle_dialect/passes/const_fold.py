@@ -10,7 +10,7 @@ from paddlefx.paddle_dialect.graph import Graph
 from paddlefx.paddle_dialect.node import Node
 from paddlefx.paddle_dialect.passes.base import Context, Pass
 from paddlefx.paddle_dialect.passes.recipes import Recipe, cut_out
-from paddlefx.paddle_dialect.patterns import Refusal, Report
+from paddlefx.paddle_dialect.patterns.report import Refusal, Report
 from paddlefx.paddle_dialect.patterns.rewriting import erase_if_dead
 from paddlefx.paddle_dialect.sizes import Expr
 from paddlefx.paddle_dialect.structural import constant, constant_of, generic, parameter

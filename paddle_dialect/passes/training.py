@@ -7,7 +7,7 @@ from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.mixed_precision import NORMS, Policy
 from paddlefx.paddle_dialect.ops.composing import converted
 from paddlefx.paddle_dialect.passes.base import Context, Pass
-from paddlefx.paddle_dialect.patterns import Report
+from paddlefx.paddle_dialect.patterns.report import Report
 
 # Paddle's default lists, as far as the dialect has those ops.
 ALLOWED = {"conv2d", "einsum", "matmul", "max_pool2d_with_index"}

@@ -21,19 +21,15 @@ from paddlefx.paddle_dialect.patterns.language import (
     terms,
     v,
 )
-from paddlefx.paddle_dialect.patterns.report import Refusal, Report
-from paddlefx.paddle_dialect.patterns.rewriting import Rule, fuse, rule, simplify
+from paddlefx.paddle_dialect.patterns.rewriting import Rule, rule
 
 __all__ = [
     "ANY",
     "Idiom",
     "Pattern",
-    "Refusal",
-    "Report",
     "Rule",
     "chain",
     "each",
-    "fuse",
     "headed",
     "idiom",
     "op",
@@ -41,7 +37,6 @@ __all__ = [
     "require",
     "rule",
     "shared",
-    "simplify",
     "terms",
     "through",
     "v",

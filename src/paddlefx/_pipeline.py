@@ -1,18 +1,16 @@
 """Which passes run, in which order, and a record of what they did."""
 
 import difflib
-import runpy
-import traceback
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from paddlefx.paddle_dialect import Graph, Node, ops
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.passes import PASSES, Context, Pass, fusion
 from paddlefx.paddle_dialect.passes.base import Function
-from paddlefx.paddle_dialect.patterns import Refusal, Report, Rule
+from paddlefx.paddle_dialect.patterns import Rule
+from paddlefx.paddle_dialect.patterns.report import Refusal, Report
 
 Passes = Sequence[str | Pass | Rule]
 """Names of passes and pipelines, and a user's own passes and rules."""
@@ -93,9 +91,6 @@ class Statistics:
     def refusals(self) -> list[Refusal]:
         return [refusal for report in self.reports for refusal in report.refusals]
 
-    def __str__(self) -> str:
-        return _tally(self.fused) if self.fused else "nothing"
-
     def table(self) -> str:
         """A line for each pass: its time, and what fired."""
         width = max((len(report.name) for report in self.reports), default=0)
@@ -164,23 +159,6 @@ def resolve(passes: Passes) -> list[Pass]:
             advice = f"did you mean {close[0]!r}?" if close else "pfx-opt --help lists them"
             raise PaddlefxError(f"there is no pass {each!r}: {advice}")
     return resolved
-
-
-def load_passes(path: Path) -> dict[str, Pass]:
-    """Run a user's Python file, and return the passes in its list `PASSES` by name."""
-    try:
-        listed = runpy.run_path(str(path)).get("PASSES")
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        origin = Origin(str(path), (lines[-1] if lines else getattr(error, "lineno", 0)) or 0)
-        raise PaddlefxError(f"{type(error).__name__}: {error}", origin) from error
-    if not isinstance(listed, list | tuple) or not all(isinstance(p, Pass) for p in listed):
-        raise PaddlefxError("this file must set PASSES to a list of passes", Origin(str(path)))
-    for each in listed:
-        if each.name in PASSES or each.name in PIPELINES:
-            raise PaddlefxError(f"there is a pass {each.name!r} already", Origin(str(path)))
-    return {each.name: each for each in listed}
 
 
 # The lowering is imported only once there is something to fold, so that pfx-opt starts fast.

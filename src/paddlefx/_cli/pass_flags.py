@@ -1,10 +1,13 @@
 """The flags that choose passes, which pfx-opt and pfx-run share."""
 
 import argparse
+import runpy
+import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from paddlefx._pipeline import PIPELINES, load_passes
+from paddlefx._pipeline import PIPELINES
+from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from paddlefx.paddle_dialect.passes import PASSES, Pass
 
 
@@ -17,7 +20,7 @@ def parser_with_passes(
     loader.add_argument("--load-passes", metavar="FILE", type=Path, action="append", help=summary)
     own: dict[str, Pass] = {}
     for path in loader.parse_known_args(argv)[0].load_passes or ():
-        own |= load_passes(path)
+        own |= _load_passes(path)
     parser = argparse.ArgumentParser(
         prog=prog,
         usage=usage,
@@ -27,6 +30,23 @@ def parser_with_passes(
         allow_abbrev=False,
     )
     return parser, own
+
+
+def _load_passes(path: Path) -> dict[str, Pass]:
+    """Run a user's Python file, and return the passes in its list `PASSES` by name."""
+    try:
+        listed = runpy.run_path(str(path)).get("PASSES")
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        origin = Origin(str(path), (lines[-1] if lines else getattr(error, "lineno", 0)) or 0)
+        raise PaddlefxError(f"{type(error).__name__}: {error}", origin) from error
+    if not isinstance(listed, list | tuple) or not all(isinstance(p, Pass) for p in listed):
+        raise PaddlefxError("this file must set PASSES to a list of passes", Origin(str(path)))
+    for each in listed:
+        if each.name in PASSES or each.name in PIPELINES:
+            raise PaddlefxError(f"there is a pass {each.name!r} already", Origin(str(path)))
+    return {each.name: each for each in listed}
 
 
 def add_pass_flags(

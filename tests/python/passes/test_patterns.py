@@ -21,12 +21,12 @@ def silu(x):
 
 def test_a_rule_of_ones_own_runs_as_a_pass():
     graph, statistics = run(lambda s: ops.sigmoid(x := s.input(3)) * x, silu)
-    assert (labels(graph), str(statistics)) == (["silu"], "1 silu")
+    assert (labels(graph), statistics.fused) == (["silu"], {"silu": 1})
 
 
 def test_a_variable_that_recurs_must_hold_one_value():
     _, statistics = run(lambda s: ops.sigmoid(s.input(3)) * s.input(3), silu)
-    assert str(statistics) == "nothing"
+    assert not statistics.fused
 
 
 def test_a_refusal_takes_back_what_the_rule_emitted():
