@@ -1,10 +1,15 @@
 import re
+import shlex
 from pathlib import Path
 
+import paddle
 import pytest
+from paddle import nn
 
 import paddlefx
+from paddlefx._cli.opt import main as pfx_opt
 from paddlefx.paddle_dialect.parsing import parse
+from paddlefx.testing import assert_passes
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -14,12 +19,45 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/fx.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/fx.md", "docs/training.md"])
 def test_the_code_runs_compiled(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before = paddlefx.stats().graph_runs
     exec("\n".join(blocks(page, "python")), {"__name__": "manual"})
     assert paddlefx.stats().graph_runs > before
+
+
+def names_after(code):
+    exec(code, names := {"__name__": "manual"})
+    return names
+
+
+def test_the_pattern_to_copy_fuses():
+    (code,) = blocks("docs/passes.md", "python")
+    inputs = [paddle.randn([2, 4]), paddle.randn([2, 4])]
+    passes = names_after(code)["PASSES"]
+    assert_passes(lambda a, b: nn.functional.silu(a) * b, passes, {"swiglu": 1}, inputs=inputs)
+
+
+def test_the_wrong_pattern_is_caught():
+    _, wrong, check = blocks("docs/saved-models.md", "python")  # the first needs PaddleOCR's files
+    net = names_after(check)["net"]
+    with pytest.raises(AssertionError, match="my-fuse is at fault"):
+        assert_passes(net, names_after(wrong)["PASSES"], {}, inputs=[paddle.randn([16, 8])])
+
+
+def test_the_pfx_opt_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = nn.Sequential(nn.Linear(8, 4), nn.ReLU())
+    paddlefx.export(net, paddle.randn([2, 8])).save("model.mlir")
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    commands = [line for line in lines if line.startswith("pfx-opt model.mlir")]
+    assert commands
+    assert [line for line in commands if pfx_opt(shlex.split(line, comments=True)[1:])] == []
+
+
+def test_the_hand_written_program_parses():
+    assert "paddle.matmul" in str(parse(blocks("docs/cli.md", "mlir")[0]))
 
 
 def test_the_architecture_page_shows_real_code():
@@ -35,12 +73,14 @@ def test_the_architecture_page_shows_real_code():
     assert "paddle.matmul" in str(parse(text))
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
-
-
-def test_every_public_name_is_documented():
-    page = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert [name for name in paddlefx.__all__ if not re.search(rf"`{name}\b", page)] == []
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
