@@ -1,10 +1,10 @@
 """`compile` and `disable`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias, overload
 
-from paddlefx._pipeline import resolve
+from paddlefx._pipeline import Passes, resolve
 from paddlefx._runtime import Executable, check_backend
 from paddlefx._wrappers import Model, wrap
 from paddlefx.frontend.tracer import Cache, Options, run_eagerly
@@ -28,7 +28,7 @@ def _cache_for_callable(backend: Callable[..., Any], full_graph: bool, passes: o
 
 
 def new_cache(
-    backend: Backend = "auto", full_graph: bool = False, passes: Sequence[str] | None = None
+    backend: Backend = "auto", full_graph: bool = False, passes: Passes | None = None
 ) -> Cache:
     if callable(backend):
         return _cache_for_callable(backend, full_graph, passes)
@@ -46,13 +46,13 @@ def new_cache(
 
 @overload
 def compile(
-    model: Model, backend: Backend = ..., full_graph: bool = ..., passes: Sequence[str] | None = ...
+    model: Model, backend: Backend = ..., full_graph: bool = ..., passes: Passes | None = ...
 ) -> Model: ...
 
 
 @overload
 def compile(
-    *, backend: Backend = ..., full_graph: bool = ..., passes: Sequence[str] | None = ...
+    *, backend: Backend = ..., full_graph: bool = ..., passes: Passes | None = ...
 ) -> Callable[[Model], Model]: ...
 
 
@@ -60,7 +60,7 @@ def compile(
     model: Callable[..., Any] | None = None,
     backend: Backend = "auto",
     full_graph: bool = False,
-    passes: Sequence[str] | None = None,
+    passes: Passes | None = None,
 ) -> Callable[..., Any]:
     """Return a faster function or layer that does what `model` does. Also a decorator.
 
@@ -71,7 +71,7 @@ def compile(
         backend: "native", "paddle", "reference", or "auto": native for CPU tensors, else paddle.
             Or a function `backend(graph_layer, example_inputs)` that returns what is to run.
         full_graph: raise at a graph break, and where the compiler fails, instead of going eager.
-        passes: the names of the passes to run, in place of the back end's own pipeline.
+        passes: the passes to run, by name or as rules, in place of the back end's own pipeline.
     """
     cache = new_cache(backend, full_graph, passes)
     if model is None:

@@ -46,16 +46,20 @@ def assert_agree(compiled, model, rows=3):
 
 
 def growth(action, warm_up, count):
-    """The bytes that stay resident, and the objects that stay alive, after `count` more."""
+    """The bytes that stay resident, and the objects that stay alive, after `count` more.
+
+    The system may merge small pages into a huge one at any moment, so this is twice the lesser
+    growth of two halves. A leak shows in both.
+    """
     measures = []
-    for steps in (range(warm_up), range(warm_up, warm_up + count)):
-        for step in steps:
+    for start, stop in itertools.pairwise([0, warm_up, warm_up + count // 2, warm_up + count]):
+        for step in range(start, stop):
             action(step)
         gc.collect()
         measures.append(np.array([resident_bytes(), len(gc.get_objects())]))
-    size, objects = measures[1] - measures[0]
+    size, objects = measures[-1] - measures[0]
     print(f"{count} steps: {size / 2**20:+.2f} MB, {objects:+} objects")
-    return size, objects
+    return 2 * np.diff(measures, axis=0).min(axis=0)
 
 
 @pytest.mark.parametrize("backend", ["native", "paddle"])
