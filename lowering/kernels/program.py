@@ -100,9 +100,12 @@ class Program:
         return values
 
     def _add_input(self, name: str, given: Tensor | Size) -> Value:
-        self.input_names.append(self._unused(name or f"x{len(self.input_names)}"))
+        # The callers of a saved model feed it by name, whatever characters that has.
+        is_kept = self._target.is_saved and name and name not in self.input_names
+        name = name if is_kept else self._unused(name or f"x{len(self.input_names)}")
+        self.input_names.append(name)
         like = given if isinstance(given, Tensor) else Tensor([], DType.INT64)
-        return paddle.static.data(self.input_names[-1], dimensions(like), like.dtype.value)
+        return paddle.static.data(name, dimensions(like), like.dtype.value)
 
     def _unused(self, name: str) -> str:
         plain = re.sub(r"[^\w.]", "_", name, flags=re.ASCII)

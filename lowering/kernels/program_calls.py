@@ -123,7 +123,9 @@ class ProgramCalls(Calls):
         return op.results()
 
     def while_(self, condition: Value, body: Body, carried: list[Value], operands: Any) -> Any:
-        op = pir.build_while_op(condition, [_of_any_size(_C_ops.assign(x)) for x in carried])
+        # The loop overwrites its condition, which a later loop or branch may read too.
+        starts = [_of_any_size(_C_ops.assign(x)) for x in carried]
+        op = pir.build_while_op(_C_ops.assign(condition), starts)
         with op.body() as block:
             following, *results = map(_C_ops.assign, body(*block.args(), *operands))
             pir.cf_yield([following, *map(_of_any_size, results)])

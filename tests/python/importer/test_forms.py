@@ -109,6 +109,32 @@ def test_an_emitted_model_keeps_its_names_and_its_control_flow(tmp_path):
     assert_close(paddle_engine(locate(out), ["x", "n"])(inputs), expected)
 
 
+def test_an_emitted_model_keeps_names_of_any_characters(tmp_path):
+    names, out = ["net/图:0", "net/像:0"], tmp_path / "out"
+    model = save(paddle.nn.Bilinear(2, 2, 3), tmp_path, **{name: [None, 2] for name in names})
+    assert pfx_opt([str(model), "--emit=paddle", f"-o={out}"]) == 0
+    inputs = [floats(3, 2), floats(3, 2, seed=1)]
+    expected = paddle_engine(locate(model), names)(inputs)
+    assert_close(paddle_engine(locate(out), names)(inputs), expected)
+    assert_close(eager(paddle.jit.load(str(out)), *inputs), expected)
+
+
+def test_emitted_loops_may_start_from_one_condition(tmp_path):
+    def twice(x):
+        a = b = x
+        for _ in range(paddle.shape(x)[0]):
+            a = a + 1
+        for _ in range(paddle.shape(x)[0]):
+            b = b * 2
+        return a + b
+
+    model, out, x = save(twice, tmp_path, x=[None]), tmp_path / "out", floats(3)
+    assert pfx_opt([str(model), "--cpu-pipeline", "--emit=paddle", f"-o={out}"]) == 0
+    for optimize in (False, True):
+        assert_close(paddle_engine(locate(out), ["x"], optimize=optimize)([x]), [9 * x + 3])
+    assert_close(eager(paddle.jit.load(str(out)), x), [9 * x + 3])
+
+
 def test_a_program_that_trains_keeps_its_parameters_and_updates_them(saved, tmp_path):
     document = json.loads(saved[0].with_suffix(".json").read_text())
     ops = document["program"]["regions"][0]["blocks"][0]["ops"]
