@@ -1,16 +1,19 @@
 """Once results are wrong: which pass first made them so, and at which op."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from paddlefx._checking.distance import Expectation, error_of
-from paddlefx._checking.running import Inputs, our_engine
+from paddlefx._checking.running import Inputs, our_engine, seeded
 from paddlefx._pipeline import CONTEXT
 from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, control, ops
-from paddlefx.paddle_dialect.arguments import Arguments
+from paddlefx.paddle_dialect.arguments import Arguments, leaves
 from paddlefx.paddle_dialect.body import Body
 from paddlefx.paddle_dialect.interpret import add_input_like, rebuild
 from paddlefx.paddle_dialect.passes import Pass
+from paddlefx.paddle_dialect.sizes import Symbol, evaluate, symbols_of
 from paddlefx.paddle_dialect.weights import Array
 
 _TRUSTED = "paddle"
@@ -65,6 +68,17 @@ def copy_module(module: Module) -> list[_Journaled]:
     return list(copies.values())
 
 
+@dataclass(frozen=True)
+class _Run:
+    """One call of a function, with the value of every tensor that is read or returned."""
+
+    graph: Graph
+    inputs: Inputs
+    values: dict[Tensor, Array]
+    calls: dict[Tensor, "_Run"]
+    """For a result of a branch or a loop, the first call of its body."""
+
+
 @dataclass
 class Inquiry:
     inputs: Inputs
@@ -73,47 +87,85 @@ class Inquiry:
     def culprit(self, module: Module, passes: Sequence[Pass], backend: str) -> Culprit:
         graphs = copy_module(module)
         main = graphs[-1]
-        before = self._values(main, _TRUSTED)
-        if not self._is_right(main, before):
+        before = _record(main, self.inputs)
+        if not self._is_right(before):
             return Culprit("the importer or Paddle itself")
         for each in passes:
-            main.successors.clear()
             for graph in graphs:
+                graph.successors.clear()
                 each(graph, CONTEXT)
-            after = self._values(main, _TRUSTED)
-            if not self._is_right(main, after):
-                heirs = {main.heir_of(tensor): value for tensor, value in before.items()}
-                return self._first_wrong(f"the pass {each.name}", main, after, heirs)
+            after = _record(main, self.inputs)
+            if not self._is_right(after):
+                return _blamed(f"the pass {each.name}", self._first_wrong(before, _TRUSTED))
             before = after
-        stage = f"the {backend} back end"
-        return self._first_wrong(stage, main, self._values(main, backend), before)
+        for graph in graphs:
+            graph.successors.clear()
+        return _blamed(f"the {backend} back end", self._first_wrong(before, backend))
 
-    def _is_right(self, graph: Graph, values: Mapping[Tensor, Array]) -> bool:
-        return self.expected.is_met([values[output] for output in graph.outputs])
+    def _is_right(self, run: _Run) -> bool:
+        return self.expected.is_met([run.values[output] for output in run.graph.outputs])
 
-    def _values(self, graph: Graph, backend: str) -> dict[Tensor, Array]:
-        """The value of every tensor that is read or returned."""
-        outputs, updates = graph.outputs, graph.updates
-        tensors = list(dict.fromkeys([*_computed(graph), *outputs]))
-        graph.set_outputs(tensors, updates)
-        try:
-            return dict(zip(tensors, our_engine(graph, backend)(self.inputs), strict=True))
-        finally:
-            graph.set_outputs(outputs, updates)
+    def _first_wrong(self, right: _Run, backend: str) -> Node | None:
+        """Makes the call again, with the function as it now stands."""
+        graph = right.graph
+        assert isinstance(graph, _Journaled)
+        heirs = {tensor: graph.heir_of(tensor) for tensor in right.values}
+        got = _values(graph, right.inputs, backend, filter(_is_used, heirs.values()))
+        for old, new in heirs.items():
+            if new in got and error_of(got[new], right.values[old]) > self.expected.tolerance:
+                inner = self._first_wrong(right.calls[old], backend) if old in right.calls else None
+                # An op that was dropped or folded has left no op of its own behind.
+                is_gone = new in heirs or new.producer is None or new.producer.op is ops.parameter
+                return inner or (old if is_gone else new).producer
+        return None
 
-    def _first_wrong(
-        self, stage: str, graph: Graph, got: Mapping[Tensor, Array], right: Mapping[Tensor, Array]
-    ) -> Culprit:
-        tolerance = self.expected.tolerance
-        for tensor in _computed(graph):
-            node = tensor.producer
-            if node and tensor in right and error_of(got[tensor], right[tensor]) > tolerance:
-                layer = f" ({node.origin.layer})" if node.origin.file and node.origin.layer else ""
-                return Culprit(stage, f"paddle.{node.label}", f"{node.origin}{layer}")
+
+def _blamed(stage: str, node: Node | None) -> Culprit:
+    if node is None:
         return Culprit(stage)
+    layer = f" ({node.origin.layer})" if node.origin.file and node.origin.layer else ""
+    return Culprit(stage, f"paddle.{node.label}", f"{node.origin}{layer}")
+
+
+def _record(graph: Graph, inputs: Inputs) -> _Run:
+    branches = [node for node in graph.nodes() if node.op in (control.if_, control.while_)]
+    handed = (leaf for node in branches for leaf in leaves(list(node.arguments.values())))
+    values = _values(graph, inputs, _TRUSTED, (x for x in handed if isinstance(x, Tensor)))
+    sizes = {s: int(v) for s, v in zip(graph.inputs, inputs, strict=True) if isinstance(s, Symbol)}
+    for tensor, value in (*zip(graph.inputs, inputs, strict=True), *values.items()):
+        if isinstance(tensor, Tensor):
+            pairs = zip(tensor.shape, np.shape(value), strict=False)
+            sizes |= {size: actual for size, actual in pairs if isinstance(size, Symbol)}
+    calls: dict[Tensor, _Run] = {}
+    for node in branches:
+        holds, operands = values[node["condition"]].item(), node["operands"]
+        if node.op is control.if_:
+            body = node["then" if holds else "otherwise"]
+        else:
+            body, operands = node["body"] if holds else None, (*node["carried"], *operands)
+        if body and all(x in values or symbols_of(x) <= sizes.keys() for x in operands):
+            given = [values[x] if x in values else evaluate(x, sizes) for x in operands]
+            calls |= dict.fromkeys(node.results, _record(body.graph, given))
+    return _Run(graph, inputs, values, calls)
+
+
+def _values(
+    graph: Graph, inputs: Inputs, backend: str, others: Iterable[Tensor]
+) -> dict[Tensor, Array]:
+    outputs, updates = graph.outputs, graph.updates
+    tensors = list(dict.fromkeys([*_computed(graph), *outputs, *others]))
+    graph.set_outputs(tensors, updates)
+    try:
+        return dict(zip(tensors, seeded(our_engine(graph, backend))(inputs), strict=True))
+    finally:
+        graph.set_outputs(outputs, updates)
 
 
 def _computed(graph: Graph) -> Iterator[Tensor]:
     for node in graph.nodes():
         if node.op not in (ops.parameter, control.magnitudes):
-            yield from (result for result in node.results if result.users or result.is_returned)
+            yield from filter(_is_used, node.results)
+
+
+def _is_used(tensor: Tensor) -> bool:
+    return bool(tensor.users or tensor.is_returned)

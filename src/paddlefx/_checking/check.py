@@ -11,7 +11,7 @@ import paddle
 
 from paddlefx._checking.blame import Culprit, Inquiry, copy_module
 from paddlefx._checking.distance import expect, largest_error
-from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine
+from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine, seeded
 from paddlefx._pipeline import CONTEXT, Passes, Statistics, resolve, suited_pipeline
 from paddlefx._stats import COUNTERS
 from paddlefx.frontend import importer
@@ -72,7 +72,7 @@ class Check:
         passes = resolve(default if self.passes is None else self.passes)
         outcome.ops_before = _count(graphs)
         with self.stage("Paddle's own run", "paddle"):
-            expected = expect(graphs[-1], truth, inputs, self.tolerance)
+            expected = expect(graphs[-1], seeded(truth), inputs, self.tolerance)
         outcome.tolerance = expected.tolerance
         statistics = Statistics()
         for each in passes:
@@ -81,7 +81,7 @@ class Check:
         outcome.ops_after, outcome.fused = _count(graphs), statistics.fused
         outcome.refusals = [f"{r.origin}: no {r.rule}: {r.reason}" for r in statistics.refusals]
         with self.stage(f"the {backend} back end", "run"), _noting_fallbacks(outcome):
-            got = our_engine(graphs[-1], backend)(inputs)
+            got = seeded(our_engine(graphs[-1], backend))(inputs)
         outcome.error = largest_error(got, expected.outputs)
         if not expected.is_met(got):
             with self.stage("the search for the wrong op", "search"):

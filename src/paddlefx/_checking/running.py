@@ -87,6 +87,20 @@ def paddle_engine(
     return run
 
 
+def seeded(engine: Engine) -> Engine:
+    """Every call draws the same random numbers, and leaves the caller's stream as it was."""
+
+    def run(inputs: Inputs) -> list[Array]:
+        state = paddle.get_rng_state()
+        paddle.seed(0)
+        try:
+            return engine(inputs)
+        finally:
+            paddle.set_rng_state(state)
+
+    return run
+
+
 def _tensors(inputs: Inputs) -> list[Any]:
     return [tensor_of(each) if isinstance(each, np.ndarray) else each for each in inputs]
 

@@ -8,7 +8,7 @@ from paddlefx._runtime import compiler
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.patterns import op, rule, v
 from paddlefx.testing import assert_passes
-from saved_models import SmallNet, floats, save_small_net
+from saved_models import SmallNet, floats, save, save_small_net
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,42 @@ def test_a_wrong_rule_is_named_with_the_first_op_that_it_spoils(model):
         AssertionError, match=rf"too_smooth-fuse is at fault, in paddle.silu .*{place}"
     ):
         assert_passes(model, ["conv-bn-fuse", too_smooth, "fc-fuse"], {})
+
+
+def test_an_op_that_a_rule_drops_is_named(model):
+    @rule(op.relu(v.x))
+    def dropped(x):
+        return x
+
+    with pytest.raises(AssertionError, match=r"at fault, in paddle\.relu at .*model\.json:17"):
+        assert_passes(model, [dropped], {})
+
+
+def test_the_op_at_fault_is_found_inside_loops_and_branches(tmp_path):
+    def nested(x):
+        for _ in range(paddle.shape(x)[0]):
+            if x.abs().sum() > 0:  # noqa: SIM108
+                x = paddle.nn.functional.relu(x) + 1
+            else:
+                x = x * 2
+        return x
+
+    with pytest.raises(AssertionError, match=r"too_smooth-fuse is at fault, in paddle\.silu"):
+        assert_passes(save(nested, tmp_path, x=[None, 4]), [too_smooth], {})
+
+
+def test_a_model_that_draws_random_numbers(tmp_path):
+    def noisy(x):
+        return paddle.nn.functional.relu(x + paddle.randn([4]))
+
+    model = save(noisy, tmp_path, x=[None, 4])
+    paddle.seed(7)
+    expected = paddle.rand([3])
+    paddle.seed(7)
+    assert assert_passes(model, None, {}).error < 1e-6
+    assert paddle.equal_all(paddle.rand([3]), expected)
+    with pytest.raises(AssertionError, match=r"too_smooth-fuse is at fault, in paddle\.silu"):
+        assert_passes(model, [too_smooth], {})
 
 
 def test_a_wrong_back_end_is_told_from_a_wrong_pass(model, monkeypatch):
