@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image, ImageDraw, ImageFont
 
 import paddlefx
@@ -19,6 +20,7 @@ LINES = [
     "Sphinx of black quartz, judge my vow",
 ]
 PITCH = 56
+PADDLES_ROUNDING = 5e-4
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +40,25 @@ def page():
     return image
 
 
+def exact_outputs(program, batches, folder):
+    """Of the same ops and weights in float64, unoptimised, on Paddle's kernels."""
+    text, weights = folder / "wide.mlir", folder / "wide.safetensors"
+    program.save(text)
+    text.write_text(text.read_text().replace("f32>", "f64>").replace("float32", "float64"))
+    arrays = safetensors.numpy.load_file(weights)
+    wide = {name: a.astype("float64") if a.dtype == "float32" else a for name, a in arrays.items()}
+    safetensors.numpy.save_file(wide, weights)
+    exact = paddlefx.load(text, "paddle", passes=[])
+    return [exact(batch.astype("float64")).astype("float32") for batch in batches]
+
+
 @pytest.fixture
-def agree(package, monkeypatch):
-    """Runs a model on each batch, checks it against Paddle Inference, and returns the outputs."""
+def agree(package, monkeypatch, tmp_path):
+    """Runs a model on each batch, checks it against Paddle Inference, and returns the outputs.
+
+    Paddle's own rounding error is as large as the tolerance here, and differs between processors.
+    So our result must be near the exact one, and Paddle's vouches for what the exact one computes.
+    """
     compiled = []
     add_variant = Variants._add_variant
     monkeypatch.setattr(
@@ -49,11 +67,15 @@ def agree(package, monkeypatch):
 
     def run(name, batches, tolerance=2e-4):
         folder = package / "models" / name
-        program, before = paddlefx.load(folder, "native"), paddlefx.stats()
+        program = paddlefx.load(folder, "native")
+        exacts = exact_outputs(program, batches, tmp_path)
+        compiled.clear()
+        before = paddlefx.stats()
         truth = paddle_engine(locate(folder), ["x"])
         outputs = [program(batch) for batch in batches]
-        for batch, output in zip(batches, outputs, strict=True):
-            assert error_of(output, *truth([batch])) < tolerance
+        for batch, output, exact in zip(batches, outputs, exacts, strict=True):
+            assert error_of(output, exact) < tolerance
+            assert error_of(*truth([batch]), exact) < PADDLES_ROUNDING
         assert "paddle.generic" not in str(program)
         assert paddlefx.stats().fallback_ops == before.fallback_ops
         assert paddlefx.stats().graph_runs == before.graph_runs + len(batches)
