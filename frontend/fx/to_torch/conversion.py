@@ -65,6 +65,8 @@ class Conversion(Interpreter):
             return None
         if target is getattr:
             return _call(ATTRIBUTES.get(args[1]), f"Tensor.{args[1]}", args[:1], {})
+        if name in ("getitem", "setitem") and _steps_backwards(args[1]):
+            raise Unmapped("a slice with a negative step")
         if module in ("_operator", "math", "builtins"):
             args = map_aggregate(args, _as_torch)
             return self._tracer.create_proxy("call_function", target, args, kwargs)
@@ -123,6 +125,11 @@ def _call(mapping: Callable[..., Any] | None, name: str, args: Args, kwargs: Kwa
     except TypeError as error:
         raise Unmapped(f"{name} with these arguments ({error})") from None
     return mapping(*args, **kwargs)
+
+
+def _steps_backwards(index: Any) -> bool:
+    parts = index if isinstance(index, tuple) else (index,)
+    return any(isinstance(p, slice) and isinstance(p.step, int) and p.step < 0 for p in parts)
 
 
 def _as_torch(value: Any) -> Any:

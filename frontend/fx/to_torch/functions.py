@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import paddle
 import torch
 from torch.nn import functional
@@ -20,6 +21,8 @@ def only(expected: object, given: object, what: str) -> None:
 
 
 def torch_dtype(dtype: Any) -> Any:
+    if isinstance(dtype, type | np.dtype):
+        dtype = np.dtype(dtype).name
     if isinstance(dtype, str | paddle.dtype):
         return getattr(torch, str(dtype).removeprefix("paddle."))
     return dtype
@@ -33,8 +36,23 @@ def torch_tensor(tensor: Any) -> Any:
     return torch.nn.Parameter(copy, not tensor.stop_gradient) if is_parameter else copy
 
 
+def recorded(function: Callable[..., Any], *args: Any) -> Any:
+    """One node that makes the call, for a function that must see real values."""
+    tracer = next(arg.tracer for arg in args if isinstance(arg, torch.fx.Proxy))
+    return tracer.create_proxy("call_function", function, args, {})
+
+
+def _sizes(sizes: Any) -> Any:
+    """Paddle also takes a list of sizes as a tensor."""
+    if isinstance(sizes, torch.fx.Proxy):
+        return recorded(_sizes, sizes)
+    return sizes.tolist() if isinstance(sizes, torch.Tensor) else sizes
+
+
 def _reshape(x: Any, shape: Any, *more: Any) -> Any:
-    sizes = [shape, *more] if more else shape
+    sizes = [shape, *more] if more else _sizes(shape)
+    if isinstance(sizes, torch.fx.Proxy):
+        return recorded(_reshape, x, sizes)
     if isinstance(sizes, list | tuple):  # in Paddle, 0 keeps a dimension
         sizes = [
             x.shape[i] if type(size) is int and size == 0 else size for i, size in enumerate(sizes)
@@ -43,6 +61,8 @@ def _reshape(x: Any, shape: Any, *more: Any) -> Any:
 
 
 def _split(x: Any, num_or_sections: Any, axis: int = 0) -> Any:
+    if isinstance(num_or_sections := _sizes(num_or_sections), torch.fx.Proxy):
+        return recorded(_split, x, num_or_sections, axis)
     if isinstance(num_or_sections, int):
         return torch.chunk(x, num_or_sections, axis)
     rest = x.shape[axis] - sum(size for size in num_or_sections if not _is_minus_one(size))
@@ -53,7 +73,14 @@ def _is_minus_one(size: Any) -> bool:
     return type(size) is int and size == -1
 
 
+def _squeeze(x: Any, axis: Any = None) -> Any:
+    is_all = axis is None or (isinstance(axis, list | tuple) and not axis)
+    return x.squeeze() if is_all else x.squeeze(axis)
+
+
 def _unsqueeze(x: Any, axis: Any) -> Any:
+    if isinstance(axis := _sizes(axis), torch.fx.Proxy):
+        return recorded(_unsqueeze, x, axis)
     for each in [axis] if isinstance(axis, int) else axis:
         x = x.unsqueeze(each)
     return x
@@ -64,7 +91,14 @@ def _transpose(x: Any, perm: Any, other: int | None = None) -> Any:
 
 
 def _matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
-    return (x.mT if transpose_x else x) @ (y.mT if transpose_y else y)
+    def turned(operand: Any) -> Any:
+        return operand.transpose(-1, operand.ndim - 2)  # unlike `mT`, this takes a vector
+
+    return (turned(x) if transpose_x else x) @ (turned(y) if transpose_y else y)
+
+
+def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    return x.clone() if min is None and max is None else x.clamp(min, max)
 
 
 def _dropout(
@@ -87,6 +121,10 @@ def _channel_shuffle(x: Any, groups: int, data_format: str = "NCHW") -> Any:
 def _arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     bounds = (0, start) if end is None else (start, end)
     return partial(torch.arange, *bounds, step, dtype=torch_dtype(dtype))
+
+
+def _filled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda shape, dtype=None: partial(function, _sizes(shape), dtype=torch_dtype(dtype))
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -127,10 +165,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     ),
     "leaky_relu": lambda x, negative_slope=0.01: functional.leaky_relu(x, negative_slope),
     "hardsigmoid": _hardsigmoid,
-    "softmax": lambda x, axis=-1: x.softmax(axis),
-    "log_softmax": lambda x, axis=-1: x.log_softmax(axis),
+    "softmax": lambda x, axis=-1, dtype=None: x.softmax(axis, torch_dtype(dtype)),
+    "log_softmax": lambda x, axis=-1, dtype=None: x.log_softmax(axis, torch_dtype(dtype)),
     "normalize": lambda x, p=2, axis=1, epsilon=1e-12: functional.normalize(x, p, axis, epsilon),
-    "clip": lambda x, min=None, max=None: x.clamp(min, max),
+    "clip": _clip,
     "where": lambda condition, x, y: torch.where(condition, x, y),
     "dropout": _dropout,
     "matmul": _matmul,
@@ -138,10 +176,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "reshape": _reshape,
     "flatten": lambda x, start_axis=0, stop_axis=-1: x.flatten(start_axis, stop_axis),
     "transpose": _transpose,
-    "squeeze": lambda x, axis=None: x.squeeze() if axis is None else x.squeeze(axis),
+    "squeeze": _squeeze,
     "unsqueeze": _unsqueeze,
-    "expand": lambda x, shape: x.expand(shape),
-    "tile": lambda x, repeat_times: x.tile(repeat_times),
+    "expand": lambda x, shape: x.expand(_sizes(shape)),
+    "tile": lambda x, repeat_times: x.tile(_sizes(repeat_times)),
     "concat": lambda x, axis=0: torch.cat(x, axis),
     "stack": lambda x, axis=0: torch.stack(x, axis),
     "split": _split,
@@ -149,16 +187,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "channel_shuffle": _channel_shuffle,
     "astype": lambda x, dtype: x.to(torch_dtype(dtype)),
     "cast": lambda x, dtype: x.to(torch_dtype(dtype)),
-    "shape": lambda input: input.shape,
+    "shape": lambda input: recorded(torch.tensor, input.shape),
     "arange": _arange,
-    "zeros": lambda shape, dtype=None: partial(torch.zeros, shape, dtype=torch_dtype(dtype)),
-    "ones": lambda shape, dtype=None: partial(torch.ones, shape, dtype=torch_dtype(dtype)),
+    "zeros": _filled(torch.zeros),
+    "ones": _filled(torch.ones),
     "zeros_like": lambda x, dtype=None: torch.zeros_like(x, dtype=torch_dtype(dtype)),
     "ones_like": lambda x, dtype=None: torch.ones_like(x, dtype=torch_dtype(dtype)),
 }
 
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
-    "shape": lambda x: x.shape,
+    "shape": lambda x: recorded(list, x.shape),  # PyTorch's is a tuple
     "ndim": lambda x: x.ndim,
     "dtype": lambda x: x.dtype,
     "size": lambda x: x.numel(),

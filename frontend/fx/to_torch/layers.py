@@ -8,7 +8,13 @@ import torch
 from paddle import nn
 from torch.nn import functional
 
-from paddlefx.frontend.fx.to_torch.functions import FUNCTIONS, Unmapped, only, torch_tensor
+from paddlefx.frontend.fx.to_torch.functions import (
+    FUNCTIONS,
+    Unmapped,
+    only,
+    recorded,
+    torch_tensor,
+)
 
 Apply = Callable[..., Any]
 """Converts a call to a sublayer."""
@@ -173,7 +179,7 @@ def _attention(
         for projection, x in zip((layer.q_proj, layer.k_proj, layer.v_proj), given, strict=True)
     ]
     if attn_mask is not None:
-        attn_mask = attn_mask.tracer.create_proxy("call_function", attention_mask, (attn_mask,), {})
+        attn_mask = recorded(attention_mask, attn_mask)
     rate = layer.dropout if layer.training else 0.0
     attended = functional.scaled_dot_product_attention(*heads, attn_mask, rate)
     return apply(layer.out_proj, attended.transpose(1, 2).flatten(2))

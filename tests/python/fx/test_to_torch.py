@@ -80,3 +80,30 @@ def test_frozen_statistics_and_partial_windows():
     converted = paddlefx.to_torch_fx(paddlefx.symbolic_trace(lambda x: model(x) * np.float32(2)))
     got = converted.train()(torch.from_numpy(x.numpy())).detach()
     np.testing.assert_allclose(got, model(x).numpy() * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.reshape(x.shape[:-1] + [2, 3]),  # noqa: RUF005
+        lambda x: x.reshape([0] + x.shape[1:]),  # noqa: RUF005
+        lambda x: x * (x.shape == [2, 4, 6]),
+        lambda x: x * paddle.shape(x)[1].astype("float32"),
+        lambda x: x.flatten().reshape(paddle.shape(x)) + paddle.ones(paddle.shape(x)),
+        lambda x: x[:1].expand(paddle.shape(x)).tile(paddle.shape(x)[:1]),
+        lambda x: x.reshape([paddle.shape(x)[0], -1])[:, : paddle.shape(x)[1]],
+        lambda x: paddle.split(x, x.shape[1] // 2, 1)[1].unsqueeze(x.ndim),
+        lambda x: x[:1].squeeze([]).clip().astype(np.float64),
+        lambda x: paddle.matmul(x, x[0, 0], transpose_y=True),
+        lambda x: nn.functional.softmax(x, 1, dtype="float64"),
+    ],
+)
+def test_shapes_and_options_keep_paddles_meaning(function):
+    x = paddle.randn([2, 4, 6])
+    got = paddlefx.to_torch_fx(paddlefx.symbolic_trace(function))(torch.from_numpy(x.numpy()))
+    np.testing.assert_allclose(got.numpy(), function(x).numpy(), atol=1e-5, strict=True)
+
+
+def test_a_backward_slice_is_refused():
+    with pytest.raises(paddlefx.PaddlefxError, match="negative step has no mapping"):
+        paddlefx.to_torch_fx(paddlefx.symbolic_trace(lambda x: x[:, ::-1]))
