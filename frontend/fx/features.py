@@ -44,17 +44,22 @@ def extract_features(
     """
     paths = [layers] if isinstance(layers, str) else layers
     keys = dict(paths) if isinstance(paths, Mapping) else {path: path for path in paths}
-    known = [path for path, _ in model.named_sublayers()]
+    if len({*keys.values()}) < len(keys):
+        raise TraceError(f"each layer needs a key of its own: {keys}")
+    known = dict(model.named_sublayers(remove_duplicate=False))
     for path in keys.keys() - known:
         close = difflib.get_close_matches(path, known, n=1)
         raise TraceError(
             f"the model has no layer {path!r}" + "".join(f": did you mean {c!r}?" for c in close)
         )
-    tracer = _FeatureTracer(keys)
+    # The tracer knows a layer that has several paths by the first.
+    first = {id(layer): path for path, layer in model.named_sublayers()}
+    traced_as = {path: first[id(known[path])] for path in keys}
+    tracer = _FeatureTracer(traced_as.values())
     traced = tracer.trace(model, concrete_args)
-    for path in keys.keys() - tracer.features.keys():
+    for path in (path for path in keys if traced_as[path] not in tracer.features):
         raise TraceError(f"the layer {path!r} is never called")
-    features = {key: tracer.features[path] for path, key in keys.items()}
+    features = {key: tracer.features[traced_as[path]] for path, key in keys.items()}
     needed = {leaf for leaf in leaves(features) if isinstance(leaf, Node)}
     for node in reversed(traced.graph.nodes):
         if node in needed or node.op == "placeholder":

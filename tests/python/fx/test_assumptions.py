@@ -147,6 +147,14 @@ def test_a_feature_is_safe_from_later_writes():
     assert_same(paddlefx.extract_features(model, ["0", "2"])(X)["0"], model[0](X))
 
 
+def test_a_feature_by_any_name_of_a_shared_layer():
+    shared = nn.Linear(4, 4)
+    model = nn.Sequential(nn.Sequential(shared), nn.Tanh(), nn.Sequential(shared), nn.Tanh())
+    assert_same(paddlefx.extract_features(model, ["2.0"])(X)["2.0"], shared(shared(X).tanh()))
+    with pytest.raises(TypeError, match="a key of its own"):
+        paddlefx.extract_features(model, {"1": "out", "3": "out"})
+
+
 def test_a_pattern_sees_what_repr_leaves_out():
     def replaced(function, pattern):
         return len(paddlefx.replace_pattern(symbolic_trace(function), pattern, lambda a: a))
