@@ -36,7 +36,9 @@ _MISREAD_AXES = {
 
 
 def lacks_kernel(node: Node) -> bool:
-    return node.op in _ALWAYS_DECOMPOSED
+    # When it reduces, the CPU kernel writes past its result for each label that it ignores.
+    overruns = node.op is ops.nll_loss and node["reduction"] != "none"
+    return overruns or node.op in _ALWAYS_DECOMPOSED
 
 
 class Calls:

@@ -39,7 +39,6 @@ RULES: dict[AnyOp, Rule] = {}
 
 CONSTANTS: dict[AnyOp, tuple[str, ...]] = {
     ops.kldiv_loss: ("label",),
-    ops.nll_loss: ("weight",),
     ops.label_smooth: ("prior_dist",),
 }
 """The operands of composite ops to which Paddle gives no gradient, though it could."""

@@ -11,7 +11,6 @@ from paddlefx.paddle_dialect.ops.checks import (
     replaced,
     require_float,
     require_index,
-    require_rank,
     require_shape,
 )
 from paddlefx.paddle_dialect.ops.composing import (
@@ -19,6 +18,7 @@ from paddlefx.paddle_dialect.ops.composing import (
     choose,
     converted,
     on_floats,
+    reshaped,
     scalar,
     single,
     widened,
@@ -116,12 +116,17 @@ def nll_loss(
 ) -> tuple[Tensor, Tensor]:
     """Minus the log-probability of each row's label times its weight, and the total weight."""
     require_float(input)
-    require_rank(input, 2, "input")
-    require_shape(label, input.shape[:1], "label")
+    require(input.ndim in (2, 4), "needs an input of rank 2 or 4")
+    require_shape(label, (input.shape[0], *input.shape[2:]), "label")
+    if input.ndim == 4:
+        input = reshaped(ops.transpose(input, (0, 2, 3, 1)), (label.numel, input.shape[1]))
     counted = ops.not_equal(label, scalar(ignore_index, label))
-    classes = choose(counted, label, 0)
-    picked = ops.reshape(ops.index_sample(input, along(classes, 0, 2)), label.shape)
-    weights = ops.full_like(picked, 1.0) if weight is None else ops.index_select(weight, classes)
+    classes = reshaped(choose(counted, label, 0), (label.numel,))
+    picked = reshaped(ops.index_sample(input, along(classes, 0, 2)), label.shape)
+    if weight is None:
+        weights = ops.full(label.shape, 1.0, input.dtype)
+    else:
+        weights = reshaped(ops.index_select(ops.detach(weight), classes), label.shape)
     losses = choose(counted, -picked * weights, 0.0)
     if reduction == "none":
         return losses, scalar(0.0, input)
