@@ -36,6 +36,11 @@ _FOREIGN = re.compile(
     r"|sequence_(?!mask).*|fusion_(seq.*|gru|lstm)|lstm|gru|attention_lstm"
     r"|barrier|reduce_scatter|print|run_program|check_numerics|memcpy.*|copy_to|set"
 )
+# These draw numbers only for some data, so a trial may not see them do it.
+_RANDOM_BY_DATA = frozenset(
+    {"rrelu", "class_center_sample", "graph_sample_neighbors", "graph_khop_sampler"}
+    | {"weighted_sample_neighbors"}
+)
 _MOST_IN_AN_ATTRIBUTE = 16
 
 
@@ -81,7 +86,9 @@ class GenericCall:
         return given
 
     def emit(self) -> tuple[Tensor, ...]:
-        kernel, is_random = self._trial.kernel, self.outcome.is_random
+        kernel = self._trial.kernel
+        is_test = kernel == "rrelu" and self._trial.arguments[-1]
+        is_random = self.outcome.is_random or (kernel in _RANDOM_BY_DATA and not is_test)
         return ops.generic(kernel, self.arguments, is_random, like=self.types)
 
     @cached_property
