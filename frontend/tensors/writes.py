@@ -7,7 +7,7 @@ from paddlefx.frontend.tensors.breaks import GraphBreak, depends_on_data
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import Storage, TracedTensor
 from paddlefx.frontend.tensors.views import Path, View, follow, scatter
-from paddlefx.paddle_dialect import Tensor
+from paddlefx.paddle_dialect import Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import require_shape
 from paddlefx.paddle_dialect.size_env import equal, hint_of
 
@@ -88,7 +88,10 @@ def make_contiguous(tape: Tape, target: TracedTensor) -> TracedTensor:
     elif target.storage.outside or not all(view.keeps_order for view in target.path):
         if _shares_layout(target):
             raise GraphBreak("contiguous() changes a tensor that is shared", "use clone()")
-        target.attach(target.storage, (*target.path, View("contiguous")), target.value)
+        # Backward must not read the caller's memory in place of this copy.
+        is_lent = target.storage.outside and tape.tracks_gradients and not target.has_hooks
+        value = ops.assign(target.value) if is_lent else target.value
+        target.attach(target.storage, (*target.path, View("contiguous")), value)
     return target
 
 

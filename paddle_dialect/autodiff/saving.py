@@ -13,13 +13,14 @@ from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.node import Node
 from paddlefx.paddle_dialect.tensor import Tensor
 
-_VIEWS = frozenset({ops.reshape, ops.transpose, ops.assign, ops.detach})
+# A copy is not one: users make it so that they may overwrite the original before backward.
+_VIEWS = frozenset({ops.reshape, ops.transpose, ops.detach})
 _ELEMENTWISE = frozenset(
     {
         *(ops.add, ops.subtract, ops.multiply, ops.divide, ops.scale, ops.cast, ops.expand),
         *(ops.maximum, ops.minimum, ops.clip, ops.relu, ops.abs, ops.where),
         *(ops.less_than, ops.less_equal, ops.greater_than, ops.greater_equal),
-        *(ops.exp, ops.erf, ops.tanh, ops.sigmoid),
+        *(ops.exp, ops.erf, ops.tanh, ops.sigmoid, ops.assign),
     }
 )
 _CHEAP = _VIEWS | _ELEMENTWISE

@@ -20,6 +20,8 @@ from paddlefx.paddle_dialect.interpret import rebuild
 
 Run: TypeAlias = Callable[..., list[Any]]
 
+_LEADING_TO_A_CLONE = (ops.detach, ops.transpose, ops.reshape, ops.slice, ops.strided_slice)
+
 
 class Gradients:
     """`graph` is pure and takes its parameters as inputs. `infer` runs it at inference speed."""
@@ -80,6 +82,15 @@ def _is_running_statistic(given: object) -> bool:
     return isinstance(given, Tensor) and {*map(only_updates, given.users)} == {True}
 
 
+def _is_cloned(given: object) -> bool:
+    """Code clones a buffer when it means to overwrite it before backward."""
+    users = given.users if isinstance(given, Tensor) else ()
+    return any(
+        user.op is ops.assign or (user.op in _LEADING_TO_A_CLONE and _is_cloned(user.result))
+        for user in users
+    )
+
+
 class _Ways:
     """The ways to run a graph for one set of wanted inputs. Each is made when first needed."""
 
@@ -94,7 +105,8 @@ class _Ways:
         self._wiring = Wiring(self._prepared, stages)
         self._replayer = Replayer(self._prepared, request, compiler.place, habit)
         arguments = [index for index in self._replayer.tensors if index < argument_count]
-        self._volatile = sorted({*arguments, *request.updated})
+        cloned = [index for index in self._replayer.tensors if _is_cloned(graph.inputs[index])]
+        self._volatile = sorted({*arguments, *request.updated, *cloned})
 
     def deferred(self, inputs: Sequence[Any], infer: Callable[[], list[Any]]) -> list[Any]:
         """Runs as inference does, and pays only if backward comes."""
