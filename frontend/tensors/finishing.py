@@ -3,14 +3,14 @@
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import paddle
 from paddle.base import core
 
 from paddlefx.frontend.tensors.assumptions import Given
 from paddlefx.frontend.tensors.numbers import Builder, Symbolic
-from paddlefx.frontend.tensors.tape import Tape
+from paddlefx.frontend.tensors.tape import Tape, carries_gradient
 from paddlefx.frontend.tensors.traced import Outside, TracedTensor
 from paddlefx.frontend.tensors.views import Path
 from paddlefx.paddle_dialect import DType, Graph, Size, Tensor, ops
@@ -35,6 +35,9 @@ class TensorSource:
 
     place: core.Place | None = None
     """Where the tensor belongs, if that is not where the graph runs."""
+
+    twin: int | None = None
+    """An output with the view's values, whose place in autograd the view takes."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ class _Outputs:
         self._standalone = standalone
         tensors = {each for each in live if isinstance(each, TracedTensor) and each.has_storage}
         self._sharers = Counter(tensor.storage for tensor in tensors)
+        views = filter(self._is_view_with_gradient, tensors)
+        self._read_through_views = {view.storage for view in views if any(view.value.users)}
         self._positions: dict[object, int] = {}
         self.values: list[Tensor] = []
 
@@ -104,6 +109,18 @@ class _Outputs:
     def source(self, value: TracedTensor | Symbolic) -> TensorSource | NumberSource:
         if isinstance(value, Symbolic):
             return NumberSource(tuple(map(simplify, value.sizes)), value.build)
+        source = self._tensor_source(value)
+        # A view that is taken again after the run would miss the gradients of its readers.
+        is_read = source.path and value.storage in self._read_through_views
+        if is_read and source.place is None and self._is_view_with_gradient(value):
+            return replace(source, twin=self.add(value, value.value))
+        return source
+
+    def _is_view_with_gradient(self, tensor: TracedTensor) -> bool:
+        has_gradient = self._tape.has_gradient(tensor) and carries_gradient(tensor.dtype)
+        return has_gradient and bool(tensor.path)
+
+    def _tensor_source(self, value: TracedTensor) -> TensorSource:
         outside = value.outside or value.storage.outside
         is_hooked_view = value.has_hooks and value.path
         if outside and not self._standalone and not is_hooked_view:

@@ -85,6 +85,10 @@ def _tensor(
         if view not in bindings:
             bindings[view] = view.replay(tensor, bindings)
         tensor = bindings[view]
+    if source.twin is not None:
+        shared, tensor = tensor, outputs[source.twin]
+        if shared._is_initialized():
+            shared._share_underline_tensor_to(tensor)
     if source.place is not None:
         tensor = tensor._copy_to(source.place, True)
     if source.needs_gradient and tensor.stop_gradient:

@@ -68,6 +68,9 @@ class _Writer:
         """The op on each line."""
 
         self._nodes = list(selection.graph.nodes())
+        self._returned = set(selection.graph.results)
+        operands = dict.fromkeys(operand for node in self._nodes for operand in node.operands)
+        self._reread = [operand for operand in operands if operand in self._returned]
         arguments = leaves([list(node.arguments.values()) for node in self._nodes])
         self._unread = {s for leaf in arguments if isinstance(leaf, Expr) for s in leaf.symbols}
 
@@ -81,6 +84,8 @@ class _Writer:
         last_use = {t: node for node in self._nodes for t in (*node.operands, *node.results)}
         for node in self._nodes:
             self._step(node)
+            if self._reread:
+                self._own_early(node, lent)
             for tensor in dict.fromkeys([*node.operands, *node.results]):
                 if last_use[tensor] is node and tensor not in kept:
                     self._lines.append(f"del {self._names[tensor]}")
@@ -95,6 +100,14 @@ class _Writer:
         self._lines.append(f"{target} = {self._call(node)}")
         self.places[len(self._lines)] = f"{node.label} at {node.origin}"
         self._define(node.results, names)
+
+    def _own_early(self, node: Node, lent: Sequence[Tensor]) -> None:
+        """Later ops must read the very tensor that is returned, or its hooks miss a gradient."""
+        for result in filter(self._returned.__contains__, node.results):
+            rivals = [*self._reread, *(lent if result in self._reread else ())]
+            rivals = [each for each in rivals if each is not result and each in self._names]
+            name = self._names[result]
+            self._lines.append(f"[{name}] = fresh([{name}], {self._list(rivals)})")
 
     def _call(self, node: Node) -> str:
         if (weight := weight_of(node)) is not None:

@@ -217,6 +217,118 @@ def test_only_what_eager_code_keeps_must_stay_unchanged():
     assert_as_eager(scenario)
 
 
+@each_backend
+@pytest.mark.parametrize("training", [True, False])
+def test_a_cloned_buffer_may_be_overwritten_before_backward(training, backend):
+    class Contrast(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) @ self.queue.clone().detach(), x @ self.queue.T.clone()
+
+    def scenario(wrap):
+        layer = Contrast(3, 3)
+        layer.training = training
+        layer.register_buffer("queue", rand(3, 3))
+        logits, _ = wrap(layer)(rand(2, 3))
+        layer.queue[:, :2] = 7.0
+        logits.square().sum().backward()
+        return gradients(layer)
+
+    assert_as_eager(scenario, backend)
+
+
+@each_backend
+def test_a_cloned_argument_or_result_may_be_overwritten_before_backward(backend):
+    def function(x, memory):
+        shifted = x + 1
+        return shifted, (shifted.clone() * x * memory.clone() * memory.T.contiguous()).sum()
+
+    def scenario(wrap):
+        x, memory = leaf(3), rand(3, 3)
+        shifted, loss = wrap(function)(x, memory)
+        memory.set_value(memory * 5)
+        shifted.scale_(3.0)
+        loss.backward()
+        return x.grad
+
+    assert_as_eager(scenario, backend)
+
+
+@each_backend
+def test_hooks_on_a_tensor_and_on_its_views(backend):
+    def function(x):
+        y = x * 2
+        flat, turned, row = y.reshape([-1]), y.T, x[0]
+        for factor, tensor in enumerate((flat, turned, row, y), 2):
+            tensor.register_hook(lambda gradient, factor=factor: gradient * factor + 1)
+        return flat.square().sum() + turned.exp().sum() + row.sin().sum() + y.sum()
+
+    def scenario(wrap):
+        x = leaf(2, 3)
+        wrap(function)(x).backward()
+        return x.grad
+
+    assert_as_eager(scenario, backend)
+
+
+@each_backend
+def test_a_returned_view_shares_memory_and_gets_the_gradient_of_its_readers(backend):
+    def function(x):
+        y = x.exp()
+        flat, column = y.flatten(), x[:, 1]
+        tail = flat[2:]
+        return y, tail, flat, column, flat.square().sum() + column.sin().sum() + y.sum()
+
+    def scenario(wrap):
+        x = leaf(2, 3)
+        y, tail, flat, column, loss = wrap(function)(x)
+        loss = loss + tail.sum()
+        asked = paddle.grad(loss, [tail, flat, column, y], retain_graph=True)
+        flat.register_hook(lambda gradient: gradient * 2)
+        column.register_hook(lambda gradient: gradient + 1)
+        loss.backward()
+        y.detach().scale_(2.0)
+        x.detach().scale_(3.0)
+        return asked, x.grad, tail, flat, column
+
+    assert_as_eager(scenario, backend)
+
+
+@each_backend
+def test_a_kernel_that_is_random_only_for_some_data(backend):
+    def scenario(wrap):
+        x = leaf(4, 5)
+        y = wrap(lambda x: F.rrelu(x) - 2 * F.rrelu(x))(x)
+        y.sum().backward()
+        return y, x.grad, paddle.rand([2])
+
+    assert_as_eager(scenario, backend)
+
+
+@each_backend
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+@pytest.mark.parametrize("shape", [(3000, 5), (4, 5, 700), (2, 5, 40, 30)])
+def test_nll_loss_ignores_labels_without_paddles_overrun(shape, reduction, backend):
+    """Eager code corrupts the heap here, so the expected loss is reduced by hand."""
+
+    def loss(x, label, weight):
+        return F.nll_loss(x, label, weight, 1, reduction)
+
+    def by_hand(x, label, weight):
+        counted = weight.numpy()[label.numpy()][label.numpy() != 1].sum()
+        total = F.nll_loss(x, label, weight, 1, "none").sum()
+        return total / counted if reduction == "mean" else total
+
+    label, seen = paddle.randint(0, 5, [shape[0], *shape[2:]]), []
+    x, weight = paddle.rand(shape), paddle.rand([5]) + 1
+    x.stop_gradient = weight.stop_gradient = False
+    for function in (paddlefx.compile(loss, backend=backend, full_graph=True), by_hand):
+        value = function(x, label, weight)
+        seen.append((value, paddle.grad(value, [x, weight], allow_unused=True)))
+        with paddle.no_grad():
+            assert_same(function(x, label, weight), value)
+    assert_same(*seen)
+
+
 @pytest.mark.parametrize("wrap", [lambda fn: fn, compiled])
 @pytest.mark.parametrize("which", ["input", "result"])
 def test_overwriting_what_backward_needs_raises(which, wrap):
