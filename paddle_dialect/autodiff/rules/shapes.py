@@ -52,7 +52,7 @@ def _written(
 
 derivative(ops.reshape, x=lambda grad, x: reshaped(grad, x.shape))
 derivative(ops.transpose, x=_transpose)
-derivative(ops.expand, ops.expand_as, x=lambda grad: grad)
+derivative(ops.expand, x=lambda grad: grad)
 derivative(ops.flip, x=lambda grad, axis: ops.flip(grad, axis))
 derivative(ops.concat, x=_concat)
 derivative(ops.split, ops.split_with_num, x=lambda grads, axis: ops.concat(grads, axis))

@@ -12,6 +12,8 @@ from op_cases import IMAGE, MATRIX, Case, named
 from op_inputs import SIZES, between, floats, ints
 from paddlefx._stats import COUNTERS
 from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.autodiff import reverse
+from paddlefx.paddle_dialect.autodiff.rule import RULES, supply
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -71,6 +73,10 @@ CORNERS = {
     "bilinear_samples": ([floats(*IMAGE), between(-2, 2, "n", 3, "w", 2)],
         lambda x, grid: [F.grid_sample(x, grid), F.grid_sample(x, grid.detach(), "nearest"),
                          F.grid_sample(x, grid, "bilinear", "reflection", False)]),
+    "counts_of_clicks": ([between(0, 9, "h", 5), between(0, 9, "h", 2)],
+        lambda x, counts: [_C_ops.cvm(x, counts.detach(), keeps) for keeps in (True, False)]),
+    "losses_of_pixels": ([floats(*IMAGE), ints(0, 4, "n", "h", "w"), between(1, 2, 4)],
+        lambda x, label, w: [F.nll_loss(x, label, w), F.nll_loss(x, label, w, 1, "none")]),
     "losses_with_constants": ([floats("h", 5), between(0, 1, "h", 5), ints(0, 5, "h")],
         lambda x, y, label: [F.smooth_l1_loss(x, y), F.kl_div(x, y, "batchmean"),
                              F.label_smooth(y), F.nll_loss(x, label)]),
@@ -150,3 +156,18 @@ def test_gradient(name, backend, monkeypatch):
                 if expected is not None:
                     np.testing.assert_allclose(got, expected, tolerance, tolerance, err_msg=where)
     assert not paddlefx.stats().fallback_ops
+
+
+def test_the_cases_use_every_formula(monkeypatch):
+    used = set()
+
+    def noting(formula, known):
+        terms = supply(formula, known)
+        used.add((known["node"].op.name, formula))
+        return terms
+
+    monkeypatch.setattr(reverse, "supply", noting)
+    for case in CASES.values():
+        gradients(paddlefx.compile(case.function, backend="reference"), case, SIZES[0])
+    stated = {(op.name, each) for op, rule in RULES.items() for each in rule.formulas.values()}
+    assert stated - used == set()
