@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,8 @@ class Program:
         self._module = module
         self._graph = module.main
         self._backend = backend
-        self._state = list(_own_state(self._graph))
+        with _eagerly():
+            self._state = list(_own_state(self._graph))
         self._inputs = list(zip(self._graph.input_names, self._graph.inputs, strict=True))
         self._updated_inputs = [state for state in self._graph.updates if isinstance(state, int)]
         count = len(self._graph.outputs)
@@ -50,10 +52,18 @@ class Program:
         storage.save(self._module, Path(path))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        if not paddle.in_dynamic_mode():
+            with _eagerly():
+                return self(*inputs, **named)
         given = self._in_order(inputs, named)
         values = [self._checked(index, value) for index, value in enumerate(given)]
         self._assumptions.check(values)
-        outputs = self._executable(values)(*values)
+        try:
+            outputs = self._executable(values)(*values)
+        except InvalidOp as error:
+            if shapes := self._open_shapes(values):  # the message has only symbols for these
+                raise InvalidOp(f"{error.message} (given {shapes})", error.origin) from None
+            raise
         for index in self._updated_inputs:
             if isinstance(given[index], np.ndarray):
                 given[index][...] = array_of(values[index])
@@ -61,6 +71,13 @@ class Program:
         if has_arrays and not any(isinstance(value, paddle.Tensor) for value in given):
             outputs = [array_of(output) for output in outputs]
         return assemble(self._structure, outputs)
+
+    def _open_shapes(self, values: Sequence[Any]) -> str:
+        return ", ".join(
+            f"{name or index} of shape {list(values[index].shape)}"
+            for index, (name, expected) in enumerate(self._inputs)
+            if isinstance(expected, Tensor) and not expected.is_static
+        )
 
     def _executable(self, values: Sequence[Any]) -> Executable:
         on_cpu = all(v.place.is_cpu_place() for v in values if isinstance(v, paddle.Tensor))
@@ -94,6 +111,11 @@ class Program:
             wanted = expected.type if isinstance(expected, Tensor) else "an integer"
             raise InvalidOp(f"input {name or index} must be {wanted}, not {found}")
         return value
+
+
+def _eagerly() -> AbstractContextManager[object]:
+    """Code that deploys a model has often called `paddle.enable_static`."""
+    return nullcontext() if paddle.in_dynamic_mode() else paddle.base.dygraph.guard()
 
 
 def _restored(text: str, arrays: dict[str, Array], backend: str, passes: Passes | None) -> Program:

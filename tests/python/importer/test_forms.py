@@ -77,6 +77,16 @@ def test_importing_needs_no_paddle(saved):
     subprocess.run([sys.executable, "-c", script, saved[0]], check=True)
 
 
+def test_a_model_loads_and_runs_in_static_mode(saved):
+    paddle.enable_static()
+    try:
+        got = run(paddlefx.load(saved[0], "reference"), IMAGES[0])
+        assert not paddle.in_dynamic_mode()
+    finally:
+        paddle.disable_static()
+    assert_close(got, saved[1][0])
+
+
 def test_load_fold_save_and_load_again(saved, tmp_path):
     prefix, expected = saved
     folded = tmp_path / "folded.mlir"
