@@ -124,12 +124,21 @@ def _draw(graph: Graph, shapes: dict[int, Shape], random: np.random.Generator) -
     for given in graph.inputs:
         for axis, size in enumerate(given.shape if isinstance(given, Tensor) else [given]):
             for symbol in symbols_of(size):
-                bound.setdefault(symbol, _EXTENT if axis else _BATCH)
+                bound.setdefault(symbol, _open_size(graph, shapes, _type(given).ndim, axis))
         if isinstance(given, Tensor):
             values.append(_random(given, [evaluate(size, bound) for size in given.shape], random))
         else:
             values.append(evaluate(given, bound))
     return values
+
+
+def _open_size(graph: Graph, shapes: dict[int, Shape], rank: int, axis: int) -> int:
+    """A file does not say which sizes go together, so a mask follows the shape of its ids."""
+    for index, shape in shapes.items():
+        is_alike = len(shape) == rank or (len(shape) > 0 and axis == 0)
+        if rank and is_alike and not isinstance(_type(graph.inputs[index]).shape[axis], int):
+            return shape[axis]
+    return _EXTENT if axis else _BATCH
 
 
 def _random(given: Tensor, shape: list[int], random: np.random.Generator) -> Array:

@@ -18,7 +18,6 @@ from paddlefx._cli.tables import table
 from paddlefx._program import read_module
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Graph, storage
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 
 _OWN_INPUTS = "inputs.npz"
 _CLOCKS = ("load", "passes", "run", "paddle")
@@ -63,9 +62,7 @@ def _models(paths: Sequence[Path]) -> Iterator[Path]:
             yield path
             continue
         found = [*(model.program for model in importer.find_models(path)), *path.rglob("*.mlir")]
-        if not found:
-            raise PaddlefxError("there is no model in this folder or below it", Origin(str(path)))
-        yield from sorted(found)
+        yield from sorted(found) or [path]  # a folder with no model fails as one row
 
 
 def _check(model: Path, options: Options, is_one_of_many: bool, announce: Announce) -> _Row:

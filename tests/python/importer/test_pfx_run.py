@@ -9,7 +9,7 @@ import pytest
 
 import paddlefx
 from paddlefx._cli.run import main
-from saved_models import assert_close, floats, save_small_net
+from saved_models import assert_close, floats, save, save_small_net
 
 TOOL = Path(__file__).parents[3] / "tools" / "pfx-run"
 
@@ -117,6 +117,24 @@ def test_check_goes_on_past_every_kind_of_failure(model, tmp_path):
     assert "truncated" in broken["message"]
     assert fatal["message"] == "the process was killed by SIGSEGV, during the pass crash"
     assert (fine["status"], fine["error"]) == ("ok", 0)
+
+
+def test_check_goes_on_past_a_folder_with_no_model(model, tmp_path):
+    done = pfx_run("--check", tmp_path, model, "--backend", "reference")
+    assert done.returncode == 1
+    assert "there is no .json or .pdmodel program here" in done.stdout
+    assert "1 of 2 models passed" in done.stdout
+
+
+def test_inputs_whose_sizes_go_together(tmp_path, capsys):
+    def masked(x, mask, scale):
+        return x * mask * scale
+
+    model = save(masked, tmp_path, x=[None, None], mask=[None, None], scale=[None, 1])
+    assert main([str(model), "--backend=reference", "--shape=x=3,5"]) == 0
+    assert "float32[3, 5]" in capsys.readouterr().out
+    assert main([str(model), "--backend=reference", "--shape=3,5", "--shape=4,5"]) == 1
+    assert "x of shape [3, 5], mask of shape [4, 5]" in capsys.readouterr().err
 
 
 def test_check_passes_a_right_pipeline(model):
