@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
+import itertools
+import struct
+from collections.abc import Callable, Mapping
 
 from ..llvm import jit
 from ..llvm.function import Function, module_text
 from ..llvm.target import host_target
 from ..llvm.values import PTR
+
+
+def pack_words(words: Mapping[int, int]) -> bytes:
+    return struct.pack(f"{2 * len(words) + 1}P", *itertools.chain(*words.items()), 0)
 
 
 def words_hold(pairs: bytes) -> bool:

@@ -9,17 +9,19 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import paddle
 
 from paddlefx._runtime.locks import fork_safe_lock
+from paddlefx._runtime.tensor_words import tensor_words
+from paddlefx.lowering.native.machine.words import pack_words, words_hold
 from paddlefx.paddle_dialect.errors import ParameterRetyped
 from paddlefx.paddle_dialect.weights import Live
 
 _SAMPLES = 8
+_WORD = ctypes.sizeof(ctypes.c_size_t)
 
 _watches: weakref.WeakSet["Watch"] = weakref.WeakSet()
 _registry_lock = fork_safe_lock(threading.RLock)
@@ -32,7 +34,7 @@ class Watch:
         self._lock = fork_safe_lock()
         tensors = [weight.tensor for weight in weights]
         self._kinds = list(map(kind_of, tensors))
-        self._snapshot = self._latest = _Snapshot(tensors)
+        self._snapshot = self._latest = _Snapshot(self._references)
         """They differ during a reload, in which another thread may write again."""
         with _registry_lock:
             _wrap_setters()
@@ -40,15 +42,15 @@ class Watch:
 
     def catch_up(self) -> None:
         """Reload the weights if any has changed since the last call."""
-        tensors = [reference() for reference in self._references]
-        if self._snapshot.holds(tensors):
+        if self._snapshot.holds():
             return
+        tensors = [reference() for reference in self._references]
         with self._lock:
-            if self._snapshot.holds(tensors):
+            if self._snapshot.holds():
                 return
             require_kinds(tensors, self._kinds)
             self._snapshot.is_written = True
-            self._latest = _Snapshot(tensors)
+            self._latest = _Snapshot(self._references)
             self._reload()
             self._snapshot = self._latest
 
@@ -68,8 +70,12 @@ def require_kinds(tensors: Iterable[Any], kinds: list[object]) -> None:
 
 
 class _Snapshot:
-    def __init__(self, tensors: list[Any]) -> None:
+    def __init__(self, references: Sequence[weakref.ref[Any]]) -> None:
         self.is_written = False
+        self._references = references
+        tensors: list[Any] = [reference() for reference in references]
+        words = tensor_words(references)
+        self._must_ask = not words
         self._versions = list(map(_version, tensors))
         self._addresses = list(map(_address, tensors))
         lengths = [tensor.size * tensor.element_size() for tensor in tensors]
@@ -79,17 +85,19 @@ class _Snapshot:
             for tensor, address, length in zip(tensors, self._addresses, lengths, strict=True)
             if length and tensor.place.is_cpu_place() and tensor.is_contiguous()
         ]
-        self._sample = _sampler(readable)
-        self._bytes = self._sample()
+        # These come last: only while the addresses are the same is it safe to read from them.
+        words |= {place: ctypes.c_size_t.from_address(place).value for place in _samples(readable)}
+        self._words = pack_words(words)
 
-    def holds(self, tensors: list[Any]) -> bool:
-        return (
-            not self.is_written
-            and list(map(_version, tensors)) == self._versions
-            # Only while the addresses are the same is it safe to read from them.
-            and list(map(_address, tensors)) == self._addresses
-            and self._sample() == self._bytes
-        )
+    def holds(self) -> bool:
+        if self.is_written or (self._must_ask and self._paddle_reports_a_change()):
+            return False
+        return words_hold(self._words)
+
+    def _paddle_reports_a_change(self) -> bool:
+        tensors = [reference() for reference in self._references]
+        versions, addresses = list(map(_version, tensors)), list(map(_address, tensors))
+        return versions != self._versions or addresses != self._addresses
 
     def covers(self, address: int) -> bool:
         index = bisect.bisect_right(self._spans, address, key=lambda span: span[0]) - 1
@@ -100,20 +108,11 @@ _version = paddle.Tensor._inplace_version
 _address = paddle.Tensor.data_ptr
 
 
-def _sampler(spans: Sequence[tuple[int, int]]) -> Callable[[], bytes]:
-    """Reads a few words of each span, all in one NumPy call."""
-    # Allocations are padded, so the aligned word around any byte of a tensor is readable.
-    words = [
-        (address + (length - 1) * step // (_SAMPLES - 1)) // 4
-        for address, length in spans
-        for step in range(_SAMPLES)
-    ]
-    if not words:
-        return bytes
-    first, last = min(words), max(words)
-    memory = np.ctypeslib.as_array((ctypes.c_uint32 * (last - first + 1)).from_address(4 * first))
-    offsets = np.unique(words) - first
-    return lambda: memory.take(offsets).tobytes()
+def _samples(spans: Iterable[tuple[int, int]]) -> Iterator[int]:
+    """The places of a few words in each span. An aligned word lies within one page."""
+    for address, length in spans:
+        for step in range(_SAMPLES):
+            yield (address + (length - 1) * step // (_SAMPLES - 1)) // _WORD * _WORD
 
 
 def refresh() -> None:

@@ -1,5 +1,6 @@
 """One element of a large weight changes, which no sample of its bytes would notice."""
 
+import ctypes
 import gc
 import weakref
 
@@ -9,6 +10,7 @@ import pytest
 from paddle import nn
 
 import paddlefx
+from paddlefx._runtime import tensor_words
 from paddlefx._runtime.watch import Watch
 from paddlefx.paddle_dialect.weights import Live
 
@@ -97,6 +99,29 @@ def test_a_compiled_function_keeps_no_weight_alive():
     del model
     gc.collect()
     assert weight() is None
+
+
+WRITES = {
+    "in_place": lambda weight: weight[1001:1002].scale_(2.0),
+    "moved": lambda weight: setattr(weight, "data", paddle.ones([4096])),
+    "shared": lambda weight: paddle.ones([4096])._share_buffer_to(weight),
+    "raw": lambda weight: ctypes.memset(weight.data_ptr(), 1, 4 * 4096),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("knows_the_layout", [True, False])
+def test_a_write_is_noticed_with_and_without_paddles_layout(write, knows_the_layout, monkeypatch):
+    assert tensor_words._offsets_are_right()
+    monkeypatch.setattr(tensor_words, "_offsets_are_right", lambda: knows_the_layout)
+    weight, reloads = paddle.ones([4096]), []
+    watch = Watch([Live(weight)], lambda: reloads.append(1))
+    watch.catch_up()
+    assert not reloads
+    WRITES[write](weight)
+    watch.catch_up()
+    watch.catch_up()
+    assert len(reloads) == 1
 
 
 def test_a_write_during_a_reload_is_not_lost():
