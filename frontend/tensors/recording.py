@@ -17,6 +17,9 @@ class Recording:
     def __init__(self, plan: Plan, assumptions: Assumptions) -> None:
         self._plan = plan
         self._has_bindings = any((plan.given_sizes, plan.computed_sizes, plan.view_operands))
+        self._gives_outputs = not self._has_bindings and list(plan.sources) == [
+            TensorSource(output) for output in range(len(plan.graph.outputs))
+        ]
         self.graph = plan.graph
         self.is_empty = not plan.graph.results and not any(plan.graph.nodes())
         """The graph computes nothing, so `run` never calls its executable."""
@@ -47,16 +50,19 @@ class Recording:
         """
         plan = self._plan
         outputs = () if self.is_empty else executable(*[inputs[at] for at in plan.arguments])
-        bindings = self._bindings(inputs, outputs) if self._has_bindings else {}
-        values = [
-            source.build([evaluate(size, bindings) for size in source.sizes])
-            if isinstance(source, NumberSource)
-            else _tensor(source, inputs, outputs, bindings)
-            for source in plan.sources
-        ]
+        values = list(outputs) if self._gives_outputs else self._values(inputs, outputs)
         if plan.grad_enabled is not None:
             core._set_has_grad(plan.grad_enabled)
         return values
+
+    def _values(self, inputs: Sequence[Any], outputs: Sequence[paddle.Tensor]) -> list[Any]:
+        bindings = self._bindings(inputs, outputs) if self._has_bindings else {}
+        return [
+            source.build([evaluate(size, bindings) for size in source.sizes])
+            if isinstance(source, NumberSource)
+            else _tensor(source, inputs, outputs, bindings)
+            for source in self._plan.sources
+        ]
 
     def _bindings(self, inputs: Sequence[Any], outputs: Sequence[paddle.Tensor]) -> dict[Any, Any]:
         plan = self._plan

@@ -67,7 +67,10 @@ class Executable:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         inputs = self._sequences.with_offsets(inputs)
-        results = self._run_for_autograd(inputs) if _is_grad_enabled() else self._run(*inputs)
+        if _is_grad_enabled():
+            results = self._run_for_autograd(inputs)
+        else:
+            results = (self._forward or self._compile(inputs))(*inputs)
         self._sequences.mark(results, inputs)
         COUNTERS.graph_runs += 1
         return write_back(self.graph, inputs, results) if self._updated else results

@@ -2,23 +2,27 @@
 
 The C library hands a large block back to the system when it is freed, and touching its pages
 again costs more than most kernels. So large results get their memory from those that have died.
+Small ones are made several at a time: after a graph has run, Paddle's code for it is out of cache.
 """
 
+import functools
 import math
 import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import paddle
 
 from paddlefx.lowering.native.machine.memory import Block
-from paddlefx.paddle_dialect import DType, Tensor
+from paddlefx.paddle_dialect import DType
 
 LARGE_BYTES = 512 << 10
 _MOST_IDLE_BYTES = 256 << 20
+_STOCK, _STOCK_BYTES = 8, 64 << 10
 
 _CPU = paddle.CPUPlace()
 _lock = threading.Lock()
@@ -27,9 +31,21 @@ _returned: deque[Block] = deque()
 """A tensor may die on any thread and at any moment, even while that thread holds the lock."""
 
 
-def may_be_large(result: Tensor) -> bool:
-    count = result.numel
-    return not isinstance(count, int) or count * result.dtype.itemsize >= LARGE_BYTES
+def allocator(shape: list[int], dtype: DType) -> Callable[[], Any]:
+    """For a result whose shape is the same in every call."""
+    make = functools.partial(allocate, shape, dtype, getattr(paddle, str(dtype)))
+    if math.prod(shape) * dtype.itemsize * _STOCK > _STOCK_BYTES:
+        return make
+    stock: list[Any] = []
+
+    def take() -> Any:
+        try:
+            return stock.pop()
+        except IndexError:
+            stock.extend([make() for _ in range(_STOCK - 1)])
+            return make()
+
+    return take
 
 
 def allocate(shape: list[int], dtype: DType, paddle_dtype: Any) -> Any:

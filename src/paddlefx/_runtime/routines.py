@@ -6,11 +6,12 @@ from typing import Any, Protocol
 
 import paddle
 
-from paddlefx._runtime.outputs import allocate, may_be_large
+from paddlefx._runtime.outputs import allocate, allocator
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.timing import TIMINGS, time_routine
 from paddlefx.lowering.linalg import Lowered, lower
 from paddlefx.paddle_dialect import DType, Graph, Tensor
+from paddlefx.paddle_dialect.size_env import hint_of
 from paddlefx.paddle_dialect.sizes import Symbol, source
 
 
@@ -36,23 +37,23 @@ def routine_runner(graph: Graph, compile_routine: Callable[[Lowered], Routine]) 
                 lines.append(f"    [{', '.join(names)}] = x{index}.shape")
             lines.append(f"    if not x{index}.is_contiguous(): x{index} = x{index}.contiguous()")
             words.append(f"x{index}.data_ptr()")
+    namespace: dict[str, Any] = {}
     for index, result in enumerate(graph.results):
-        shape = ", ".join(map(source, result.shape))
-        if may_be_large(result):
-            made = f"allocate([{shape}], DType.{result.dtype.name}, paddle.{result.dtype})"
+        if result.is_static:
+            namespace[f"new{index}"] = allocator(list(map(hint_of, result.shape)), result.dtype)
+            made = f"new{index}()"
         else:
-            made = f"empty([{shape}], paddle.{result.dtype}, cpu)"
+            shape = ", ".join(map(source, result.shape))
+            made = f"allocate([{shape}], DType.{result.dtype.name}, paddle.{result.dtype})"
         lines.append(f"    y{index} = {made}")
         words.append(f"y{index}.data_ptr()")
     words += [symbol.name for symbol in lowered.symbols]
     lines.append(f"    (routine if timings() is None else timed)({', '.join(words)})")
     lines.append(f"    return [{', '.join(f'y{index}' for index in range(len(graph.results)))}]")
-    namespace: dict[str, Any] = {
+    namespace |= {
         "paddle": paddle,
-        "empty": paddle._C_ops.empty,
         "allocate": allocate,
         "DType": DType,
-        "cpu": paddle.CPUPlace(),
         "routine": routine,
         "timings": TIMINGS.get,
         "timed": functools.partial(time_routine, routine, graph, lowered.symbols),
