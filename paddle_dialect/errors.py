@@ -62,12 +62,18 @@ def require(condition: object, message: str) -> None:
 
 
 _FAULTS = (ValueError, IndexError, ZeroDivisionError, OverflowError, MemoryError, OSError)
+_FAILED_CHECK = "_paddlefx_failed_check"
 
 
 def run_time_fault(message: str) -> Exception:
     """The exception for a failed check in lowered code, whose message reads "Type: text"."""
     kind, _, text = message.partition(": ")
-    for fault in _FAULTS:
-        if fault.__name__ == kind:
-            return fault(text)
-    return RuntimeError(message)
+    named = (fault(text) for fault in _FAULTS if fault.__name__ == kind)
+    error = next(named, None) or RuntimeError(message)
+    vars(error)[_FAILED_CHECK] = True
+    return error
+
+
+def is_run_time_fault(error: Exception) -> bool:
+    """Whether the program is at fault, and not the compiler."""
+    return _FAILED_CHECK in vars(error)

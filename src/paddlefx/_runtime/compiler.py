@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from paddlefx import _pipeline
@@ -17,7 +17,7 @@ from paddlefx._runtime.variants import Variants
 from paddlefx._stats import COUNTERS
 from paddlefx.lowering import kernels, linalg, native, reference
 from paddlefx.paddle_dialect import Graph, Node, Tensor
-from paddlefx.paddle_dialect.errors import CompileError, PaddlefxError
+from paddlefx.paddle_dialect.errors import CompileError, PaddlefxError, is_run_time_fault
 from paddlefx.paddle_dialect.interpret import rebuild
 
 _ROUTINE_COMPILERS: dict[str, Callable[[linalg.Lowered], Routine]] = {
@@ -81,6 +81,11 @@ class Compiler:
         try:
             return build(rebuild(graph))
         except Exception as error:
+            if is_run_time_fault(error):
+                if self.passes == ():
+                    raise
+                # Folding met a failing check. Unfolded, it fails if and when the graph gets to it.
+                return replace(self, passes=()).compile(graph)
             self.report_failure(error)
             COUNTERS.fallback_ops.update(node.label for node in graph.nodes())
             return self._kernels(graph)

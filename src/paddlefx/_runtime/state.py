@@ -37,7 +37,14 @@ def write_back(graph: Graph, inputs: Sequence[Any], results: list[Any]) -> list[
             _write_input(inputs[state], value)
         elif isinstance(weight := graph.weights[state], Live):
             _write_parameter(weight.tensor, value)
+            if not _is_running_statistic(graph.updates[state]):
+                weight.tensor._bump_inplace_version()  # so a backward pass that needs it raises
     return results[:count]
+
+
+def _is_running_statistic(value: Tensor) -> bool:
+    """Batch norm writes these without raising their version."""
+    return value.producer is not None and value.producer.op is ops.batch_norm
 
 
 def _write_input(tensor: Any, value: Any) -> None:
@@ -52,6 +59,6 @@ def _write_input(tensor: Any, value: Any) -> None:
 
 
 def _write_parameter(tensor: Any, value: Any) -> None:
-    """As batch norm does to its statistics: unseen by autograd."""
+    """It adds no node to autograd."""
     with paddle.no_grad():
         tensor.copy_(value.detach(), True)

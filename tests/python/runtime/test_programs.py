@@ -8,7 +8,8 @@ from paddle import nn
 from safetensors.numpy import load_file
 
 import paddlefx
-from paddlefx._runtime import compiler
+from paddlefx._runtime import Executable, compiler
+from paddlefx.paddle_dialect import DType, Graph, ops
 
 each_backend = pytest.mark.parametrize("backend", ["native", "reference", "paddle"])
 
@@ -154,3 +155,13 @@ def test_a_program_copies_and_pickles():
     expected = program(x)
     for twin in (copy.deepcopy(program), pickle.loads(pickle.dumps(program))):
         np.testing.assert_array_equal(twin(x), expected)
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+def test_a_check_that_fails_in_folded_code_raises_when_it_runs(backend):
+    graph = Graph("main")
+    with graph.building():
+        six = ops.full((3,), 6, DType.INT32)
+        graph.set_outputs([ops.floor_divide(six, six - six)])
+    with pytest.raises(ZeroDivisionError):
+        Executable(graph, backend, full_graph=True)()

@@ -47,7 +47,8 @@ The native and the reference back end hand these to Paddle's kernels, and `expla
 | A max-pooling window ending in NaN, -inf | Gives -inf | Gives NaN, if it pads |
 | `softmax` over 8 or more logits with NaN or +inf | May drop them | Gives a row of NaN |
 | An exclusive `cumsum` of one element | Gives the element | Gives 0 |
-| Integer `matmul` near the largest integer | May be inexact | Is exact, and wraps round |
+| An index out of range, where no element that it picks is used | Raises | Does not raise |
+| Integer `matmul` and `trunc` near the largest integer | May be inexact | Is exact, and wraps round |
 | Interpolation in float64 | Has float32 coordinates | Agrees to float32's precision |
 """
 

@@ -341,6 +341,16 @@ def test_overwriting_what_backward_needs_raises(which, wrap):
 
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, compiled])
+def test_a_compiled_write_to_a_buffer_that_backward_needs_raises(wrap):
+    layer = nn.Layer()
+    layer.register_buffer("factor", rand(3))
+    loss = wrap(lambda x: (x * layer.factor).sum())(leaf(3))
+    wrap(lambda: layer.factor.scale_(2.0))()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, compiled])
 def test_a_second_backward_needs_retain_graph(wrap):
     loss = wrap(lambda x: x.sin().exp().sum())(leaf(3))
     loss.backward(retain_graph=True)
