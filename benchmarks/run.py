@@ -2,7 +2,7 @@
 
     python dev.py benchmark [inference] [training] [costs]
 
-It takes about a quarter of an hour, on a machine that is doing nothing else.
+It takes about twenty minutes, on a machine that is doing nothing else.
 """
 
 import json
@@ -25,7 +25,6 @@ TRAINING = "train_resnet18 train_mobilenet_v2 train_minilm"
 TITLES = {
     "paddlefx": "paddlefx",
     "eager": "Eager",
-    "to_static": "`to_static`",
     "inference": "Paddle Inference",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
@@ -41,6 +40,7 @@ def race_all(workloads, engines):
             sys.exit(f"{workload}: {failures}")
         ours, *peers = (results[engine]["ms"] for engine in engines)
         speeds[workload] = min(peers) / ours
+        print(f"{workload}: {speeds[workload]:.2f}", results, file=sys.stderr, flush=True)
         times = [f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for ms in (ours, *peers)]
         rows.append([workload, *times, f"{speeds[workload]:.2f}"])
     headers = ["Workload", *map(TITLES.get, engines), "Over the fastest"]
@@ -88,7 +88,7 @@ def costs():
 def main():
     parts = {
         "inference": lambda: draw(race_all(INFERENCE, list(TITLES))),
-        "training": lambda: race_all(TRAINING, list(TITLES)[:3]),
+        "training": lambda: race_all(TRAINING, list(TITLES)[:2]),
         "costs": costs,
     }
     if not set(sys.argv[1:]) <= parts.keys():

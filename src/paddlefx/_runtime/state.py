@@ -36,14 +36,13 @@ def write_back(graph: Graph, inputs: Sequence[Any], results: list[Any]) -> list[
         if isinstance(state, int):
             _write_input(inputs[state], value)
         elif isinstance(weight := graph.weights[state], Live):
-            _write_parameter(weight.tensor, value)
-            if not _is_running_statistic(graph.updates[state]):
-                weight.tensor._bump_inplace_version()  # so a backward pass that needs it raises
+            _write_parameter(weight.tensor, value, _is_running_statistic(graph.updates[state]))
     return results[:count]
 
 
 def _is_running_statistic(value: Tensor) -> bool:
-    """Batch norm writes these without raising their version."""
+    while value.producer is not None and value.producer.op is ops.detach:
+        value = value.producer["x"]
     return value.producer is not None and value.producer.op is ops.batch_norm
 
 
@@ -58,7 +57,10 @@ def _write_input(tensor: Any, value: Any) -> None:
             tensor[...] = value
 
 
-def _write_parameter(tensor: Any, value: Any) -> None:
-    """It adds no node to autograd."""
+def _write_parameter(tensor: Any, value: Any, is_statistic: bool) -> None:
+    """Unseen by autograd. Its version rises, as in eager code, unless batch norm wrote it."""
     with paddle.no_grad():
-        tensor.copy_(value.detach(), True)
+        if is_statistic:
+            tensor.copy_(value.detach(), True)
+        else:
+            _write_input(tensor, value.detach())

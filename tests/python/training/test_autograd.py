@@ -344,10 +344,18 @@ def test_overwriting_what_backward_needs_raises(which, wrap):
 def test_a_compiled_write_to_a_buffer_that_backward_needs_raises(wrap):
     layer = nn.Layer()
     layer.register_buffer("factor", rand(3))
-    loss = wrap(lambda x: (x * layer.factor).sum())(leaf(3))
-    wrap(lambda: layer.factor.scale_(2.0))()
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
+    for _ in range(2):
+        loss = wrap(lambda x: (x * layer.factor).sum())(leaf(3))
+        wrap(lambda: layer.factor.scale_(2.0))()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, compiled])
+def test_batch_norm_leaves_the_version_of_its_statistics(wrap):
+    norm = nn.BatchNorm1D(3)
+    wrap(norm)(leaf(4, 3))
+    assert norm._mean.abs().sum() > 0 and norm._mean.inplace_version == 0
 
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, compiled])
