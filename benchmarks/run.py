@@ -40,7 +40,7 @@ def race_all(workloads, engines):
             sys.exit(f"{workload}: {failures}")
         ours, *peers = (results[engine]["ms"] for engine in engines)
         speeds[workload] = min(peers) / ours
-        print(f"{workload}: {speeds[workload]:.2f}", results, file=sys.stderr, flush=True)
+        print(f"{workload}: {speeds[workload]:.2f}", file=sys.stderr)
         times = [f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for ms in (ours, *peers)]
         rows.append([workload, *times, f"{speeds[workload]:.2f}"])
     headers = ["Workload", *map(TITLES.get, engines), "Over the fastest"]
@@ -75,6 +75,11 @@ def costs():
             ("New shapes", "new_shapes"),
             ("Milliseconds of compiling an op", "long_graphs"),
             ("Microseconds a small call", "small_call"),
+            *(
+                (f"Memory of {workload}, {engine}", "training_memory", workload, engine)
+                for workload in TRAINING.split()
+                for engine in ("paddlefx", "eager")
+            ),
         ):
             output = subprocess.check_output(
                 [sys.executable, HERE / "costs.py", *arguments],

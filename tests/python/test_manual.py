@@ -19,7 +19,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/fx.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/fx.md", "docs/training.md", "docs/performance.md"]
+)
 def test_the_code_runs_compiled(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before = paddlefx.stats().graph_runs
