@@ -48,7 +48,7 @@ The native and the reference back end hand these to Paddle's kernels, and `expla
 | `softmax` over 8 or more logits with NaN or +inf | May drop them | Gives a row of NaN |
 | An exclusive `cumsum` of one element | Gives the element | Gives 0 |
 | An index out of range, where no element that it picks is used | Raises | Does not raise |
-| Integer `matmul` and `trunc` near the largest integer | May be inexact | Is exact, and wraps round |
+| Integer `matmul` and `trunc` near the largest integer | May be inexact | Is exact, and wraps |
 | Interpolation in float64 | Has float32 coordinates | Agrees to float32's precision |
 """
 
