@@ -11,8 +11,7 @@ from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.timing import TIMINGS, time_routine
 from paddlefx.lowering.linalg import Lowered, lower
 from paddlefx.paddle_dialect import DType, Graph, Tensor
-from paddlefx.paddle_dialect.size_env import hint_of
-from paddlefx.paddle_dialect.sizes import Symbol, source
+from paddlefx.paddle_dialect.sizes import Symbol, evaluate, source
 
 
 class Routine(Protocol):
@@ -40,7 +39,9 @@ def routine_runner(graph: Graph, compile_routine: Callable[[Lowered], Routine]) 
     namespace: dict[str, Any] = {}
     for index, result in enumerate(graph.results):
         if result.is_static:
-            namespace[f"new{index}"] = allocator(list(map(hint_of, result.shape)), result.dtype)
+            namespace[f"new{index}"] = allocator(
+                [evaluate(n, {}) for n in result.shape], result.dtype
+            )
             made = f"new{index}()"
         else:
             shape = ", ".join(map(source, result.shape))
