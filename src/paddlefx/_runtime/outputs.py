@@ -27,7 +27,11 @@ _STOCK, _STOCK_BYTES = 8, 64 << 10
 _CPU = paddle.CPUPlace()
 _lock = threading.Lock()
 _idle: list[Block] = []
-_returned: deque[Block] = deque()
+_lent: dict[int, tuple[weakref.ref[Any], Block]] = {}
+"""By the id of the weak reference to the array that has the block."""
+
+_lent_bytes = 0
+_returned: deque[weakref.ref[Any]] = deque()
 """A tensor may die on any thread and at any moment, even while that thread holds the lock."""
 
 
@@ -56,7 +60,7 @@ def allocate(shape: list[int], dtype: DType, paddle_dtype: Any) -> Any:
     # Paddle spells bfloat16 as NumPy's uint16.
     element = np.uint16 if dtype is DType.BFLOAT16 else dtype.numpy
     array = np.ndarray(shape, element, block.bytes.data)
-    weakref.finalize(array, _give_back, block).atexit = False
+    _lend(block, array)
     return paddle.base.core.eager.Tensor(value=array, place=_CPU, zero_copy=True)
 
 
@@ -72,8 +76,20 @@ def _take(size: int) -> Block:
     return Block(size)
 
 
-def _give_back(block: Block) -> None:
-    _returned.append(block)
+def _lend(block: Block, array: Any) -> None:
+    """Paddle frees the array in a C++ destructor. If Python code runs there on a daemon thread
+    while the interpreter exits, the process aborts. So it does only where the pool may overflow.
+    """
+    global _lent_bytes
+    with _lock:
+        _lent_bytes += block.size
+        may_overflow = _lent_bytes + sum(idle.size for idle in _idle) > _MOST_IDLE_BYTES
+        reference = weakref.ref(array, _give_back if may_overflow else _returned.append)
+        _lent[id(reference)] = reference, block
+
+
+def _give_back(reference: weakref.ref[Any]) -> None:
+    _returned.append(reference)
     if _lock.acquire(blocking=False):
         try:
             _collect()
@@ -82,8 +98,11 @@ def _give_back(block: Block) -> None:
 
 
 def _collect() -> None:
+    global _lent_bytes
     while _returned:
-        _idle.append(_returned.popleft())
+        _, block = _lent.pop(id(_returned.popleft()))
+        _lent_bytes -= block.size
+        _idle.append(block)
     _shrink_to(_MOST_IDLE_BYTES)
 
 
