@@ -21,7 +21,7 @@ def output_of(example):
 def test_demo():
     output = output_of("demo.py")
     assert float(re.search(r"difference +(\S+)", output)[1]) < 1e-4
-    assert "conv_bn: 53" in output
+    assert "53 conv_bn" in output
 
 
 @downloads
