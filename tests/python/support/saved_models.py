@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 import paddle
 from paddle import nn
-from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 
 import paddlefx
 
@@ -18,8 +17,6 @@ def save(model, folder, **inputs):
         specs.append(paddle.static.InputSpec(shape, dtype, name))
     if isinstance(model, nn.Layer):
         model.eval()
-    # Paddle keeps this by the id of a program, so a new one may inherit a dead one's entries.
-    _global_inplace_map.params_dict.clear()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         static = paddle.jit.to_static(model, specs, full_graph=True)
