@@ -36,11 +36,11 @@ def write_back(graph: Graph, inputs: Sequence[Any], results: list[Any]) -> list[
         if isinstance(state, int):
             _write_input(inputs[state], value)
         elif isinstance(weight := graph.weights[state], Live):
-            _write_parameter(weight.tensor, value, _is_running_statistic(graph.updates[state]))
+            _write_parameter(weight.tensor, value, _comes_from_batch_norm(graph.updates[state]))
     return results[:count]
 
 
-def _is_running_statistic(value: Tensor) -> bool:
+def _comes_from_batch_norm(value: Tensor) -> bool:
     while value.producer is not None and value.producer.op is ops.detach:
         value = value.producer["x"]
     return value.producer is not None and value.producer.op is ops.batch_norm
