@@ -4,23 +4,19 @@ Both files carry a checksum of the weights. Saving stages the new weights, repla
 and only then moves the weights into place; if it is cut short, `load` finds the staged ones.
 """
 
-import codecs
-import os
 import re
 import shutil
-import uuid
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from paddlefx.paddle_dialect import files
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
-from paddlefx.paddle_dialect.limits import MOST_TEXT_BYTES
 from paddlefx.paddle_dialect.module import Module
 from paddlefx.paddle_dialect.parsing import parse
 from paddlefx.paddle_dialect.printing import print_graphs
@@ -38,89 +34,19 @@ def _staged(path: Path) -> Path:
     return weights_path(path).with_suffix(".safetensors.new")
 
 
-@contextmanager
-def _reporting(action: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, safetensors.SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise PaddlefxError(f"cannot {action} this file: {cause}", Origin(str(path))) from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` once it is written in full."""
-    target = path.resolve()
-    scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    with _reporting("write", path):
-        try:
-            yield scratch
-            with scratch.open("rb") as written:
-                os.fsync(written.fileno())
-            if target.is_file():
-                shutil.copymode(target, scratch)
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-        with _reporting("write", path):
-            path.write_text(text, "utf-8")
-        return
-    with replacing(path) as scratch:
-        scratch.write_text(text, "utf-8")
-
-
-def _decode(data: bytes, file: str) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with any line ending."""
-    encoding = _encoding_of(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding)
-        place = Origin(file, before.count("\n") + 1, len(before) - before.rfind("\n"))
-        raise PaddlefxError("this is not UTF-8 or UTF-16 text", place) from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding_of(data: bytes) -> str:
-    """A program starts with an ASCII character, so UTF-16 shows even without its mark."""
-    if data.startswith(codecs.BOM_UTF16_BE) or data[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if data.startswith(codecs.BOM_UTF16_LE) or data[1:2] == b"\0" else "utf-8"
-
-
-def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
-    with _reporting("read", path), path.open("rb") as stream:
-        return read_stream(stream, str(path), most_bytes)
-
-
-def read_stream(stream: BinaryIO, file: str, most_bytes: int = MOST_TEXT_BYTES) -> str:
-    data = stream.read(most_bytes + 1)
-    _require_moderate_size(data, file, most_bytes)
-    return _decode(data, file)
-
-
-def _require_moderate_size(data: bytes, file: str, most_bytes: int = MOST_TEXT_BYTES) -> None:
-    if len(data) > most_bytes:
-        raise PaddlefxError(f"a program may take up to {most_bytes >> 20} MB", Origin(file))
-
-
 def save(module: Module, path: Path, locations: bool = True) -> None:
     arrays = {name: np.asarray(w.array(), order="C") for name, w in module.weights.items()}
     if not arrays or (path.exists() and not path.is_file()):
-        return write_text(path, module.text(locations))
+        return files.write_text(path, module.text(locations))
     if path.suffix == ".safetensors":
         raise PaddlefxError("that ending is the weights'; use .mlir", Origin(str(path)))
     checksum = _checksum(arrays)
     text = print_graphs(module.graphs, locations, weights=checksum)
-    _require_moderate_size(text.encode(), str(path))
+    files.require_moderate_size(len(text.encode()), str(path))
     _finish_earlier_save(path)
-    with replacing(path) as text_scratch:
+    with files.replacing(path) as text_scratch:
         text_scratch.write_text(text, "utf-8")
-        with replacing(_staged(path)) as scratch:
+        with files.replacing(_staged(path)) as scratch:
             safetensors.numpy.save_file(arrays, scratch, {"checksum": checksum})
             scratch.chmod(text_scratch.stat().st_mode)  # safetensors makes its files private
     _unstage(path)
@@ -130,21 +56,21 @@ def _finish_earlier_save(path: Path) -> None:
     """If it was cut short, the staged weights may be the only ones that fit the text."""
     text = ""
     with suppress(PaddlefxError):
-        text = read_text(path) if _staged(path).is_file() else ""
+        text = files.read_text(path) if _staged(path).is_file() else ""
     if _weights_file(path, text) == _staged(path):
         _unstage(path)
 
 
 def _unstage(path: Path) -> None:
     file = weights_path(path)
-    with _reporting("write", file):
+    with files.reporting("write", file):
         if file.is_file():
             shutil.copymode(file, _staged(path))
         _staged(path).replace(file)
 
 
 def load(path: Path) -> Module:
-    text = read_text(path)
+    text = files.read_text(path)
     return parse(text, str(path), load_weights(path, text))
 
 
@@ -156,7 +82,7 @@ def load_weights(path: Path, text: str) -> Weights:
     recorded = _recorded_checksum(file)
     if expected and recorded and recorded != expected:
         raise PaddlefxError(f"these weights were not saved with {path.name}", Origin(str(file)))
-    with _reporting("read", file), safetensors.safe_open(file, "numpy") as opened:
+    with files.reporting("read", file), safetensors.safe_open(file, "numpy") as opened:
         names = opened.keys()
         dtypes = {opened.get_slice(name).get_dtype() for name in names}
         if unknown := sorted(dtypes - _STORED_DTYPES):
@@ -183,7 +109,7 @@ def _expected_checksum(text: str) -> str | None:
 
 
 def _recorded_checksum(file: Path) -> str | None:
-    with _reporting("read", file), safetensors.safe_open(file, "numpy") as opened:
+    with files.reporting("read", file), safetensors.safe_open(file, "numpy") as opened:
         checksum: str | None = (opened.metadata() or {}).get("checksum")
         return checksum
 

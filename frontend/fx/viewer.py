@@ -7,7 +7,7 @@ import pydot
 
 from paddlefx.frontend.fx.graph_layer import GraphLayer, fetch
 from paddlefx.frontend.fx.node import Node, target_name
-from paddlefx.paddle_dialect import storage
+from paddlefx.paddle_dialect import files
 from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.picture import Picture, describe_type
 
@@ -39,7 +39,7 @@ class FxGraphViewer:
         render = {".svg": self.to_svg, ".dot": self.to_dot}.get(Path(path).suffix.lower())
         if render is None:
             raise PaddlefxError(f"cannot draw to {path}: the name must end in .svg or .dot")
-        storage.write_text(Path(path), render())
+        files.write_text(Path(path), render())
 
     def _repr_svg_(self) -> str:
         return self.to_svg()

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from paddlefx.frontend.importer import pir_json
 from paddlefx.frontend.importer.saved import SavedProgram
+from paddlefx.paddle_dialect import files
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 
 _TRANSLATOR = Path(__file__).with_name("translator.py")
@@ -21,7 +22,7 @@ _PATIENCE = 300
 
 
 def read(path: Path) -> SavedProgram:
-    pir_json.require_moderate_size(path)
+    files.require_moderate_size(path.stat().st_size, str(path), pir_json.LARGEST_FILE)
     with tempfile.TemporaryDirectory() as folder:
         translation, report = Path(folder, "program.json"), Path(folder, "report.json")
         match _translate(path, translation, report):

@@ -21,7 +21,7 @@ from paddlefx.frontend.importer.saved import (
     walk,
 )
 from paddlefx.frontend.paddle_ops import PLACE
-from paddlefx.paddle_dialect import DType, storage
+from paddlefx.paddle_dialect import DType, files
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 
 NEWEST_VERSION = 4
@@ -52,12 +52,7 @@ _ELEMENT_TYPES = {
 
 
 def read(path: Path) -> SavedProgram:
-    return parse(storage.read_text(path, LARGEST_FILE), str(path))
-
-
-def require_moderate_size(path: Path) -> None:
-    if path.stat().st_size > LARGEST_FILE:
-        raise PaddlefxError(f"a program may take up to {LARGEST_FILE >> 20} MB", Origin(str(path)))
+    return parse(files.read_text(path, LARGEST_FILE), str(path))
 
 
 def parse(text: str, file: str) -> SavedProgram:

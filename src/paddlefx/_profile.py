@@ -17,7 +17,7 @@ from paddlefx._runtime.timing import TIMINGS, Timing
 from paddlefx._wrappers import unwrap
 from paddlefx.lowering.native import get_num_threads
 from paddlefx.lowering.native.machine.limits import Limits, measure_limits
-from paddlefx.paddle_dialect import storage
+from paddlefx.paddle_dialect import files
 
 _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 3, 50, 0.5
 
@@ -77,7 +77,7 @@ class Profile:
             title = f"{kernel.name} {kernel.layer}".strip()
             events.append({"name": title, "cat": kernel.name, **span, "args": vars(kernel)})
             now += kernel.seconds * 1e6
-        storage.write_text(Path(path), json.dumps({"traceEvents": events}))
+        files.write_text(Path(path), json.dumps({"traceEvents": events}))
 
 
 def profile(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:

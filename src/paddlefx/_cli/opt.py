@@ -9,7 +9,7 @@ from paddlefx._cli.diagnostics import Diagnostic, diagnose, guarded, verify
 from paddlefx._cli.opt_options import SEPARATOR, Options, parse_options
 from paddlefx._pipeline import CONTEXT, Statistics
 from paddlefx.frontend import importer
-from paddlefx.paddle_dialect import Module, storage
+from paddlefx.paddle_dialect import Module, files, storage
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from paddlefx.paddle_dialect.parsing import parse
 from paddlefx.paddle_dialect.weights import Weights
@@ -25,12 +25,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(options: Options) -> int:
     if options.input == "-":
-        text, weights = storage.read_stream(sys.stdin.buffer, options.file), Weights()
+        text, weights = files.read_stream(sys.stdin.buffer, options.file), Weights()
     elif importer.is_saved_model(Path(options.input)):
         imported = importer.import_model(options.input)
         text, weights = imported.text(), imported.main.weights
     else:
-        text = storage.read_text(Path(options.input))
+        text = files.read_text(Path(options.input))
         weights = storage.load_weights(Path(options.input), text)
     results: list[Module | str] = []
     errors: list[Diagnostic] = []
@@ -104,7 +104,7 @@ def _write(results: Sequence[Module | str], options: Options) -> None:
     texts = [each if isinstance(each, str) else each.text(locations) for each in results]
     text = f"{SEPARATOR}\n".join(texts)
     if to_file:
-        storage.write_text(Path(options.output), text)
+        files.write_text(Path(options.output), text)
     else:
         sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()

@@ -17,7 +17,7 @@ from paddlefx._cli.run_options import Options
 from paddlefx._cli.tables import table
 from paddlefx._program import read_module
 from paddlefx.frontend import importer
-from paddlefx.paddle_dialect import Graph, storage
+from paddlefx.paddle_dialect import Graph, files
 
 _OWN_INPUTS = "inputs.npz"
 _CLOCKS = ("load", "passes", "run", "paddle")
@@ -48,7 +48,7 @@ def check_models(options: Options) -> int:
     if options.json == "-":
         sys.stdout.write(_json(rows))
     elif options.json:
-        storage.write_text(Path(options.json), _json(rows))
+        files.write_text(Path(options.json), _json(rows))
     return int(any(row.status != "ok" for row in rows))
 
 

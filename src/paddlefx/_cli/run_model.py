@@ -10,7 +10,7 @@ from paddlefx._checking.running import Inputs, flat_program, our_engine, summary
 from paddlefx._cli.run_bench import bench
 from paddlefx._cli.run_options import Options
 from paddlefx._program import read_module
-from paddlefx.paddle_dialect import Module, storage
+from paddlefx.paddle_dialect import Module, files
 from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.weights import Array
 
@@ -59,7 +59,7 @@ def _described(array: Array) -> str:
 def _write(outputs: dict[str, Array], path: Path) -> None:
     # NumPy's files have no bfloat16.
     outputs = {k: a.astype("float32") if a.dtype.kind == "V" else a for k, a in outputs.items()}
-    with storage.replacing(path) as scratch, scratch.open("wb") as file:
+    with files.replacing(path) as scratch, scratch.open("wb") as file:
         if path.suffix == ".npy":
             return np.save(file, next(iter(outputs.values())))
         # np.savez takes names as keywords, and an output may be called "file".
