@@ -9,7 +9,7 @@ from paddlefx.frontend.tracer import bytecode, instructions, trace
 from paddlefx.frontend.tracer.eager import EagerMachine, unwrapped
 from paddlefx.frontend.tracer.frames import Frame
 from paddlefx.frontend.tracer.values import NULL
-from plain_programs import PROGRAMS
+from plain_programs import MODULES, PROGRAMS
 
 each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
 
@@ -66,7 +66,8 @@ def test_the_programs_reach_every_instruction():
             if isinstance(constant, type(code)):
                 yield from codes(constant)
 
-    functions = [value for value in PROGRAMS[0].__globals__.values() if hasattr(value, "__code__")]
+    values = [value for module in MODULES for value in vars(module).values()]
+    functions = [value for value in values if hasattr(value, "__code__")]
     reached = {
         instruction.name
         for function in functions

@@ -1,0 +1,6 @@
+PROGRAMS = []
+
+
+def program(function):
+    PROGRAMS.append(function)
+    return function
