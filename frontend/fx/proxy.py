@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _OWN_FOLDER = str(Path(__file__).parent)
 _LAYER_CLASS_FILE = paddle.nn.Layer.__init__.__code__.co_filename
-
+_SPLITS = "split", "chunk", paddle.split, paddle.chunk
 
 _UFUNCS = """add subtract multiply divide floor_divide remainder power matmul bitwise_and bitwise_or
 bitwise_xor left_shift right_shift equal not_equal less less_equal greater greater_equal"""
@@ -116,13 +116,14 @@ class Proxy:
         return self._record(copy.deepcopy, self)
 
     def __iter__(self) -> Iterator[Proxy]:
-        """Only `a, b = proxy` says how many items there are."""
+        """`a, b = proxy` says how many items there are, and so do some calls."""
         frame = sys._getframe(1)
         steps = dis.get_instructions(frame.f_code)
         step = next((step for step in steps if step.offset == frame.f_lasti), None)
-        if step is None or step.opname != "UNPACK_SEQUENCE":
-            refuse(f"a loop over the traced value {self.node}")
-        return iter([self[index] for index in range(step.argval)])
+        count = step.argval if step and step.opname == "UNPACK_SEQUENCE" else _length(self.node)
+        if count is None:
+            refuse(f"a loop over the traced value {self.node}, or a * on it: its length is unknown")
+        return iter([self[index] for index in range(count)])
 
     def __bool__(self) -> bool:
         refuse(f"a branch on the traced value {self.node}")
@@ -135,6 +136,27 @@ class Proxy:
 
     def _record(self, function: Callable[..., Any], *args: Any) -> Proxy:
         return self.tracer.create_proxy("call_function", function, args)
+
+
+def _length(node: Node) -> int | None:
+    """How many items a split gives, or a slice such as `x.shape[-2:]`."""
+    if any(user.writes() for user in node.users):
+        return None
+    if node.op in ("call_function", "call_method") and node.target in _SPLITS:
+        match node.args[1:2] or [node.kwargs.get("num_or_sections", node.kwargs.get("chunks"))]:
+            case [int(count)]:
+                return count
+            case [[*sections]]:
+                return len(sections)
+    match node.target is operator.getitem and node.args:
+        case Node(args=[_, "shape"]) as shape, slice(step=None) as part if shape.target is getattr:
+            # A shape that is too short for the slice raises when its items are read.
+            match part.start or 0, part.stop:
+                case int(start), None if start < 0:
+                    return -start
+                case int(start), int(stop) if (start < 0) == (stop < 0):
+                    return max(stop - start, 0)
+    return None
 
 
 class _Attribute(Proxy):

@@ -1,13 +1,15 @@
 """Finding one traced function in a graph, and putting another in its place."""
 
+import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlefx.frontend.fx.checks import GraphError
+from paddlefx.frontend.fx.checks import GraphError, is_check
 from paddlefx.frontend.fx.graph_layer import GraphLayer, fetch
-from paddlefx.frontend.fx.node import Node, leaves, map_arg
+from paddlefx.frontend.fx.node import Node, leaves, map_arg, target_name
 from paddlefx.frontend.fx.tracer import symbolic_trace
 
 Bindings = dict[Node, Any]
@@ -26,7 +28,8 @@ def replace_pattern(
     """Wherever the graph does what `pattern` does, make it do what `replacement` does.
 
     Both take the same arguments, which match anything. A match is passed over if other code uses
-    a value from inside it, or if something between its nodes writes to a tensor.
+    a value from inside it, if something between its nodes writes to a tensor, or if a later write
+    could tell whether its result shares memory with an argument.
     """
     wanted, offered = symbolic_trace(pattern), symbolic_trace(replacement)
     if [len(_inputs(wanted)), len(_results(wanted))] != [
@@ -38,7 +41,7 @@ def replace_pattern(
         raise GraphError("the pattern must compute each value that it returns")
     if unused := [node for node in _inputs(wanted) if not node.users]:
         raise GraphError(f"the pattern does not use its argument {unused[0]}")
-    matcher, matches = _Matcher(layer, wanted), []
+    matcher, matches = _Matcher(layer, wanted, offered), []
     inserted: set[Node] = set()
     for anchor in list(layer.graph.nodes):
         bindings = None if anchor._is_erased else matcher.match(anchor, inserted)
@@ -63,8 +66,9 @@ def _inside(bindings: Bindings) -> list[Node]:
 
 
 class _Matcher:
-    def __init__(self, layer: GraphLayer, pattern: GraphLayer) -> None:
+    def __init__(self, layer: GraphLayer, pattern: GraphLayer, replacement: GraphLayer) -> None:
         self._layer = layer
+        self._may_share = _shares_memory(pattern) or _shares_memory(replacement)
         self._pattern = pattern
         self._results = _results(pattern)
 
@@ -125,7 +129,70 @@ class _Matcher:
             is_in_the_way = node.writes() or not set(results).isdisjoint(node.all_input_nodes)
             if node not in inside and is_in_the_way:
                 return False
+        if self._may_share and self._is_written([*results, *given], inside):
+            return False
         return len({bool(node.meta.get("no_grad")) for node in inside}) == 1
+
+    def _is_written(self, values: list[Any], inside: list[Node]) -> bool:
+        """Whether code after the start of a match may write to these values."""
+        users = {user for node in _sharers(self._layer, values) for user in node.users}
+        nodes = list(self._layer.graph.nodes)
+        later = users.intersection(nodes[nodes.index(inside[0]) :]).difference(inside)
+        return any(node.writes() for node in later)
+
+
+# The calls and layers that may return their operand or a view of it, without case or underscores.
+_VIEWS = re.compile(
+    r"getitem|t|mt|data|real|imag|detach|contiguous|identity|\w*dropout(\dd)?|to|cpu|cuda|cast"
+    r"|(as)?type(as)?|float|double|half|int|long|(view|reshape|expand)(as)?|broadcastto|atleast\dd"
+    r"|(un)?(flatten|squeeze)|ravel|transpose|permute|moveaxis|swap(axes|dims)|as(strided|real)"
+    r"|ascomplex|unfold|diagonal|narrow|(strided)?slice|(tensor|[hvd])?split|chunk|unbind|unstack"
+)
+
+
+def _viewed(layer: GraphLayer, node: Node) -> list[Node]:
+    """The operands whose memory the node's result may share."""
+    if not node.op.startswith("call"):
+        return []
+    if node.writes():
+        return node.all_input_nodes
+    target = fetch(layer, node.target) if node.op == "call_module" else node.target
+    name = node.args[1] if target is getattr else target_name(target)
+    # A function that was kept whole may do anything.
+    is_unknown = inspect.isfunction(target) and not str(target.__module__).startswith("paddle.")
+    if is_unknown and not is_check(target):
+        return node.all_input_nodes
+    return node.all_input_nodes[:1] if _VIEWS.fullmatch(str(name).lower().replace("_", "")) else []
+
+
+def _sharers(layer: GraphLayer, values: Iterable[Any]) -> set[Node]:
+    """These nodes, and all that may share memory with them."""
+    found: set[Node] = set()
+    pending = [value for value in values if isinstance(value, Node)]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += _viewed(layer, node)
+            pending += [user for user in node.users if node in _viewed(layer, user)]
+    return found
+
+
+def _shares_memory(traced: GraphLayer) -> bool:
+    """Whether a result may share memory with an argument, a weight or another result."""
+    held = {node for node in traced.graph.nodes if node.op in ("placeholder", "get_param")}
+    for result in _results(traced):
+        if not held.isdisjoint(sharers := _sharers(traced, [result])):
+            return True
+        held |= sharers
+    return False
+
+
+def _is_exposed(nodes: set[Node]) -> bool:
+    """Whether the caller can reach one of these."""
+    return any(
+        node.op in ("placeholder", "get_param") or any(user.op == "output" for user in node.users)
+        for node in nodes
+    )
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -159,17 +226,22 @@ def _substitute(
     values = {
         new: bindings[old] for new, old in zip(_inputs(offered), _inputs(wanted), strict=True)
     }
-    made = set()
+    made, was_fresh = set(), not _shares_memory(wanted)
     with graph.inserting_after(inside[-1]):
         for node in offered.graph.nodes:
             if node.op not in ("placeholder", "output"):
                 values[node] = copy = graph.node_copy(node, values.__getitem__)
-                copy.meta |= {k: v for k, v in inside[-1].meta.items() if k in ("layer", "no_grad")}
                 if node.op in ("call_module", "get_param"):
                     copy.target = layer._attach(fetch(offered, node.target))
                 made.add(copy)
-    for old, new in zip(_results(wanted), _results(offered), strict=True):
-        bindings[old].replace_all_uses_with(map_arg(new, values.__getitem__))
+        for old, new in zip(_results(wanted), _results(offered), strict=True):
+            found, result = bindings[old], map_arg(new, values.__getitem__)
+            # The caller may write to what is returned.
+            if was_fresh and all(_is_exposed(_sharers(layer, [end])) for end in (found, result)):
+                made.add(result := graph.create_node("call_method", "clone", (result,)))
+            found.replace_all_uses_with(result)
+    for node in made:
+        node.meta |= {k: v for k, v in inside[-1].meta.items() if k in ("layer", "no_grad")}
     for node in reversed(inside):
         graph.erase_node(node)
     return made

@@ -106,6 +106,37 @@ def test_replace_pattern_spares_shared_values_and_other_constants():
     assert len(replace_pattern(traced, lambda a: F.softmax(a, axis=0), lambda a: a)) == 1
 
 
+def _written(y, x):
+    y.add_(paddle.ones([1]))
+    return y + x
+
+
+@pytest.mark.parametrize("replacement", [lambda a: a, lambda a: a.reshape([2]).detach()])
+@pytest.mark.parametrize(
+    ("fn", "count"),
+    [
+        (lambda x: _written(x * 1, x), 0),
+        (lambda x: _written((x * 1)[:1], x), 0),
+        (lambda x: _written(x, x * 1), 0),
+        (lambda x: _written(x, x[:1] * 1), 0),
+        (lambda x: x * 1, 1),
+        (lambda x: x.exp() * 1, 1),
+        (lambda x: _written((x * 1).exp(), x), 1),
+    ],
+)
+def test_replace_pattern_lets_no_write_reach_the_argument(fn, count, replacement):
+    traced = symbolic_trace(fn)
+    assert len(replace_pattern(traced, lambda a: a * 1, replacement)) == count
+    ours, theirs = paddle.ones([2]), paddle.ones([2])
+    assert_close(traced(ours).scale_(2.0), fn(theirs).scale_(2.0))
+    assert_close(ours, theirs)
+
+
+def test_replace_pattern_keeps_a_view_that_is_written_through():
+    traced = symbolic_trace(lambda x: _written(x.flatten(), x))
+    assert not replace_pattern(traced, lambda a: a.flatten(), lambda a: a.flatten() + 0)
+
+
 def test_replace_pattern_with_two_results():
     traced, x = symbolic_trace(lambda x: x.sin() / x.cos()), paddle.rand([3]) + 1
     assert replace_pattern(traced, lambda a: (a.sin(), a.cos()), lambda a: (a * a, a))

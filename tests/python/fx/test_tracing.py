@@ -136,6 +136,38 @@ def test_unpacking_slices_and_containers():
     assert_close(symbolic_trace(fn)(x), fn(x))
 
 
+def test_a_star_on_a_value_of_known_length():
+    def fn(x):
+        first, *rest = paddle.split(x, 3, axis=1)
+        *_, last = x.split(num_or_sections=[1, 2, -1], axis=1)
+        joined = paddle.concat([*rest, first, last, *x.chunk(2, axis=1)], 1)
+        return joined.reshape([*x.shape[:1], -1, *x.shape[-2:]]) + paddle.ones([*x.shape[2:4]])
+
+    x = paddle.randn([3, 6, 2, 1])
+    assert_close(symbolic_trace(fn)(x), fn(x))
+
+
+def _lengthened(x):
+    parts = x.split(2)
+    parts.append(x)
+    return parts
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        lambda x: x.shape,
+        lambda x: x.shape[1:],
+        lambda x: x.shape[:-1],
+        lambda x: x[:2],
+        _lengthened,
+    ],
+)
+def test_a_star_on_a_value_of_unknown_length(items):
+    with pytest.raises(TypeError, match=r"test_tracing\.py:\d+: .* its length is unknown"):
+        symbolic_trace(lambda x: [*items(x)])
+
+
 def test_it_trains_like_the_original():
     model, x = Block(), paddle.randn([8, 4])
     twin = copy.deepcopy(model)
