@@ -1,5 +1,6 @@
 """Which files make up a saved model."""
 
+import glob
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,14 @@ class SavedModel:
             return self.program.with_suffix(_WEIGHTS_ENDING)
         files = (self.program.with_name(_OLD_WEIGHTS), self.program.with_suffix(_WEIGHTS_ENDING))
         return next((file for file in files if file.is_file()), None)
+
+    @property
+    def other_methods(self) -> list["SavedModel"]:
+        """Those whose weights `combine_params=True`, which leaves a .meta, put with this one's."""
+        if not self.program.with_suffix(".meta").is_file():
+            return []
+        pattern = f"{glob.escape(self.program.stem)}.*{self.program.suffix}"
+        return [SavedModel(file) for file in sorted(self.program.parent.glob(pattern))]
 
 
 def is_saved_model(path: Path) -> bool:

@@ -18,6 +18,7 @@ from paddlefx._cli.tables import table
 from paddlefx._program import read_module
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Graph, files
+from paddlefx.paddle_dialect.errors import PaddlefxError
 
 _OWN_INPUTS = "inputs.npz"
 _CLOCKS = ("load", "passes", "run", "paddle")
@@ -31,6 +32,7 @@ class _Row:
 
     message: str = ""
     outcome: Outcome = field(default_factory=Outcome)
+    ignores_shapes: bool = False
 
 
 def check_models(options: Options) -> int:
@@ -44,6 +46,8 @@ def check_models(options: Options) -> int:
         except Died as death:
             rows.append(_Row(model, "crash", str(death)))
         _progress(f"{rows[-1].status}\n")
+    if all(row.ignores_shapes for row in rows):
+        raise PaddlefxError(f"--shape fits none of the {len(rows)} models: try one to see why")
     print(_report(rows), file=sys.stderr if options.json == "-" else sys.stdout)
     if options.json == "-":
         sys.stdout.write(_json(rows))
@@ -73,18 +77,21 @@ def _check(model: Path, options: Options, is_one_of_many: bool, announce: Announ
         announce(stage)
 
     check = Check(options.backend, options.passes, options.tolerance, enter)
+    row = _Row(model, "ok", outcome=check.outcome)
     try:
         with check.stage("loading", "load"):
             module = read_module(model)
-            values = _inputs(model, module.main, options, is_one_of_many)
-        mismatch = check.run(module, truth_for(module, model), values).mismatch()
+            row.ignores_shapes = is_one_of_many and not inputs.fits(module.main, options.shapes)
+            values = _inputs(model, module.main, options, row.ignores_shapes)
+        if mismatch := check.run(module, truth_for(module, model), values).mismatch():
+            row.status, row.message = "mismatch", mismatch
     except Exception as error:
-        return _Row(model, "error", f"during {stages[-1]}: {summary(error)}", check.outcome)
-    return _Row(model, "mismatch" if mismatch else "ok", mismatch or "", check.outcome)
+        row.status, row.message = "error", f"during {stages[-1]}: {summary(error)}"
+    return row
 
 
-def _inputs(model: Path, graph: Graph, options: Options, is_one_of_many: bool) -> Inputs:
-    shapes = options.shapes if not is_one_of_many or inputs.fits(graph, options.shapes) else []
+def _inputs(model: Path, graph: Graph, options: Options, ignores_shapes: bool) -> Inputs:
+    shapes = [] if ignores_shapes else options.shapes
     arrays, own = options.arrays(), (model if model.is_dir() else model.parent) / _OWN_INPUTS
     if not arrays and not shapes and own.is_file():
         arrays = inputs.read_arrays(own)
@@ -106,6 +113,8 @@ def _remarks(row: _Row) -> Iterator[str]:
         yield f"{row.status}: {row.message}"
     elif (outcome.error or 0) > (outcome.tolerance or 0):
         yield "note: the error is rounding: the inputs' last bits move Paddle's result too"
+    if row.ignores_shapes:
+        yield "note: --shape does not fit this model, which ran without it"
     if outcome.fallback_ops:
         yield f"note: left to Paddle's kernels: {', '.join(outcome.fallback_ops)}"
 

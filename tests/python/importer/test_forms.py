@@ -165,6 +165,29 @@ def test_a_program_that_trains_keeps_its_parameters_and_updates_them(saved, tmp_
     assert sum(not np.array_equal(after[name], original[name]) for name in original) == 2
 
 
+class TwoMethods(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = paddle.nn.Linear(4, 4), paddle.nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.second(x)
+
+    def encode(self, x):
+        return self.first(x)
+
+
+def test_methods_whose_weights_were_combined(tmp_path):
+    model, x = TwoMethods(), floats(2, 4)
+    expected = {"net[1]": eager(model, x), "net[1].encode": eager(model.encode, x)}
+    spec = [paddle.static.InputSpec([None, 4])]
+    model.forward = paddle.jit.to_static(model.forward, spec, full_graph=True)
+    model.encode = paddle.jit.to_static(model.encode, spec, full_graph=True)
+    paddle.jit.save(model, str(tmp_path / "net[1]"), combine_params=True)
+    for name, outputs in expected.items():
+        assert_close(run(paddlefx.load(tmp_path / name, "reference"), x), outputs)
+
+
 def test_a_legacy_model_with_a_branch_in_a_loop():
     paddle.enable_static()
     try:

@@ -137,6 +137,17 @@ def test_inputs_whose_sizes_go_together(tmp_path, capsys):
     assert "x of shape [3, 5], mask of shape [4, 5]" in capsys.readouterr().err
 
 
+def test_a_shape_must_fit_one_of_several_models(model, tmp_path):
+    (other := tmp_path / "other.mlir").write_text(IDENTITY.format(name="x"))
+    check = "--check", model, other, "--backend", "reference", "--shape"
+    done = pfx_run(*check, "x=5")
+    assert done.returncode == 0
+    assert done.stdout.count("note: --shape does not fit") == 1
+    done = pfx_run(*check, "y=5")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "error: --shape fits none of the 2 models" in done.stderr
+
+
 def test_check_passes_a_right_pipeline(model):
     done = pfx_run("--check", model, "--backend", "paddle", "--json", "-")
     (row,) = json.loads(done.stdout)
