@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from paddlefx._collector import collector_paused
 from paddlefx._open_axes import Assumptions
 from paddlefx._pipeline import Passes, resolve
 from paddlefx._runtime import Executable, check_backend
@@ -168,6 +169,7 @@ def load(
     return Program(read_module(Path(path)), backend, passes)
 
 
+@collector_paused()
 def read_module(path: Path) -> Module:
     """A module that can run, because it has all its weights."""
     if importer.is_saved_model(path):

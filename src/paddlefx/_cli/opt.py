@@ -2,11 +2,13 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from paddlefx._cli.diagnostics import Diagnostic, diagnose, guarded, verify
 from paddlefx._cli.opt_options import SEPARATOR, Options, parse_options
+from paddlefx._collector import collector_paused
 from paddlefx._pipeline import CONTEXT, Statistics
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Module, files, storage
@@ -23,19 +25,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     return guarded("pfx-opt", start)
 
 
+@collector_paused()
 def _run(options: Options) -> int:
-    if options.input == "-":
-        text, weights = files.read_stream(sys.stdin.buffer, options.file), Weights()
-    elif importer.is_saved_model(Path(options.input)):
-        imported = importer.import_model(options.input)
-        text, weights = imported.text(), imported.main.weights
-    else:
-        text = files.read_text(Path(options.input))
-        weights = storage.load_weights(Path(options.input), text)
     results: list[Module | str] = []
     errors: list[Diagnostic] = []
-    for line, part in _parts(text) if options.split_input_file else [(1, text)]:
-        result, produced = _process(part, line, weights, options)
+    for line, part, read in _sources(options):
+        result, produced = _process(read, options)
         results.append(result)
         if options.verify_diagnostics:
             errors += verify(produced, part, Origin(options.file, line))
@@ -48,6 +43,21 @@ def _run(options: Options) -> int:
     return 1 if errors else 0
 
 
+def _sources(options: Options) -> Iterator[tuple[int, str, Callable[[], Module]]]:
+    """For each module in the input: its first line, its text if it has any, and how to read it."""
+    path = Path(options.input)
+    if options.input == "-":
+        text, weights = files.read_stream(sys.stdin.buffer, options.file), Weights()
+    elif importer.is_saved_model(path):
+        yield 1, "", partial(importer.import_model, path)
+        return
+    else:
+        text = files.read_text(path)
+        weights = storage.load_weights(path, text)
+    for line, part in _parts(text) if options.split_input_file else [(1, text)]:
+        yield line, part, partial(parse, part, options.file, weights, line)
+
+
 def _parts(text: str) -> Iterator[tuple[int, str]]:
     """Each part of a split file, with the number of its first line."""
     line = 1
@@ -56,12 +66,10 @@ def _parts(text: str) -> Iterator[tuple[int, str]]:
         line += part.count("\n")
 
 
-def _process(
-    text: str, line: int, weights: Weights, options: Options
-) -> tuple[Module | str, list[Diagnostic]]:
+def _process(read: Callable[[], Module], options: Options) -> tuple[Module | str, list[Diagnostic]]:
     """The module after the passes, or its text once lowered, and all that there is to say."""
     try:
-        module = parse(text, options.file, weights, line)
+        module = read()
         statistics = _run_passes(module, options)
         result = _lowered_text(module) if options.lowers else module
     except PaddlefxError as error:

@@ -1,5 +1,6 @@
 """Files as people save them give the same result, and broken ones get one message."""
 
+import gc
 import os
 import shutil
 import stat
@@ -11,7 +12,7 @@ import mlir_fuzz
 import paddlefx
 from paddlefx import PaddlefxError
 from paddlefx._cli import opt, run
-from paddlefx.paddle_dialect import limits
+from paddlefx.paddle_dialect import Graph, limits
 from paddlefx.paddle_dialect.parsing import parse
 from saved_models import floats, save_small_net
 
@@ -163,3 +164,15 @@ def test_text_beyond_the_limits_is_refused(message):
 def test_an_endless_file_is_refused():
     with pytest.raises(PaddlefxError, match="/dev/zero: a program may take up to 32 MB"):
         paddlefx.load("/dev/zero")
+
+
+@pytest.mark.parametrize("file", ["model.mlir", "model.json"])
+def test_the_collector_rests_while_a_model_is_read(model, monkeypatch, file):
+    """A full collection walks all that was read so far, and only large models set one off."""
+    states, original = set(), Graph.building
+    monkeypatch.setattr(
+        Graph, "building", lambda *a, **k: states.add(gc.isenabled()) or original(*a, **k)
+    )
+    assert opt.main([str(model / file), "-o", str(model / "out.mlir")]) == 0
+    paddlefx.load(model / file)
+    assert states == {False} and gc.isenabled()
