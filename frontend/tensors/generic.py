@@ -87,6 +87,7 @@ class GenericCall:
 
     def emit(self) -> tuple[Tensor, ...]:
         kernel = self._trial.kernel
+        # An effect would make a model in eval mode look as if it trained.
         is_test = kernel == "rrelu" and self._trial.arguments[-1]
         is_random = self.outcome.is_random or (kernel in _RANDOM_BY_DATA and not is_test)
         return ops.generic(kernel, self.arguments, is_random, like=self.types)

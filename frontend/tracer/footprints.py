@@ -8,7 +8,7 @@ import collections
 import ctypes
 import struct
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from paddle.nn import Layer
@@ -19,10 +19,10 @@ from .values import Value
 # From 3.13 on, setting an attribute may leave the version of the object's dict as it was.
 ARE_SOUND = sys.implementation.name == "cpython" and sys.version_info < (3, 13)
 
-WordsHold: TypeAlias = Callable[[bytes], bool]
-"""Compares words with memory, given pairs of address and value that end in a zero address.
+WatchWords: TypeAlias = Callable[[Mapping[int, int]], Callable[[], bool]]
+"""From the value at each address, makes a test of whether memory still holds them.
 
-It must keep the GIL and stop at the first difference, after which an address may be stale.
+The test must keep the GIL and stop at the first difference, after which an address may be stale.
 """
 
 _WORD = struct.calcsize("P")
@@ -47,7 +47,7 @@ def shows_changes(container: Value) -> bool:
 
 class _Footprint(NamedTuple):
     layer: int
-    words: bytes
+    holds: Callable[[], bool]
     constants: list[Value]
 
 
@@ -55,19 +55,19 @@ class LayerGuards:
     """All the guards on what one layer holds. It keeps no layer alive."""
 
     def __init__(
-        self, check: Callable[[Layer], Sequence[Value] | None], words_hold: WordsHold
+        self, check: Callable[[Layer], Sequence[Value] | None], watch_words: WatchWords
     ) -> None:
         self._check = check
         """Gives None, or the objects that it looked at, each after the one that holds it."""
 
-        self._words_hold = words_hold
-        self._footprint = _Footprint(0, b"", [])
+        self._watch_words = watch_words
+        self._footprint = _Footprint(0, lambda: False, [])
         self._hits = self._misses = 0
         self._patience = 1
 
     def accept(self, layer: Layer) -> bool:
         footprint = self._footprint
-        if footprint.layer == id(layer) and self._words_hold(footprint.words):
+        if footprint.layer == id(layer) and footprint.holds():
             self._hits += 1
             return True
         if (seen := self._check(layer)) is None:
@@ -89,12 +89,11 @@ class LayerGuards:
                 items, first = list(value), words[id(value) + _LIST_ITEMS]
                 words.update((first + n * _WORD, id(item)) for n, item in enumerate(items))
                 constants += filter(is_constant, items)
-        numbers = [number for pair in words.items() for number in pair]
-        packed = struct.pack(f"{len(numbers) + 1}P", *numbers, 0)
+        holds = self._watch_words(words)
         # Another thread may have changed something since the check.
         again = _changeable(self._check(layer) or ())
-        if list(map(id, again)) == list(map(id, objects)) and self._words_hold(packed):
-            self._footprint = _Footprint(id(layer), packed, constants)
+        if list(map(id, again)) == list(map(id, objects)) and holds():
+            self._footprint = _Footprint(id(layer), holds, constants)
 
 
 def _changeable(objects: Sequence[Value]) -> list[Value]:

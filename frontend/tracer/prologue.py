@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from . import footprints
-from .footprints import LayerGuards, WordsHold
+from .footprints import LayerGuards, WatchWords
 from .guards import Guards, Source, Statement
 from .values import Value
 
@@ -16,18 +16,18 @@ def generate(
     guards: Guards,
     inputs: Sequence[Source],
     body: Sequence[str],
-    words_hold: WordsHold | None = None,
+    watch_words: WatchWords | None = None,
 ) -> Value:
     """Compile a function of the slots that checks the guards, fetches `inputs`, and runs `body`."""
     fetch = Statement(f"inputs = [{', '.join(map(guards.variable, inputs))}]")
     statements = [*guards.statements, fetch]
-    if words_hold and footprints.ARE_SOUND:
-        statements = _still_needed(_by_layer(guards, statements, words_hold), body)
+    if watch_words and footprints.ARE_SOUND:
+        statements = _still_needed(_by_layer(guards, statements, watch_words), body)
     return _define(guards, "slots, only_inputs=False", statements, body)
 
 
 def _by_layer(
-    guards: Guards, statements: Sequence[Statement], words_hold: WordsHold
+    guards: Guards, statements: Sequence[Statement], watch_words: WatchWords
 ) -> list[tuple[Statement, bool]]:
     """Put one check for each layer before its statements, and say which it makes redundant."""
     groups: dict[Source | None, list[Statement]] = {}
@@ -41,7 +41,7 @@ def _by_layer(
             name = guards.variable(layer)
             seen = ", ".join([name, *(each.variable for each in group if each.variable)])
             check = _define(guards, name, group, [f"return [{seen}]"])
-            accept = guards.constant(LayerGuards(check, words_hold).accept)
+            accept = guards.constant(LayerGuards(check, watch_words).accept)
             marked.append((Statement(f"if not {accept}({name}): return None"), False))
         marked.append((statement, is_grouped))
     return marked

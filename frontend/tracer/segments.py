@@ -14,7 +14,7 @@ from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from .calls import call_other
 from .compiled import CompiledGraph, Runner, compile_once
 from .eager import Resume
-from .footprints import WordsHold
+from .footprints import WatchWords
 from .frames import Frame, Position, put_together, slot_names, take_apart
 from .guards import Source
 from .heap import Unread
@@ -35,7 +35,7 @@ class Options:
     evaluate: Callable[[Graph, Arguments], list[paddle.Tensor]]
     """Computes the tensors that depend on shapes and constants alone."""
 
-    words_hold: WordsHold
+    watch_words: WatchWords
     full_graph: bool = False
 
 
@@ -236,7 +236,7 @@ def _generate_segment(
         compiled = compile_once(trace, recording.graph, options.compile_graph, known)
     heap.guards.namespace.update(accepts=recording.accepts, execute=recording.run)
     heap.guards.namespace.update(executable=compiled and compiled.run, GraphFailed=GraphFailed)
-    run = generate(heap.guards, heap.inputs, [*_RUN_GRAPH, *statements], options.words_hold)
+    run = generate(heap.guards, heap.inputs, [*_RUN_GRAPH, *statements], options.watch_words)
     return Segment(run, recording, compiled, heap.guards.facts, heap.weights)
 
 

@@ -1,7 +1,7 @@
 """`compile` and `disable`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, overload
 
 from paddlefx._pipeline import Passes, resolve
@@ -9,10 +9,14 @@ from paddlefx._runtime import Executable, check_backend
 from paddlefx._wrappers import Model, wrap
 from paddlefx.frontend.tracer import Cache, Options, run_eagerly
 from paddlefx.lowering.kernels import replay
-from paddlefx.lowering.native.machine.words import words_hold
+from paddlefx.lowering.native.machine.words import pack_words, words_hold
 
 Backend: TypeAlias = str | Callable[[Any, list[Any]], Callable[..., Any]]
 """A name, or a function from a GraphLayer and example inputs to what is to run."""
+
+
+def _watch_words(words: Mapping[int, int]) -> Callable[[], bool]:
+    return functools.partial(words_hold, pack_words(words))
 
 
 def _cache_for_callable(backend: Callable[..., Any], full_graph: bool, passes: object) -> Cache:
@@ -24,7 +28,7 @@ def _cache_for_callable(backend: Callable[..., Any], full_graph: bool, passes: o
         )
     full_graph = full_graph or getattr(backend, "full_graph", False)
     executable = functools.partial(CallableExecutable, backend=backend)
-    return Cache(Options(executable, replay, words_hold, full_graph))
+    return Cache(Options(executable, replay, _watch_words, full_graph))
 
 
 def new_cache(
@@ -41,7 +45,7 @@ def new_cache(
     executable = functools.partial(
         Executable, backend=backend, passes=passes, full_graph=full_graph
     )
-    return Cache(Options(executable, replay, words_hold, full_graph))
+    return Cache(Options(executable, replay, _watch_words, full_graph))
 
 
 @overload

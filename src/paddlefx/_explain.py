@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from paddlefx._compile import new_cache
+from paddlefx._profile import kernel_timings
 from paddlefx._runtime import Executable
 from paddlefx._runtime.executable import BACKENDS
-from paddlefx._runtime.timing import TIMINGS, Timing
 from paddlefx._wrappers import unwrap
 from paddlefx.frontend.tracer import Break, Cache, Recompilation
 from paddlefx.paddle_dialect import Graph
@@ -101,12 +101,7 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         if isinstance(earlier, Cache)
         else new_cache()
     )
-    timings: list[Timing] = []
-    token = TIMINGS.set(timings)
-    try:
-        cache.call(original, *args, **kwargs)
-    finally:
-        TIMINGS.reset(token)
+    timings = kernel_timings(lambda: cache.call(original, *args, **kwargs))
     segments = list(cache.segments)
     compiled = list(dict.fromkeys(segment.compiled for segment in segments if segment.compiled))
     executables = [each.run for each in compiled if isinstance(each.run, Executable)]

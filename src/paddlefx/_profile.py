@@ -105,13 +105,18 @@ def _total(calls: list[tuple[float, list[Timing]]]) -> float:
     return sum(seconds for seconds, _ in calls)
 
 
-def _timed(call: Callable[[], object]) -> tuple[float, list[Timing]]:
+def kernel_timings(call: Callable[[], object]) -> list[Timing]:
     timings: list[Timing] = []
     token = TIMINGS.set(timings)
     try:
         call()
     finally:
         TIMINGS.reset(token)
+    return timings
+
+
+def _timed(call: Callable[[], object]) -> tuple[float, list[Timing]]:
+    timings = kernel_timings(call)
     # Describing the kernels takes longer than a small call, so the call is timed without it.
     start = time.perf_counter()
     call()

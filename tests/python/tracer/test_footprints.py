@@ -89,8 +89,8 @@ def test_a_change_is_noticed(model, change):
 def test_guards_run_only_after_a_change(model, monkeypatch):
     checks, original = [], footprints.LayerGuards.__init__
 
-    def counting(self, check, words_hold):
-        original(self, lambda layer: checks.append(1) or check(layer), words_hold)
+    def counting(self, check, watch_words):
+        original(self, lambda layer: checks.append(1) or check(layer), watch_words)
 
     def checks_in(calls, before_each=lambda: None):
         checks.clear()
