@@ -84,10 +84,20 @@ class Splitter:
         graph.marks.inputs = {i: each for i, each in joint.marks.inputs.items() if i < len(inputs)}
         values: Values[Tensor] = Values()
         values.assign(inputs, graph.inputs)
-        transcribe(graph, nodes, values)
+        stored: dict[Tensor, Tensor] = {}
+
+        def store(tensors: Iterable[object]) -> None:
+            with graph.building():
+                kept = [t for t in tensors if isinstance(t, Tensor) and t in saved.slots]
+                stored.update({tensor: saved.stored(tensor, values[tensor]) for tensor in kept})
+
+        # Stored as soon as it is made, a value need not also stay among the temporaries.
+        store(inputs)
+        for node in nodes:
+            transcribe(graph, [node], values)
+            store(node.results)
         outputs = [values[output] for output in joint.outputs[: self._output_count]]
-        with graph.building():
-            outputs += [saved.stored(tensor, values[tensor]) for tensor in saved.slots]
+        outputs += [stored[tensor] for tensor in saved.slots]
         graph.set_outputs(outputs, {state: values[new] for state, new in joint.updates.items()})
         return graph
 

@@ -58,7 +58,9 @@ class Kernel:
 
     def finish(self) -> str:
         self.code.finish(self._fault.value)
-        return module_text(self.code, vector_bits=8 * self.target.vector_bytes)
+        text = module_text(self.code, vector_bits=8 * self.target.vector_bytes)
+        self.code.discard()
+        return text
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,11 @@ class Function:
         header = f"define i64 @{self.name}({', '.join(map(str, self.arguments))}) #0 {{"
         return "\n".join([header, *self._stack, *self.entry.lines, "unreachable", "}"])
 
+    def discard(self) -> None:
+        """Let go of the body now. Its values point back here, and the collector is paused."""
+        self.entry.computed.clear()
+        self.entry.lines.clear()
+
     def _fresh(self, prefix: str) -> str:
         self._names += 1
         return f"{prefix}{self._names}"
@@ -168,6 +173,7 @@ class Function:
         scope = Scope(self.scope, is_conditional)
         with self.inside(scope):
             yield scope
+        scope.computed.clear()  # they point back at it, and the collector is paused
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

@@ -93,8 +93,12 @@ def _optimized(text: str, target: Target) -> binding.ModuleRef:
 
 @functools.cache
 def _machine(target: Target) -> binding.TargetMachine:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+    if target.triple == host_target().triple:  # the others would take 5 MB
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+    else:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
     return binding.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from paddlefx._collector import collector_paused
 from paddlefx._runtime.autograd.habit import Habit
 from paddlefx._runtime.autograd.pair import Pair
 from paddlefx._runtime.autograd.replay import Call, Replayed, Replayer
@@ -127,6 +128,7 @@ class _Ways:
             return self._compile(rebuild(self._prepared)).run
         return Variants(self._prepared, self._compile).run
 
+    @collector_paused()
     def _compile(self, graph: Graph) -> Runner:
         try:
             pair = Pair(graph, self._request, self._compiler)
