@@ -45,6 +45,9 @@ class Graph:
         self.sizes = SizeEnv() if sizes is None else sizes
         self.input_names: list[str] = []
         self.marks = Marks()
+        self.donated: Sequence[int] = ()
+        """The inputs that whatever runs the graph may free, once it has read them."""
+
         self._return = func.ReturnOp()
         self.block = Block([self._return])
         self._updated: list[State] = []

@@ -92,6 +92,7 @@ def rebuild(graph: Graph, visit: Visitor = Node.apply, target: Graph | None = No
     transcribe(target, graph.nodes(), values, visit)
     updates = {state: values[new] for state, new in graph.updates.items()}
     target.set_outputs([values[output] for output in graph.outputs], updates)
+    target.donated = graph.donated
     return target
 
 

@@ -28,12 +28,12 @@ _LARGEST_NODE = 1 << 16
 
 class Pullback(Protocol):
     def __call__(
-        self, seeds: Sequence[PaddleTensor | None], create_graph: bool
+        self, seeds: Sequence[PaddleTensor | None], create_graph: bool, is_last: bool
     ) -> Sequence[PaddleTensor]:
-        """The gradient of each input, from those of the outputs that have one."""
+        """The gradient of each input, from those of the outputs that have one.
 
-    def release(self) -> None:
-        """Let go of what was saved."""
+        If the graph is not retained, this call `is_last`, and lets go of what was saved.
+        """
 
 
 def attach(
@@ -161,12 +161,10 @@ class CompiledGraph(paddle.autograd.PyLayer):  # type: ignore[misc]
         if (place := _context_place(work.node, context)) is not None:
             current.contexts.append((place, context))
         try:
-            gradients = work.pullback(seeds, create_graph=paddle.is_grad_enabled())
+            gradients = work.pullback(seeds, paddle.is_grad_enabled(), not current.retains_graph)
         except BaseException as error:
             current.error = error
             raise
-        if not current.retains_graph:
-            work.pullback.release()
         return current.accepted(work.node, gradients)
 
 

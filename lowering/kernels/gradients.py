@@ -73,7 +73,7 @@ class _Kernel:
             return _reached(leaves(self.forward(*arguments)), out_grads)
 
     def __call__(
-        self, seeds: Sequence[PaddleTensor | None], create_graph: bool
+        self, seeds: Sequence[PaddleTensor | None], create_graph: bool, is_last: bool
     ) -> list[PaddleTensor]:
         if is_inside_paddle_grad():
             raise PaddlefxError(
@@ -87,9 +87,6 @@ class _Kernel:
         with paddle.enable_grad():
             first = paddle.grad(results, sources, out_grads, create_graph=True, allow_unused=True)
         return _gradients(_reached(first, seeds), [x for x in stand_ins if not x.stop_gradient])
-
-    def release(self) -> None:
-        """It saved nothing that the first gradient does not hold."""
 
 
 def _tensors(tree: Any) -> list[PaddleTensor]:

@@ -1,26 +1,61 @@
 """The native back end: from linalg to vector machine code, run in one call on all cores."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from paddlefx.lowering.linalg.lowered import Lowered
 
 from .assembler import Program, assemble
-from .launches import generate, optimize
+from .launches import Action, generate, optimize
 from .llvm.target import Target, host_target
 from .loops.importer import import_function
 from .machine.threads import get_num_threads, set_num_threads
-from .program_cache import cached_program
-from .routine import Routine
+from .phases import Phase, cut_into_phases
+from .program_cache import cached
+from .routine import Routine, load_kernels
 
-__all__ = ["Routine", "compile_routine", "get_num_threads", "set_num_threads"]
+__all__ = [
+    "Phase",
+    "Routine",
+    "compile_phases",
+    "compile_routine",
+    "get_num_threads",
+    "set_num_threads",
+]
 
 
 def compile_routine(lowered: Lowered, target: Target | None = None) -> Routine:
     target = replace(target or host_target(), threads=get_num_threads())
-    return Routine(cached_program(lowered, target, lambda: build_program(lowered, target)), target)
+    return Routine(cached(lowered, target, lambda: build_program(lowered, target)), target)
+
+
+def compile_phases(lowered: Lowered, donated: Collection[int]) -> list[Phase[Routine]]:
+    """For a caller that frees the tensor inputs at these positions as soon as it may."""
+    target = replace(host_target(), threads=get_num_threads())
+    phases = cached(lowered, (target, donated), lambda: _build_phases(lowered, target, donated))
+    # Loaded together, the kernels are counted together for whoever is waiting.
+    _loaded = load_kernels([launch for each in phases for launch in each.work.launches], target)
+    return [phase.doing(Routine(phase.work, target)) for phase in phases]
 
 
 def build_program(lowered: Lowered, target: Target) -> Program:
     """Everything short of machine code, so the target need not be one that this machine runs."""
+    actions, buffers = _actions(lowered, target)
+    return assemble(actions, buffers, lowered.symbols)
+
+
+def _build_phases(
+    lowered: Lowered, target: Target, donated: Collection[int]
+) -> list[Phase[Program]]:
+    actions, buffers = _actions(lowered, target)
+    inputs = buffers - len(lowered.function.function_type.outputs)
+    return [
+        phase.doing(assemble(phase.work, len(phase.arguments), lowered.symbols))
+        for phase in cut_into_phases(actions, inputs, buffers - inputs, donated)
+    ]
+
+
+def _actions(lowered: Lowered, target: Target) -> tuple[list[Action], int]:
     steps, buffers = import_function(lowered)
-    return assemble(generate(optimize(steps, target), target), buffers, lowered.symbols)
+    steps = optimize(steps, target)
+    return generate(steps, target), buffers

@@ -13,7 +13,7 @@ import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -24,24 +24,25 @@ from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.size_env import SizeEnv
 from paddlefx.paddle_dialect.sizes import FUNCTIONS, Apply, Expr, Symbol, product
 
-from .assembler import Program
+from .launches import Launch
 from .llvm import disk_cache
-from .llvm.target import Target
+
+T = TypeVar("T")
 
 
-def cached_program(lowered: Lowered, target: Target, build: Callable[[], Program]) -> Program:
-    settings = os.environ.get("PADDLEFX_WINOGRAD"), target
+def cached(lowered: Lowered, options: object, build: Callable[[], T]) -> T:
+    """The `repr` of `options` must tell apart all that is built from one graph."""
+    settings = os.environ.get("PADDLEFX_WINOGRAD"), options
     key = hashlib.sha256(
         _compiler_digest() + repr(settings).encode() + lowered.fingerprint
     ).digest()
     if (stored := disk_cache.read(key)) is not None:
-        return _Decoder(lowered).decode(json.loads(zlib.decompress(stored)))
+        return cast(T, _Decoder(lowered).decode(json.loads(zlib.decompress(stored))))
     guards = [symbol.env.guards for symbol in lowered.symbols[:1]]
     program = build()
     # A guard that building added would be missing where the program is read back.
     if guards == [symbol.env.guards for symbol in lowered.symbols[:1]]:
-        launches = [dataclasses.replace(launch, operands=()) for launch in program.launches]
-        rows = _Encoder(lowered).encode(dataclasses.replace(program, launches=launches))
+        rows = _Encoder(lowered).encode(program)
         disk_cache.write(key, zlib.compress(json.dumps(rows).encode(), level=1))
     return program
 
@@ -64,7 +65,7 @@ class _Encoder:
         self._rows: list[list[Any]] = []
         self._positions: dict[object, tuple[int, object]] = {}
 
-    def encode(self, program: Program) -> list[list[Any]]:
+    def encode(self, program: object) -> list[list[Any]]:
         self._refer(program)
         return self._rows
 
@@ -105,6 +106,8 @@ class _Encoder:
                 return row("parameter", None, *value.args)
             case functools.partial():
                 return row("partial", _name(value.func), *value.args)
+            case Launch():  # its operands are in the program's words
+                value = dataclasses.replace(value, operands=())
         fields = (getattr(value, field.name) for field in dataclasses.fields(value))
         return row("record", _name(type(value)), *fields)
 
@@ -114,13 +117,12 @@ class _Decoder:
         self._lowered = lowered
         self._loop_counters = SizeEnv()
 
-    def decode(self, rows: list[list[Any]]) -> Program:
+    def decode(self, rows: list[list[Any]]) -> object:
         made: list[Any] = []
         for kind, detail, *parts in rows:
             values = [made[part[0]] if isinstance(part, list) else part for part in parts]
             made.append(self._make(kind, detail, values))
-        program: Program = made[-1]
-        return program
+        return made[-1]
 
     def _make(self, kind: str, detail: Any, parts: list[Any]) -> object:
         match kind:

@@ -18,12 +18,15 @@ from .launches import Launch
 from .llvm import jit
 from .llvm.target import Target
 from .loops.buffers import Weight, estimate
+from .machine.heap import HEAP
 from .machine.interpreter import FAULT_BITS, Header, entry_point
 from .machine.memory import Block, aligned
 from .machine.threads import pool_address
 from .progress import with_progress
 
-# One for each call that has been in flight at once, shared by all routines.
+# One for each call that has been in flight at once, shared by all routines. A call that needs more
+# takes long enough to afford a visit to the heap.
+_SMALL_WORKSPACE = 4 << 20
 _idle_workspaces: list[Block] = []
 
 
@@ -35,13 +38,16 @@ class _Image(NamedTuple):
     arrays: list[Array]
 
 
+def load_kernels(launches: Sequence[Launch], target: Target) -> list[jit.Library]:
+    return [jit.load(launch.text, ["kernel"], target) for launch in with_progress(launches)]
+
+
 class Routine:
     """Call it with the addresses of the tensor inputs and outputs, then the symbols' values."""
 
     def __init__(self, program: Program, target: Target) -> None:
         self._program = program
-        launches = with_progress(program.launches)
-        self._libraries = [jit.load(launch.text, ["kernel"], target) for launch in launches]
+        self._libraries = load_kernels(program.launches, target)
         for place, library in zip(program.kernel_places, self._libraries, strict=True):
             program.words[place] = library.address("kernel")
         self._pack_arguments = struct.Struct(f"{program.words[Header.ARGUMENTS]}q").pack
@@ -70,19 +76,16 @@ class Routine:
     def _execute(self, arguments: bytes, times: int) -> None:
         image, pool = self._image, pool_address()
         try:
-            workspace = _idle_workspaces.pop()
+            small = _idle_workspaces.pop()
         except IndexError:
-            workspace = Block(0)
+            small = Block(_SMALL_WORKSPACE)
         try:
-            while (
-                status := self._run(
-                    image.address, arguments, workspace.address, workspace.size, pool, times
-                )
-            ) < 0:
-                needed = -status
-                workspace = Block(needed + needed // 8)  # growing shapes seldom allocate again
+            status = self._run(image.address, arguments, small.address, small.size, pool, times)
         finally:
-            _idle_workspaces.append(workspace)
+            _idle_workspaces.append(small)
+        while status < 0:
+            large = HEAP.workspace(-status)
+            status = self._run(image.address, arguments, large.ctypes.data, large.size, pool, times)
         if status:
             step, number = divmod(status, 1 << FAULT_BITS)
             raise run_time_fault(self.launches[step].messages[number - 1])
@@ -103,10 +106,9 @@ class Routine:
 def _allocate_packed(weights: Sequence[Weight]) -> dict[Weight, Array]:
     """Packed weights lie in the order of their use, so that prefetching runs on to the next."""
     packed = [weight for weight in weights if weight.is_packed]
-    memory = Block(sum(aligned(estimate(weight.bytes)) for weight in packed)).bytes
+    block, start = Block(sum(aligned(estimate(weight.bytes)) for weight in packed)), 0
     arrays: dict[Weight, Array] = {}
     for weight in packed:
-        size, shape = estimate(weight.bytes), tuple(map(estimate, weight.shape))
-        arrays[weight] = memory[:size].view(weight.dtype.numpy).reshape(shape)
-        memory = memory[aligned(size) :]
+        arrays[weight] = block.array(start, list(map(estimate, weight.shape)), weight.dtype.numpy)
+        start += aligned(arrays[weight].nbytes)
     return arrays

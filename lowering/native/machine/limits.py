@@ -43,7 +43,7 @@ def measure_limits(threads: int) -> Limits:
         """Steps of the probe a second, over all threads."""
         blocks = [Block(max(size, line)) for _ in range(threads)]
         for block in blocks:
-            block.bytes.fill(0)  # untouched pages would all be the same page
+            block.array(0, [block.size], "uint8").fill(0)  # untouched pages would all be one page
         jobs = [functools.partial(probe, block.address, size // line, rounds) for block in blocks]
         seconds = min(_together(jobs) for _ in range(_ATTEMPTS))
         return threads * rounds * max(size // line, 1) / seconds

@@ -1,16 +1,19 @@
-"""Large blocks of memory, for arenas and packed weights."""
+"""Large blocks of memory, for the heap, workspaces and packed weights."""
 
 from __future__ import annotations
 
 import contextlib
 import mmap
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from paddlefx.paddle_dialect.errors import SizeOverflow
 
 ALIGNMENT = 64
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
@@ -23,8 +26,8 @@ class Block:
     def __init__(self, size: int) -> None:
         if size >= 2**63:
             raise SizeOverflow("the size of a tensor overflows an int64")
-        is_huge = size >= _HUGE_PAGE // 2
-        alignment = _HUGE_PAGE if is_huge else mmap.PAGESIZE
+        is_huge = size >= HUGE_PAGE // 2
+        alignment = HUGE_PAGE if is_huge else mmap.PAGESIZE
         self.size = aligned(max(size, 1), alignment)
         try:
             pages = mmap.mmap(-1, self.size + alignment, flags=mmap.MAP_PRIVATE)
@@ -33,6 +36,15 @@ class Block:
         if is_huge and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):
                 pages.madvise(mmap.MADV_HUGEPAGE)
-        memory = np.frombuffer(pages, np.uint8)
-        self.address = aligned(memory.ctypes.data, alignment)
-        self.bytes = memory[self.address - memory.ctypes.data :][: self.size]
+        start = np.frombuffer(pages, np.uint8).ctypes.data
+        self.address = aligned(start, alignment)
+        self._pages, self._margin = pages, self.address - start
+
+    def array(self, start: int, shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+        """It keeps the pages alive, and its views keep it alive."""
+        return np.ndarray(shape, dtype, self._pages, self._margin + start)
+
+    def discard(self, start: int, size: int) -> None:
+        """Give these pages back to the system. They may be touched again."""
+        with contextlib.suppress(OSError):  # they are locked in memory
+            self._pages.madvise(mmap.MADV_DONTNEED, self._margin + start, size)

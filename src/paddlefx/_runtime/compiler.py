@@ -10,7 +10,7 @@ from paddlefx import _pipeline
 from paddlefx._collector import collector_paused
 from paddlefx._runtime.control import control_runner, has_control_flow
 from paddlefx._runtime.partition import Piece, chain, partition
-from paddlefx._runtime.routines import Routine, routine_runner
+from paddlefx._runtime.routines import Routine, routine_runner, whole
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.timing import time_whole
 from paddlefx._runtime.variants import Variants
@@ -73,7 +73,13 @@ class Compiler:
         return Runner(run, compiled.reload_weights)
 
     def _routine(self, graph: Graph) -> Runner:
-        return routine_runner(graph, _ROUTINE_COMPILERS[self.backend])
+        lowered = linalg.lower(graph)
+        if self.backend == "native" and graph.donated:
+            tensors = [i for i, given in enumerate(graph.inputs) if isinstance(given, Tensor)]
+            phases = native.compile_phases(lowered, list(map(tensors.index, graph.donated)))
+            return routine_runner(graph, lowered, phases)
+        routine = _ROUTINE_COMPILERS[self.backend](lowered)
+        return routine_runner(graph, lowered, whole(graph, routine))
 
     @collector_paused()
     def _or_eager(self, build: Callable[[Graph], Runner], graph: Graph) -> Runner:

@@ -27,7 +27,18 @@ def partition(graph: Graph, is_ours: Callable[[Node], bool]) -> list[Piece]:
     members: dict[int, list[Node]] = defaultdict(list)
     for node, stage in stages.items():
         members[stage].append(node)
-    return [_extract(graph, members[stage], stage % 2 == 0) for stage in sorted(members)]
+    pieces = [_extract(graph, members[stage], stage % 2 == 0) for stage in sorted(members)]
+    _pass_on_donations(graph, pieces)
+    return pieces
+
+
+def _pass_on_donations(graph: Graph, pieces: Sequence[Piece]) -> None:
+    """Each goes to the last piece that reads it."""
+    inputs = graph.inputs
+    left = {inputs[index] for index in graph.donated}
+    for piece in reversed(pieces):
+        piece.graph.donated = [index for index, given in enumerate(piece.inputs) if given in left]
+        left.difference_update(piece.inputs)
 
 
 def _is_leaf(node: Node | None) -> bool:

@@ -1,15 +1,15 @@
 """Calls a back end that works on raw memory with Paddle tensors."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import paddle
 
 from paddlefx._runtime.outputs import allocate, allocator
 from paddlefx._runtime.runner import Runner
-from paddlefx._runtime.timing import TIMINGS, time_routine
-from paddlefx.lowering.linalg import Lowered, lower
+from paddlefx._runtime.timing import TIMINGS, timed
+from paddlefx.lowering.linalg import Lowered
+from paddlefx.lowering.native import Phase
 from paddlefx.paddle_dialect import DType, Graph, Tensor
 from paddlefx.paddle_dialect.sizes import Symbol, evaluate, source
 
@@ -21,43 +21,68 @@ class Routine(Protocol):
     def reload_weights(self) -> None: ...
 
 
-def routine_runner(graph: Graph, compile_routine: Callable[[Lowered], Routine]) -> Runner:
-    """The caller has checked the inputs' shapes. Results are written straight into new tensors."""
-    lowered = lower(graph)
-    routine = compile_routine(lowered)
-    lines = [f"def run({', '.join(f'x{index}' for index in range(len(graph.inputs)))}):"]
-    words = []
-    for index, given in enumerate(graph.inputs):
-        if isinstance(given, Symbol):
-            lines.append(f"    {given.name} = x{index}")
-        elif isinstance(given, Tensor):
-            if not given.is_static:
-                names = [size.name if isinstance(size, Symbol) else "_" for size in given.shape]
-                lines.append(f"    [{', '.join(names)}] = x{index}.shape")
-            lines.append(f"    if not x{index}.is_contiguous(): x{index} = x{index}.contiguous()")
-            words.append(f"x{index}.data_ptr()")
-    namespace: dict[str, Any] = {}
-    for index, result in enumerate(graph.results):
-        if result.is_static:
-            namespace[f"new{index}"] = allocator(
-                [evaluate(n, {}) for n in result.shape], result.dtype
-            )
-            made = f"new{index}()"
-        else:
-            shape = ", ".join(map(source, result.shape))
-            made = f"allocate([{shape}], DType.{result.dtype.name}, paddle.{result.dtype})"
-        lines.append(f"    y{index} = {made}")
-        words.append(f"y{index}.data_ptr()")
-    words += [symbol.name for symbol in lowered.symbols]
-    lines.append(f"    (routine if timings() is None else timed)({', '.join(words)})")
-    lines.append(f"    return [{', '.join(f'y{index}' for index in range(len(graph.results)))}]")
-    namespace |= {
+def whole(graph: Graph, routine: Routine) -> list[Phase[Routine]]:
+    tensors = [given for given in graph.inputs if isinstance(given, Tensor)]
+    return [Phase(routine, range(len(tensors) + len(graph.results)))]
+
+
+def routine_runner(graph: Graph, lowered: Lowered, phases: Sequence[Phase[Routine]]) -> Runner:
+    """The caller has checked the inputs' shapes. Results are written straight into new tensors.
+
+    Each is made before the first phase that needs it, and donated inputs go after the last.
+    """
+    namespace: dict[str, Any] = {
         "paddle": paddle,
         "allocate": allocate,
         "DType": DType,
-        "routine": routine,
         "timings": TIMINGS.get,
-        "timed": functools.partial(time_routine, routine, graph, lowered.symbols),
     }
-    exec("\n".join(lines), namespace)
-    return Runner(namespace["run"], routine.reload_weights)
+    inputs = [f"x{index}" for index, given in enumerate(graph.inputs) if isinstance(given, Tensor)]
+    carried = [Tensor([size], DType.UINT8) for phase in phases for size in phase.carried]
+    unmade = {f"y{index}": like for index, like in enumerate([*graph.results, *carried])}
+    names = [*inputs, *unmade]
+    results = list(unmade)[: len(graph.results)]
+    passing = {*(f"x{index}" for index in graph.donated), *unmade} - {*results}
+    last_phase = {names[position]: phase for phase in phases for position in phase.arguments}
+
+    lines = list(_reading_inputs(graph))
+    for number, phase in enumerate(phases):
+        used = [names[position] for position in phase.arguments]
+        lines += [_making(name, unmade.pop(name), namespace) for name in used if name in unmade]
+        namespace[f"routine{number}"] = phase.work
+        namespace[f"timed{number}"] = timed(phase.work, graph, lowered.symbols)
+        words = [*(f"{name}.data_ptr()" for name in used), *(s.name for s in lowered.symbols)]
+        lines.append(
+            f"(routine{number} if timings() is None else timed{number})({', '.join(words)})"
+        )
+        lines += [f"{x}._clear()" for x in used if x in passing and last_phase[x] is phase]
+    lines += [_making(name, like, namespace) for name, like in unmade.items()]  # with no elements
+    lines.append(f"return [{', '.join(results)}]")
+    header = f"def run({', '.join(f'x{index}' for index in range(len(graph.inputs)))}):"
+    exec("\n    ".join([header, *lines]), namespace)
+    routines = [phase.work for phase in phases]
+
+    def reload_weights() -> None:
+        for routine in routines:
+            routine.reload_weights()
+
+    return Runner(namespace["run"], reload_weights)
+
+
+def _reading_inputs(graph: Graph) -> Iterator[str]:
+    for index, given in enumerate(graph.inputs):
+        if isinstance(given, Symbol):
+            yield f"{given.name} = x{index}"
+        elif isinstance(given, Tensor):
+            if not given.is_static:
+                names = [size.name if isinstance(size, Symbol) else "_" for size in given.shape]
+                yield f"[{', '.join(names)}] = x{index}.shape"
+            yield f"if not x{index}.is_contiguous(): x{index} = x{index}.contiguous()"
+
+
+def _making(name: str, like: Tensor, namespace: dict[str, Any]) -> str:
+    if like.is_static:
+        namespace[f"new_{name}"] = allocator([evaluate(n, {}) for n in like.shape], like.dtype)
+        return f"{name} = new_{name}()"
+    shape = ", ".join(map(source, like.shape))
+    return f"{name} = allocate([{shape}], DType.{like.dtype.name}, paddle.{like.dtype})"

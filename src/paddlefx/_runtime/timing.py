@@ -1,5 +1,6 @@
 """Times kernels, for as long as a profile is being taken."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -38,11 +39,16 @@ def time_whole(name: str, graph: Graph, run: Callable[..., Any], *inputs: Any) -
     return results
 
 
-def time_routine(routine: Any, graph: Graph, symbols: Sequence[Symbol], *words: int) -> None:
+def timed(routine: Any, graph: Graph, symbols: Sequence[Symbol]) -> Callable[..., None]:
+    """What to call in a routine's place while a profile is being taken."""
+    if isinstance(routine, native.Routine):
+        return functools.partial(_time_launches, routine, symbols)
+    return functools.partial(time_whole, "reference", graph, routine)
+
+
+def _time_launches(routine: native.Routine, symbols: Sequence[Symbol], *words: int) -> None:
     timings = TIMINGS.get()
-    if timings is None or not isinstance(routine, native.Routine):
-        time_whole("reference", graph, routine, *words)
-        return
+    assert timings is not None
     known = dict(zip(symbols, words[len(words) - len(symbols) :], strict=True))
 
     def value(size: Size) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 
 from native_harness import guarded
 from paddlefx._runtime import compiler
+from paddlefx.lowering import native
 from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.native import assembler, get_num_threads, launches
 from paddlefx.lowering.native.llvm.target import host_target
@@ -27,6 +28,11 @@ from paddlefx.paddle_dialect.sizes import evaluate
 
 def install(monkeypatch):
     monkeypatch.setitem(compiler._ROUTINE_COMPILERS, "native", GuardedRoutine)
+    monkeypatch.setattr(native, "compile_phases", _in_one_phase)
+
+
+def _in_one_phase(lowered, donated):
+    return [native.Phase(GuardedRoutine(lowered), range(import_function(lowered)[1]))]
 
 
 class GuardedRoutine:

@@ -12,7 +12,6 @@ from paddle import nn
 import paddlefx
 from paddlefx._runtime.autograd import pair, replay
 from paddlefx._stats import COUNTERS
-from paddlefx.lowering.native import routine
 from training_cases import conv_net, gradients, leaf, mlp, rand
 from training_parity import assert_as_eager, assert_same
 
@@ -442,15 +441,3 @@ def test_eval_mode_runs_as_inference_while_no_backward_comes(monkeypatch):
     for _ in range(100):
         np.testing.assert_allclose(fast(x).numpy(), model(x).numpy(), 1e-4, 1e-5)
     assert len(trainings) < 50
-
-
-def test_the_arena_does_not_grow_with_depth(monkeypatch):
-    """Each layer's gradients are finished before the next one's are begun."""
-
-    def arena(depth):
-        monkeypatch.setattr(routine, "_idle_workspaces", workspaces := [])
-        layers = [(nn.Linear(16, 16), nn.LayerNorm(16), nn.GELU()) for _ in range(depth)]
-        compiled(nn.Sequential(*sum(layers, ())))(rand(1 << 14, 16)).sum().backward()
-        return max(workspace.size for workspace in workspaces)
-
-    assert arena(9) <= arena(3)

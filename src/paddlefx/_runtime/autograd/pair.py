@@ -16,6 +16,7 @@ from paddlefx._runtime.autograd.replay import (
 )
 from paddlefx._runtime.autograd.wiring import Request
 from paddlefx._runtime.compiler import Compiler
+from paddlefx._runtime.outputs import may_be_large
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate
 from paddlefx.paddle_dialect.interpret import Values
@@ -50,6 +51,8 @@ class _Half:
         self.backward, self.input_count, self._compiler = backward, input_count, compiler
         self._inputs = backward.graph.inputs
         self._is_static = all(isinstance(x, Tensor) and x.is_static for x in self._inputs)
+        saved = range(len(backward.borrowed), len(backward.borrowed) + len(backward.saved))
+        backward.graph.donated = [index for index in saved if may_be_large(self._inputs[index])]
 
     def __call__(self, kept: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
         values: Values[Any] = Values()
@@ -93,9 +96,9 @@ class _Saved(Replayed):
             slots[s] if axis is None else slots[s].shape[axis] for s, axis in backward.sizes
         ]
 
-    def __call__(self, seeds: Sequence[Any], create_graph: bool) -> Sequence[Any]:
+    def __call__(self, seeds: Sequence[Any], create_graph: bool, is_last: bool) -> Sequence[Any]:
         if create_graph:
-            return super().__call__(seeds, create_graph)
+            return super().__call__(seeds, create_graph, is_last)
         if self._tensors is None:
             raise walked_twice()
         if self._call is not None:
@@ -103,10 +106,16 @@ class _Saved(Replayed):
         for tensor, state in zip(self._tensors, self._states, strict=False):
             if _state(tensor) != state:
                 raise overwritten(tensor)
-        return self._half([*self._tensors, *self._sizes], seeds)
+        # It donates aliases, so the memory goes only if no stage and no later pass holds it.
+        kept = [*self._tensors, *self._sizes]
+        for index in self._half.backward.graph.donated:
+            kept[index] = kept[index].detach()
+        if is_last:
+            self._release()
+        return self._half(kept, seeds)
 
-    def release(self) -> None:
-        super().release()
+    def _release(self) -> None:
+        super()._release()
         if self._tensors:  # with nothing to lose, Paddle's own nodes can run again too
             self._tensors = None
 

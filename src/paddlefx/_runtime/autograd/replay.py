@@ -104,13 +104,16 @@ class Replayed:
         self._call: Call | None = call
         self._stage = stage
 
-    def __call__(self, seeds: Sequence[Any], create_graph: bool) -> Sequence[Any]:
+    def __call__(self, seeds: Sequence[Any], create_graph: bool, is_last: bool) -> Sequence[Any]:
         if self._call is None:
             raise walked_twice()
         self._call.note_backward(create_graph)
-        return self._call.replay(self._stage, seeds)
+        gradients = self._call.replay(self._stage, seeds)
+        if is_last:
+            self._release()
+        return gradients
 
-    def release(self) -> None:
+    def _release(self) -> None:
         self._call = None
 
 

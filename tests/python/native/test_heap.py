@@ -1,0 +1,64 @@
+"""The heap lends no byte twice, and keeps few more pages than it has needed."""
+
+import random
+
+import numpy as np
+import pytest
+
+from paddlefx.lowering.native.machine import heap as heap_module
+from paddlefx.lowering.native.machine.heap import Heap
+from processes import exit_code, memory_left, resident_bytes
+
+MB = 1 << 20
+
+
+@pytest.fixture
+def heap(monkeypatch):
+    monkeypatch.setattr(heap_module, "CHUNK_BYTES", 32 * MB)
+    return Heap()
+
+
+def filled(heap, size, value=1):
+    array = heap.empty([size], np.uint8)
+    array.fill(value)
+    return array
+
+
+def test_arrays_keep_their_contents_while_others_come_and_go(heap):
+    choose, alive, most = random.Random(0), {}, 0
+    before = resident_bytes()
+    for number in range(600):
+        alive[number] = filled(heap, choose.randrange(6 * MB), number % 251)[1:]
+        most = max(most, sum(array.size for array in alive.values()))
+        while len(alive) > choose.randrange(60):
+            old = choose.choice(list(alive))
+            assert (alive.pop(old)[::512] == old % 251).all()
+    assert resident_bytes() - before < 1.25 * most + 16 * MB
+
+
+def test_neighbouring_holes_join(heap):
+    arrays = [filled(heap, MB) for _ in range(4)]
+    start = arrays[0].ctypes.data
+    for index in (0, 2, 1):
+        arrays[index] = None
+    assert filled(heap, 3 * MB).ctypes.data == start
+
+
+def test_memory_goes_back_to_the_system_without_a_further_call(heap):
+    before = resident_bytes()
+    arrays = [filled(heap, 4 * MB) for _ in range(50)]
+    arrays = arrays[::10]
+    assert resident_bytes() - before < (5 * 4 + 2 * 32 + 8) * MB
+
+
+def test_a_workspace_is_kept_for_the_next_call_however_large(heap):
+    heap.workspace(100 * MB).fill(7)
+    assert (heap.workspace(100 * MB) == 7).all()
+
+
+def test_it_makes_do_with_little_address_space():
+    def run():
+        with memory_left(40 * MB):
+            assert filled(Heap(), 8 * MB).all()
+
+    assert exit_code(run) == 0

@@ -1,0 +1,114 @@
+"""What a training step holds at once, and that freeing early changes no gradient."""
+
+import paddle
+import paddle.nn.functional as F
+import pytest
+from paddle import nn
+
+import paddlefx
+from paddlefx._runtime import outputs
+from paddlefx.lowering.native import phases, routine
+from paddlefx.lowering.native.machine.heap import Heap
+from training_cases import conv_net, gradients, leaf, mlp, rand
+from training_parity import assert_as_eager, assert_same
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+MB = 1 << 20
+
+
+def use_new_heap(monkeypatch):
+    heap = Heap()
+    monkeypatch.setattr(outputs, "HEAP", heap)
+    monkeypatch.setattr(routine, "HEAP", heap)
+    return heap
+
+
+def stack(depth, width):
+    return nn.Sequential(*(layer for _ in range(depth) for layer in block(width)))
+
+
+def block(width):
+    return nn.Linear(width, width), nn.LayerNorm(width), nn.GELU()
+
+
+def test_gradients_take_the_place_of_saved_values(monkeypatch):
+    heap = use_new_heap(monkeypatch)
+    y = paddlefx.compile(stack(24, 512), full_graph=True)(rand(512, 512))
+    saved, weights = heap._lent_bytes, 24 * MB
+    assert saved >= weights
+    y.sum().backward()
+    assert heap._most_lent_bytes < saved + weights / 2
+
+
+def test_the_arena_does_not_grow_with_depth(monkeypatch):
+    """Each layer's gradients are finished before the next one's are begun."""
+
+    def arena(depth):
+        sizes, heap = [], use_new_heap(monkeypatch)
+        heap.workspace = lambda size: sizes.append(size) or Heap.workspace(heap, size)
+        paddlefx.compile(stack(depth, 16), full_graph=True)(rand(1 << 15, 16)).sum().backward()
+        return max(sizes)
+
+    assert arena(9) <= arena(3) + MB
+
+
+@pytest.fixture
+def short_phases(monkeypatch):
+    """Every saved value is donated, and backward is cut wherever one is spent."""
+    monkeypatch.setenv("PADDLEFX_CACHE_DIR", "")
+    monkeypatch.setattr(outputs, "_LARGE_BYTES", 1)
+    monkeypatch.setattr(phases, "_LEAST_TURNOVER", 0)
+    monkeypatch.setattr(phases, "_MOST_PHASES", 1 << 30)
+
+
+def two_heads(x):
+    shared = F.gelu(x @ x.T) @ x
+    return (shared.sin() @ x.T).tanh(), (shared.cos() @ x.T).exp()
+
+
+def with_a_fallback(x):
+    hidden = (x @ x.T).tanh() @ x
+    return (paddle.lgamma(hidden.abs() + 1) * hidden).sin() @ x.T, hidden.sum()
+
+
+@pytest.mark.usefixtures("short_phases")
+@pytest.mark.parametrize("backend", ["native", "reference"])
+@pytest.mark.parametrize("function", [two_heads, with_a_fallback])
+def test_a_value_stays_for_as_long_as_any_backward_may_read_it(function, backend):
+    def scenario(wrap):
+        run, found = wrap(function), []
+        for rows in (3, 4, 5, 7):
+            x = leaf(rows, 6)
+            first, second = run(x * 0.2)
+            found += paddle.grad(first.sum(), x, retain_graph=True)
+            second.sum().backward(retain_graph=True)
+            (first.sum() + second.sum()).backward()
+            found.append(x.grad)
+        return found
+
+    assert_as_eager(scenario, backend)
+
+
+@pytest.mark.usefixtures("short_phases")
+@pytest.mark.parametrize(("network", "shape"), [(conv_net, (2, 4, 4)), (mlp, (3,))])
+def test_temporaries_are_carried_from_phase_to_phase(network, shape):
+    def scenario(wrap):
+        model = network()
+        run = wrap(model)
+        for batch in (2, 3, 5):
+            run(rand(batch, *shape)).square().sum().backward()
+        return gradients(model)
+
+    assert_as_eager(scenario, "native")
+
+
+def test_phases_come_back_from_the_disk(monkeypatch, tmp_path):
+    monkeypatch.setenv("PADDLEFX_CACHE_DIR", str(tmp_path))
+    model, x, found = stack(6, 64), rand(1 << 13, 64), []
+    for _ in range(2):
+        model.clear_gradients()
+        paddlefx.compile(model, full_graph=True)(x).square().sum().backward()
+        found.append(gradients(model))
+        monkeypatch.setattr(paddlefx.lowering.native, "cut_into_phases", None)
+    assert_same(*found)
