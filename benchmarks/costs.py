@@ -19,17 +19,13 @@ import paddle
 import paddlefx
 import race
 import workloads
+from training_memory import resident_megabytes
 
 
 def seconds(call, *args):
     start = time.perf_counter()
     call(*args)
     return time.perf_counter() - start
-
-
-def resident_megabytes(field="VmRSS"):
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
 
 def first_call(engine):
@@ -102,17 +98,6 @@ def long_graphs():
     }
 
 
-def training_memory(workload, engine):
-    """The process's peak megabytes over some training steps, compiling included."""
-    layer, inputs = workloads.build(workload)
-    run, _ = race.prepare(engine, layer, inputs, None, paddlefx.get_num_threads())
-    step = race.training_step(run, layer, 0.0)
-    with paddle.enable_grad():
-        for _ in range(4):
-            step(*inputs)
-    return {"peak_megabytes": resident_megabytes("VmHWM")}
-
-
 def small_call():
     """Microseconds for a call to a tiny two-layer network, guards included."""
     layer = paddle.nn.Sequential(paddle.nn.Linear(8, 8), paddle.nn.ReLU(), paddle.nn.Linear(8, 2))
@@ -126,7 +111,7 @@ def small_call():
 
 
 if __name__ == "__main__":
-    measures = first_call, new_shapes, long_graphs, training_memory, small_call
+    measures = first_call, new_shapes, long_graphs, small_call
     measure = {f.__name__: f for f in measures}[sys.argv[1]]
     with paddle.no_grad():
         print(json.dumps(measure(*sys.argv[2:])))

@@ -1,10 +1,11 @@
 """Measure every figure of docs/performance.md, print its tables and draw its chart.
 
-    python dev.py benchmark [inference] [training] [costs]
+    python dev.py benchmark [inference] [training] [memory] [costs]
 
-It takes about twenty minutes, on a machine that is doing nothing else.
+It takes about half an hour, on a machine that is doing nothing else.
 """
 
+import itertools
 import json
 import os
 import statistics
@@ -75,25 +76,31 @@ def costs():
             ("New shapes", "new_shapes"),
             ("Milliseconds of compiling an op", "long_graphs"),
             ("Microseconds a small call", "small_call"),
-            *(
-                (f"Memory of {workload}, {engine}", "training_memory", workload, engine)
-                for workload in TRAINING.split()
-                for engine in ("paddlefx", "eager")
-            ),
         ):
-            output = subprocess.check_output(
-                [sys.executable, HERE / "costs.py", *arguments],
-                env=os.environ | {"PADDLEFX_CACHE_DIR": cache, "ORT_DISABLE_TELEMETRY": "1"},
-                text=True,
-            )
-            figures = json.loads(output.splitlines()[-1], parse_float=lambda x: round(float(x), 2))
-            print(f"{title}: {figures}", flush=True)
+            print(f"{title}: {measure('costs.py', arguments, cache)}", flush=True)
+
+
+def memory():
+    for workload, batch in itertools.product(TRAINING.split(), ("8", "32", "64")):
+        for engine in ("paddlefx", "eager"):
+            figures = measure("training_memory.py", [workload, engine, batch], cache="")
+            print(f"{workload}, batch {batch}, {engine}: {figures}", flush=True)
+
+
+def measure(script, arguments, cache):
+    output = subprocess.check_output(
+        [sys.executable, HERE / script, *arguments],
+        env=os.environ | {"PADDLEFX_CACHE_DIR": cache, "ORT_DISABLE_TELEMETRY": "1"},
+        text=True,
+    )
+    return json.loads(output.splitlines()[-1], parse_float=lambda x: round(float(x), 2))
 
 
 def main():
     parts = {
         "inference": lambda: draw(race_all(INFERENCE, list(TITLES))),
         "training": lambda: race_all(TRAINING, list(TITLES)[:2]),
+        "memory": memory,
         "costs": costs,
     }
     if not set(sys.argv[1:]) <= parts.keys():
