@@ -17,7 +17,7 @@ from paddlefx.frontend.importer.saved import (
 )
 from paddlefx.frontend.importer.scope import Handler, Item, Scope, Shared
 from paddlefx.frontend.importer.usage import Usage, is_training
-from paddlefx.paddle_dialect import DType, Module, Tensor, control, ops
+from paddlefx.paddle_dialect import DType, Module, Tensor, control, limits, ops
 from paddlefx.paddle_dialect.errors import InvalidOp, PaddlefxError
 from paddlefx.paddle_dialect.graph import State
 from paddlefx.paddle_dialect.weights import Array, Stored, Weights
@@ -40,7 +40,20 @@ def build(program: SavedProgram, stored: Mapping[str, Array]) -> Module:
     _finish(scope, program, {name: scope.tensor(number) for name, number in changing.items()})
     module = Module([*control.bodies_of(scope.graph), scope.graph])
     weights.keep_only(module.weights)
+    _check_limits(module, program)
     return module
+
+
+def _check_limits(module: Module, program: SavedProgram) -> None:
+    """Those of a .mlir file, so that what is imported can be saved and loaded again."""
+    for graph in module.graphs:
+        places = [(given, program.origin) for given in graph.inputs if isinstance(given, Tensor)]
+        places += [(result, node.origin) for node in graph.nodes() for result in node.results]
+        for tensor, origin in places:
+            try:
+                limits.check_tensor(tensor)
+            except InvalidOp as error:
+                raise InvalidOp(error.message, origin) from None
 
 
 def _shaped(array: Array, type: TensorType) -> Array:

@@ -32,6 +32,8 @@ DEEPEST_REGION = 32
 PARAMETER = "builtin.parameter"
 
 _HIGHEST_RANK = 9
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel = 3
 _DIALECTS = {"0": "builtin.", "1": "", "pd_op": "", "2": "cf.", "3": "custom_op."}
 _NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
 _DTYPE_NAMES = {dtype.value: dtype for dtype in DType} | {"Undefined(ALL_DTYPE)": None}
@@ -91,7 +93,7 @@ class _Reader:
         raise PaddlefxError(message, self._place)
 
     def _expected(self, what: str, found: object) -> NoReturn:
-        self._refuse(f"the program is damaged: expected {what}, not {reprlib.repr(found)}")
+        self._refuse(f"the program is damaged: expected {what}, not {_BRIEF.repr(found)}")
 
     def _stored(self, ops: list[SavedOp]) -> dict[str, TensorType | None]:
         stored: dict[str, TensorType | None] = {}

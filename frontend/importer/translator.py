@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,28 @@ def _checked(data: bytes, version: str) -> Any:
     written = divmod(program.version.version // 1000, 1000)
     if written > tuple(map(int, re.findall(r"\d+", version)[:2])) > (0, 0):
         raise Refused(f"Paddle {written[0]}.{written[1]} saved this, and {version} is installed")
+    _check_blocks(program.blocks)
     return program
+
+
+def _check_blocks(blocks: Any) -> None:
+    """They must form a tree: Paddle would follow a cycle for ever."""
+    pending, unused = [0], set(range(1, len(blocks)))
+    for outer in pending:
+        for position, op in enumerate(blocks[outer].ops, 1):
+            for inner in _blocks_of(op):
+                if inner not in unused:
+                    place = f"op {position} of block {outer}"
+                    raise Refused(f"the program is damaged: {place} cannot hold block {inner}")
+                unused.remove(inner)
+                pending.append(inner)
+
+
+def _blocks_of(op: Any) -> Iterator[int]:
+    from paddle.base.proto.framework_pb2 import BLOCK
+
+    for attribute in op.attrs:
+        yield from [attribute.block_idx] if attribute.type == BLOCK else attribute.blocks_idx
 
 
 def _cause(message: str) -> str:

@@ -1,14 +1,15 @@
 """Inputs for a graph: read from NumPy's files, or drawn at random."""
 
-import zipfile
-import zlib
+import errno
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from paddlefx.paddle_dialect import DType, Graph, Size, Tensor, ops
+from paddlefx.paddle_dialect import DType, Graph, Size, Tensor, files, ops
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from paddlefx.paddle_dialect.sizes import Symbol, evaluate, symbols_of
 from paddlefx.paddle_dialect.weights import Array
@@ -21,23 +22,35 @@ Labelled: TypeAlias = tuple[str | None, T]
 _BATCH, _EXTENT = 2, 64
 """For a dimension that nothing fixes. Networks that halve an image five times accept 64."""
 _SMALL_INTEGERS = 1, 4
-_DAMAGE = (ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error, MemoryError)
 
 
 def read_arrays(path: Path, name: str | None = None) -> list[Labelled[Array]]:
     """The arrays in a .npy or .npz file. Those that `np.savez` numbered have no name."""
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return [(name, loaded)]
-        with loaded:
-            return [(None if key.startswith("arr_") else key, loaded[key]) for key in loaded]
-    except OSError as error:
-        cause = f"cannot read this file: {error.strerror or error}"
-    except _DAMAGE as error:
-        is_pickle = "pickle" in str(error)
-        cause = "this is not a .npy or .npz file of numbers" + ("" if is_pickle else f": {error}")
-    raise PaddlefxError(cause, Origin(str(path)))
+    place = ""
+    with files.reporting("read", path), path.open("rb") as file:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about how the header is spelt
+                loaded = np.load(file, allow_pickle=False)
+                if isinstance(loaded, np.ndarray):
+                    return [(name, loaded)]
+                arrays: list[Labelled[Array]] = []
+                for key in loaded:
+                    place = f", in {key!r}"
+                    if not isinstance(array := loaded[key], np.ndarray):
+                        raise ValueError("that is no array")
+                    arrays.append((None if key.startswith("arr_") else key, array))
+                return arrays
+        except Exception as error:  # NumPy evaluates the header, which can fail in any way
+            message = "this is not a .npy or .npz file of numbers" + place + _cause(error)
+    raise PaddlefxError(message, Origin(str(path)))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TypeError | LookupError | SyntaxError | TokenError):
+        return ": its header is damaged"
+    if not str(error) or getattr(error, "errno", None) == errno.EINVAL:  # a seek before the start
+        return ": it is truncated or damaged"
+    return "" if "pickle" in str(error) else f": {error}"
 
 
 def prepare(

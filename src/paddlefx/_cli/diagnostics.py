@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 
+_LONGEST_MESSAGE = 800
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _COMMENT = re.compile(r"//\s*(expected-(?:error|warning|remark|note)\b.*)")
 _EXPECTATION = re.compile(
     r"expected-(?P<severity>\w+)\s*(?:@(?P<place>[+-]\d{1,9}|above|below))?\s*\{\{(?P<text>.*)\}\}\s*"
@@ -21,7 +23,12 @@ class Diagnostic:
     severity: str = "error"
 
     def __str__(self) -> str:
-        return f"{self.origin}: {self.severity}: {self.message}"
+        """One line of moderate length, though the message may quote a damaged file."""
+        text, half = self.message, _LONGEST_MESSAGE // 2
+        if len(text) > _LONGEST_MESSAGE:
+            text = f"{text[:half]} ... {text[-half:]}"
+        line = f"{self.origin}: {self.severity}: {text}"
+        return _CONTROL.sub(lambda found: repr(found[0])[1:-1], line)
 
     def meets(self, expected: "Diagnostic") -> bool:
         return (

@@ -4,10 +4,12 @@ import gc
 import os
 import shutil
 import stat
+import zipfile
 
 import numpy as np
 import pytest
 
+import file_fuzz
 import mlir_fuzz
 import paddlefx
 from paddlefx import PaddlefxError
@@ -118,6 +120,33 @@ def test_a_truncated_file_gets_one_message_and_the_output_stays(model, capsys, f
 def test_random_damage(tmp_path):
     outcomes = [mlir_fuzz.check(seed, tmp_path) for seed in range(300)]
     assert 150 < outcomes.count("refused") < 300
+
+
+@pytest.fixture(scope="module")
+def undamaged(tmp_path_factory):
+    file_fuzz.save_originals(root := tmp_path_factory.mktemp("undamaged"))
+    return root
+
+
+@pytest.mark.parametrize("kind", file_fuzz.KINDS)
+def test_random_damage_to_other_files(undamaged, kind):
+    seeds = range(10 if kind == ".pdmodel" else 60)
+    assert "refused" in [file_fuzz.check(kind, seed, undamaged) for seed in seeds]
+
+
+def test_a_message_that_quotes_a_damaged_file_is_one_short_line(model, capsys):
+    text = (model / "model.json").read_text()
+    (model / "model.json").write_text(text.replace("1.relu", "1.re\\n" + "u" * 5000, 1))
+    assert opt.main([str(model / "model.json")]) == 1
+    [message] = capsys.readouterr().err.splitlines()
+    assert len(message) < 1000 and message.endswith("has its kernel")
+
+
+def test_an_archive_of_other_things_than_arrays(model, capsys):
+    with zipfile.ZipFile(given := model / "in.npz", "w") as archive:
+        archive.writestr("image.npy", "text")
+    assert run.main([str(model / "model.mlir"), "--input", str(given)]) == 1
+    assert capsys.readouterr().err.startswith(f"{given}: error: this is not a .npy or .npz")
 
 
 def function_of(*lines):

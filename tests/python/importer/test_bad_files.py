@@ -1,12 +1,11 @@
-import json
 import pickle
-import random
 import shutil
 from pathlib import Path
 
 import numpy as np
 import paddle
 import pytest
+from paddle.base.proto.framework_pb2 import ProgramDesc
 
 import paddlefx
 from paddlefx import PaddlefxError
@@ -71,6 +70,7 @@ def test_another_models_weights(model, tmp_path):
         ('"magic":"pir"', '"magic":"no"', "not a program that Paddle saved"),
         ('"I":[{"%":', '"I":[{"%":999', "which has no value here"),
         ('"0.a_i32"', '"0.a_new"', "expected an attribute"),
+        ("},[-1,3,-1,-1]", f"}},[{2**62},3,-1,-1]", "more elements than an int64 can count"),
         ('"regions":[', '"regions":' + "[" * 10**5, "nested too deeply"),
     ],
     ids=lambda text: text[:20],
@@ -94,11 +94,19 @@ def test_folders_without_one_model(model, tmp_path):
     assert "several models; name one: model.json, second.json" in refusal(model)
 
 
+def _with_a_cycle(data):
+    program = ProgramDesc.FromString(data)
+    attributes = [each for block in program.blocks for op in block.ops for each in op.attrs]
+    [each for each in attributes if each.name == "sub_block"][-1].block_idx = 0
+    return program.SerializeToString()
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         (lambda data: data[:1001], "truncated or damaged"),
         (lambda data: data.replace(b"\x1a\x04tanh", b"\x1a\x04tanq"), "unknown op 'tanq'"),
+        (_with_a_cycle, "cannot hold block 0"),
     ],
 )
 def test_a_damaged_legacy_program(tmp_path, change, cause):
@@ -117,43 +125,3 @@ def test_a_damaged_legacy_program(tmp_path, change, cause):
 def test_wrong_inputs(original, inputs, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         paddlefx.load(original, "reference")(**inputs)
-
-
-ODD_VALUES = [None, True, -1, 0, 7, 2**62, 2**70, 1.5, "", "x", [], [0], [[]], {}, {"%": 1}]
-
-
-def mutate(tree, generator):
-    """Replaces, drops or repeats one branch, somewhere in the tree."""
-    places, pending = [], [tree]
-    for node in pending:
-        keys = list(node) if isinstance(node, dict) else range(len(node))
-        places += [(node, key) for key in keys]
-        pending += [node[key] for key in keys if isinstance(node[key], dict | list)]
-    (node, key), (other, other_key) = generator.sample(places, 2)
-    match generator.randrange(4):
-        case 0:
-            del node[key]
-        case 1:
-            node[key] = json.loads(json.dumps(other[other_key]))
-        case _:
-            node[key] = generator.choice(ODD_VALUES)
-
-
-def test_any_damage_loads_or_gets_one_message(model):
-    program, weights = model / "model.json", model / "model.pdiparams"
-    text, data = program.read_text(), weights.read_bytes()
-    refused = 0
-    for seed in range(160):
-        generator, document, damaged = random.Random(seed), json.loads(text), bytearray(data)
-        if seed % 4:
-            mutate(document, generator)
-        else:
-            damaged[generator.randrange(120)] = generator.randrange(256)
-        program.write_text(json.dumps(document))
-        weights.write_bytes(damaged)
-        try:
-            import_model(model).text()
-        except PaddlefxError as error:
-            assert error.origin.file, seed
-            refused += 1
-    assert 40 < refused < 160

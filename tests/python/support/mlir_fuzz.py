@@ -3,6 +3,7 @@
 python tests/python/support/mlir_fuzz.py 0 20000
 """
 
+import contextlib
 import functools
 import random
 import re
@@ -57,7 +58,7 @@ def _damaged_text(text, dice):
     return text[:start] + dice.choice([other, other, "", dice.choice(ODD_WORDS)]) + text[end:]
 
 
-def _damaged_bytes(data, dice):
+def damaged_bytes(data, dice):
     start = dice.randrange(len(data))
     middle = dice.choice([b"", dice.randbytes(1), bytes([data[start] ^ 1]), bytes(8)])
     return data[:start] + middle + dice.choice([b"", *[data[start + max(len(middle), 1) :]] * 5])
@@ -72,7 +73,7 @@ def write_damaged(seed, path):
         storage.save(Module([WildSample(seed).graph]), path)
     victim = dice.choice([path, weights]) if weights.exists() else path
     if victim is weights or dice.random() < 0.1:
-        victim.write_bytes(_damaged_bytes(victim.read_bytes(), dice))
+        victim.write_bytes(damaged_bytes(victim.read_bytes(), dice))
     else:
         path.write_text(_damaged_text(path.read_text(), dice))
 
@@ -85,11 +86,20 @@ def _give_up(*_):
     raise TooSlow
 
 
+@contextlib.contextmanager
+def impatient():
+    signal.signal(signal.SIGVTALRM, _give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+@impatient()
 def check(seed, folder):
     """What loads must also go through the passes and print."""
     write_damaged(seed, path := folder / "model.mlir")
-    signal.signal(signal.SIGVTALRM, _give_up)
-    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
     try:
         module = storage.load(path)
         for graph in module.graphs:
@@ -99,8 +109,6 @@ def check(seed, folder):
         assert "\n" not in str(error) and len(str(error)) < 1000, str(error)[:1000]
         assert error.origin.line or error.origin.file.endswith(".safetensors"), error
         return "refused"
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     return "loaded"
 
 
