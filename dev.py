@@ -18,8 +18,6 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / os.environ.get("PADDLEFX_VENV", ".venv")
 BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 SOURCES = ("src", "paddle_dialect", "frontend", "lowering")
-# In a process that has run many other tests, saving these loops sometimes fails or crashes.
-ALONE = "tests/python/importer/test_control_flow.py"
 
 
 def run(tool: str, *arguments: str) -> None:
@@ -55,8 +53,7 @@ def main() -> None:
         case ["test"]:
             install("cpu", "test")
             run("lit", "--succinct", "--verbose", "tests/filecheck")
-            run("pytest", "--quiet", ALONE)
-            run("pytest", "--quiet", "-n", "auto", "--dist", "loadfile", "--ignore", ALONE)
+            run("pytest", "--quiet", "--numprocesses", "auto", "--dist", "loadfile")
         case ["test", *arguments]:
             install("cpu", "test")
             run("pytest", *arguments)

@@ -1,6 +1,7 @@
 """Saving small models as Paddle's users do, and running them as Paddle does."""
 
 import warnings
+from unittest import mock
 
 import numpy as np
 import paddle
@@ -17,11 +18,20 @@ def save(model, folder, **inputs):
         specs.append(paddle.static.InputSpec(shape, dtype, name))
     if isinstance(model, nn.Layer):
         model.eval()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"), _block_arguments_copied():
         static = paddle.jit.to_static(model, specs, full_graph=True)
         paddle.jit.save(static, str(folder / "model"))
     return folder / "model"
+
+
+def _block_arguments_copied():
+    """Mends a use after free in Paddle 3.3.1, where a loop defines a name, as every `for` does.
+
+    `Block.args` returns pointers into a vector. `while_loop` keeps one while it makes that vector
+    grow. If a result of the loop then has the old address, pybind11 returns the old pointer for it.
+    """
+    args = paddle.pir.Block.args
+    return mock.patch.object(paddle.pir.Block, "args", lambda b: [x._clone() for x in args(b)])
 
 
 def save_static(function, folder, shape):
