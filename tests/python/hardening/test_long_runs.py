@@ -268,3 +268,19 @@ atexit.register(lambda: print(compiled(x)[0, 0].item()))
 def test_exit_while_other_threads_are_in_native_code():
     done = subprocess.run([sys.executable, "-c", EXIT], capture_output=True, text=True, timeout=200)
     assert (done.returncode, done.stdout) == (0, "400.0\n"), done.stderr
+
+
+FREE = """
+import sys, paddle, paddlefx
+compiled = paddlefx.compile(lambda x: x * 2 + 1, full_graph=True)
+results = [compiled(paddle.ones([size, size])) for size in (4, 400, 400, 2000)]
+sys.setprofile(lambda frame, event, _: event == "call" and print(frame.f_code.co_qualname))
+del results
+sys.setprofile(None)
+"""
+
+
+def test_freeing_a_result_runs_no_python():
+    """Exit unwinds a daemon thread where it runs Python, and in a C++ destructor that aborts."""
+    done = subprocess.run([sys.executable, "-c", FREE], capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
