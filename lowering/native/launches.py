@@ -15,6 +15,7 @@ from .kernels.bundles import Bundle, bundle
 from .kernels.kernel import Kernel, Template, Work
 from .kernels.loop_nest import LoopNest
 from .kernels.matmul import Matmul
+from .kernels.scan import Scan
 from .llvm.target import Target
 from .loops.axes import merge_axes, split_axes
 from .loops.buffers import Buffer
@@ -25,7 +26,7 @@ from .loops.fusion import fuse
 from .loops.layout import assign_layouts
 from .loops.packing import Packer
 from .loops.partial_sums import split_reductions
-from .loops.scalars import points
+from .loops.scalars import Running, points
 from .loops.stages import Flow, Stage, Step, expand
 from .loops.staging import staged
 from .loops.winograd import apply_winograd
@@ -81,6 +82,8 @@ def generate(steps: Sequence[Step], target: Target) -> list[Action]:
 
 def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
     stage = merge_axes(stage)
+    if isinstance(stage.values[0], Running):
+        return [Scan(stage, stage.values[0], target)]
     found = match_contraction(stage)
     if found is None:
         return [LoopNest(stage, target, packer)]

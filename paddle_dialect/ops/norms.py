@@ -151,9 +151,15 @@ def group_norm(
     """Standardises each group of channels of each sample."""
     axis, shape = channel_layout(x, data_format)
     each = exact_division(shape[0], groups, f"{shape[0]} channels do not make {groups} groups")
-    grouped = ops.reshape(x, replaced(x.shape, axis, groups, each))
-    axes = tuple(other for other in range(1, grouped.ndim) if other != axis)
-    return _affine(ops.reshape(_standardized(grouped, axes, epsilon), x.shape), scale, bias, shape)
+    # Channel by channel first, so that no pass over `x` has to step through short groups.
+    pixels = tuple(other for other in range(1, x.ndim) if other != axis)
+    mean, centered, variance = moments(x, pixels) if pixels else (x, x - x, ops.full_like(x, 0.0))
+    grouped = x.shape[0], groups, each
+    _, offset, between = moments(ops.reshape(mean, grouped), (2,))
+    within = ops.mean(ops.reshape(variance, grouped), (2,), keepdim=True)
+    factor = ops.expand(ops.rsqrt(within + between + epsilon), grouped)
+    factor = _affine(ops.reshape(factor, mean.shape), scale, None, shape)
+    return centered * factor + _affine(ops.reshape(offset, mean.shape) * factor, None, bias, shape)
 
 
 @composite

@@ -40,6 +40,20 @@ def _library(name: str, for_float32: Rule | None = None) -> Rule:
     return call
 
 
+def _periodic(name: str, for_float32: Rule) -> Rule:
+    """Our vector version, unless an angle is so large that it takes the C library to reduce it."""
+
+    def call(x: Value) -> Value:
+        if x.type.by(1) != F32:
+            return _library(name)(x)
+        result, is_huge = x.code.variable(for_float32(x)), abs(x) > elementary.LARGEST_ANGLE
+        with x.code.when(is_huge.any()):
+            result.value = is_huge.select(_library(name)(x), result.value)
+        return result.value
+
+    return call
+
+
 def _unsigned(name: str) -> Rule:
     return lambda left, right: left.binary(name, right.intrinsic("umax", 1))
 
@@ -62,7 +76,7 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return result.value
 
 
-_TRIGONOMETRY = ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")
+_TRIGONOMETRY = ("tan", "asin", "acos", "atan", "atan2")
 _HYPERBOLIC = ("sinh", "cosh", "asinh", "acosh", "atanh")
 
 RULES: dict[str, Rule] = {
@@ -97,6 +111,8 @@ RULES: dict[str, Rule] = {
     "log": _library("log", elementary.log),
     "tanh": _library("tanh", elementary.tanh),
     "erf": _library("erf", elementary.erf),
+    "sin": _periodic("sin", elementary.sin),
+    "cos": _periodic("cos", elementary.cos),
     "powf": _library("pow"),
     "remf": _library("fmod"),
     **{name: _library(name) for name in ("expm1", "log1p", "log2", "log10")},

@@ -34,7 +34,8 @@ from .points import Point
 
 _ENOUGH_PIECES = 24
 _COSTLY = 8
-_INSTRUCTIONS = {"exp": 16, "log": 20, "tanh": 16, "erf": 16, "divf": 4, "powf": 200}
+_INSTRUCTIONS = dict.fromkeys(("exp", "tanh", "erf"), 16) | dict.fromkeys(("sin", "cos"), 30)
+_INSTRUCTIONS |= {"log": 20, "divf": 4, "powf": 200}
 
 
 class LoopNest:

@@ -1,6 +1,6 @@
-"""exp, log, tanh and erf on float32 vectors, each within three units in the last place.
+"""exp, log, tanh, erf, sin and cos on float32 vectors, each within three units in the last place.
 
-The coefficients are minimax fits of the relative error, lowest power first.
+Coefficients come lowest power first. Those written out are minimax fits of the relative error.
 """
 
 from __future__ import annotations
@@ -8,12 +8,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from .values import F32, I32, Value
+from .values import F32, F64, I32, I64, Value
 
 _LN2_HIGH = 0.693359375  # so few bits that its product with any exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_HALF_PI_HIGH = round(math.pi * 2**23) / 2**24  # as above, for any count of quarter turns
+_HALF_PI_LOW = math.pi / 2 - _HALF_PI_HIGH + math.cos(math.pi / 2)  # the last is math.pi's error
+LARGEST_ANGLE = 2.0**24
 
+_SIN, _COS = ([(-1) ** k / math.factorial(2 * k + odd) for k in range(5)] for odd in (1, 0))
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368716, 0.0013814601)
 _TANH = (
     (1.0, 0.13379717, 0.0034940331, 2.058346e-05, 1.3319046e-08),
@@ -57,6 +61,23 @@ def tanh(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     return _saturating(x, 3.92, *_ERF)
+
+
+def sin(x: Value, quarter_turns: int = 0) -> Value:
+    """Up to `LARGEST_ANGLE`. Whole quarter turns are taken off in float64."""
+    wide, rounder = x.cast("fpext", F64), 1.5 * 2**52
+    shifted = wide.fma(2 / math.pi, rounder)
+    turns = shifted - rounder
+    rest = turns.fma(-_HALF_PI_LOW, turns.fma(-_HALF_PI_HIGH, wide)).cast("fptrunc", F32)
+    quarter = shifted.cast("bitcast", I64).cast("trunc", I32) + quarter_turns
+    square = rest * rest
+    is_odd, is_negated = ((quarter & bit).differs(0) for bit in (1, 2))
+    value = is_odd.select(_polynomial(square, _COS), rest * _polynomial(square, _SIN))
+    return is_negated.select(-value, value)
+
+
+def cos(x: Value) -> Value:
+    return sin(x, quarter_turns=1)
 
 
 def _saturating(x: Value, limit: float, above: Sequence[float], below: Sequence[float]) -> Value:

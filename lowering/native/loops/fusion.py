@@ -15,7 +15,19 @@ from paddlefx.lowering.linalg.lowered import Source
 
 from .axes import extent_of, is_affine_once_split, is_counter
 from .buffers import Buffer, Temporary, estimate
-from .scalars import Affine, Axis, Load, Op, Reduce, Scalar, axes_of, points, substitute, walk
+from .scalars import (
+    Affine,
+    Axis,
+    Load,
+    Op,
+    Reduce,
+    Running,
+    Scalar,
+    axes_of,
+    points,
+    substitute,
+    walk,
+)
 from .stages import Stage, Step, expand, leaves
 
 _DEEPEST = 64  # bounds a kernel's size, and the recursion that emits it
@@ -176,6 +188,8 @@ def _repeats_nothing(root: _Root, load: Load, must_cover: bool) -> bool:
 
 
 def _takes_reduction(root: _Root, load: Load, reduction: Reduce) -> bool:
+    if isinstance(root.stage.values[0], Running):
+        return False
     is_each_once = _repeats_nothing(root, load, must_cover=True)
     if not is_each_once or not axes_of(load).issubset(root.stage.axes):
         return False

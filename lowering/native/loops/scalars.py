@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.sizes import bounds, exact_quotient, product
 
-from .buffers import Buffer
+from .buffers import Buffer, estimate
 
 INDEX = DType.INT64
 _T = TypeVar("_T")
@@ -171,6 +171,34 @@ class Reduce(Scalar, metaclass=_Interned):
         """The value of a sum, given the total of its terms."""
         is_zero = self.initial is Constant(0.0, self.dtype)
         return total if is_zero else Op("addf", (self.initial, total), self.dtype)
+
+
+@dataclass(eq=False, repr=False)
+class Running(Scalar, metaclass=_Interned):
+    """A fold that yields a value at each `position`. It can only be the whole value of a stage.
+
+    `term` is the next value in terms of `state`. If it `is_exclusive`, the one before is yielded.
+    """
+
+    position: Affine
+    state: Variable
+    initial: Scalar
+    term: Scalar
+    is_exclusive: bool
+
+    def __post_init__(self) -> None:
+        self._describe(self.initial.dtype, self.position, self.initial, self.term)
+        self.free = self.free - {self.state}
+
+    def rebuild(self, operands: Sequence[Scalar]) -> Scalar:
+        position, initial, term = operands
+        return Running(affine(position), self.state, initial, term, self.is_exclusive)
+
+    @property
+    def along(self) -> list[Axis]:
+        """Outermost first. It is one axis, unless that was split."""
+        steps = dict(self.position.terms)
+        return sorted(axes_in(self.position), key=lambda axis: -estimate(steps[axis]))
 
 
 def reduction(

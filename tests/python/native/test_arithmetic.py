@@ -32,6 +32,19 @@ def test_elementary_functions_are_accurate_everywhere(op, exact, target):
         np.testing.assert_array_equal(got[saturated], wanted[saturated])
 
 
+@each_target
+@pytest.mark.parametrize(("op", "exact"), [(ops.sin, np.sin), (ops.cos, np.cos)])
+def test_sine_and_cosine_are_accurate_near_their_zeros_and_for_any_angle(op, exact, target):
+    every_magnitude = np.arange(0, 2**32, 40009, dtype="uint32").view("float32")
+    zeros = np.arange(-(2**24), 2**24, 97) * (np.pi / 2)
+    x = np.concatenate([SPECIAL, every_magnitude, zeros], dtype="float32")
+    (got,) = Case(lambda weight, x: op(x), x).compile(target).run()
+    with np.errstate(all="ignore"):
+        wanted = exact(x.astype("float64")).astype("float32")
+    np.testing.assert_allclose(got, wanted, rtol=5e-7, atol=3e-45)
+    np.testing.assert_array_equal(np.signbit(got[:2]), np.signbit(wanted[:2]))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_infinities_and_nans_pass_through(dtype):
     def function(weight, x, y):

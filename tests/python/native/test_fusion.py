@@ -1,12 +1,13 @@
 """What shares a kernel, what needs none, and what memory that takes."""
 
 import numpy as np
+import pytest
 
 from native_harness import Case, randn
 from native_programs import conv, linear
 from paddlefx.lowering.native.arena import plan_regions
 from paddlefx.lowering.native.loops.buffers import Weight
-from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect import DType, ops
 
 
 def compiled(function, *shapes):
@@ -76,3 +77,24 @@ def test_winograd_can_be_turned_off_to_keep_a_nan_in_its_window(monkeypatch):
     assert poisoned_pixels() > 9
     monkeypatch.setenv("PADDLEFX_WINOGRAD", "0")
     assert poisoned_pixels() == 9
+
+
+@pytest.mark.parametrize("dynamic", [(), (6,), (19, 35)])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize(("exclusive", "reverse"), [(False, False), (True, True)])
+def test_a_running_sum_is_one_kernel(axis, exclusive, reverse, dynamic):
+    def function(weight, x):
+        return ops.cumsum(ops.exp(x), axis, exclusive=exclusive, reverse=reverse)
+
+    case = Case(function, randn(6, 19, 35), dynamic=dynamic).compile().check()
+    assert case.kernels == ["scan"]
+
+
+def test_a_running_sum_keeps_its_order_whatever_feeds_it():
+    def function(weight, x):
+        image = ops.conv2d(x, weight(32, 32, 3, 3), paddings=(1, 1))
+        shuffled = ops.reshape(ops.transpose(image, (0, 3, 1, 2)), (24, -1))
+        ones = ops.full((3, 40), 1, DType.INT64)
+        return ops.cumsum(image, 3), ops.cumsum(shuffled, 1), ops.cumsum(ones, 1)
+
+    assert Case(function, randn(1, 32, 24, 24)).compile().check().kernels.count("scan") == 3
