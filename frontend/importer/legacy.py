@@ -7,6 +7,7 @@ it away from this process's Paddle, if there is one.
 import dataclasses
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,6 @@ from paddlefx.paddle_dialect import files
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 
 _TRANSLATOR = Path(__file__).with_name("translator.py")
-_PATIENCE = 300
 
 
 def read(path: Path) -> SavedProgram:
@@ -38,14 +38,12 @@ def _translate(path: Path, translation: Path, report: Path) -> object:
     """What the translator reported, if it lived to do so."""
     command = [sys.executable, "-P", _TRANSLATOR, path, translation, report]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
-    try:
-        subprocess.run(
-            [str(word) for word in command],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PATIENCE,
-        )
-    except subprocess.TimeoutExpired:
-        return {"error": f"Paddle did not translate the program in {_PATIENCE} seconds"}
+    ended = subprocess.run(
+        [str(word) for word in command],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    if ended.returncode == -signal.SIGPROF:
+        return {"error": "Paddle takes too long over this program, which is probably damaged"}
     return json.loads(report.read_text("utf-8")) if report.exists() else None

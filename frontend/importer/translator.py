@@ -1,11 +1,16 @@
 """The script that `legacy` runs: translator.py MODEL TRANSLATION REPORT."""
 
+import contextlib
 import json
 import re
+import resource
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+_MOST_BYTES = 3 << 30
 
 
 class Refused(Exception):
@@ -20,6 +25,7 @@ def translate(model: Path, translation: Path) -> list[str]:
         raise Refused(f"reading a .pdmodel needs PaddlePaddle: {error}") from None
 
     data = model.read_bytes()
+    _limit_resources(seconds=min(300, 10 + 30 * len(data) / 2**20))
     program = _checked(data, paddle.__version__)
     core = paddle.base.core
     try:
@@ -29,6 +35,14 @@ def translate(model: Path, translation: Path) -> list[str]:
         raise Refused(_cause(str(error))) from None
     variables = (variable for block in program.blocks for variable in block.vars)
     return [v.name for v in variables if v.persistable and v.type.type == v.type.DENSE_TENSOR]
+
+
+def _limit_resources(seconds: float) -> None:
+    """A damaged program may send Paddle into a loop, or have it allocate without end."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    with contextlib.suppress(OSError, ValueError):  # there is no /proc, or a lower limit already
+        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + _MOST_BYTES,) * 2)
 
 
 def _checked(data: bytes, version: str) -> Any:

@@ -114,6 +114,23 @@ def test_a_damaged_legacy_program(tmp_path, change, cause):
     assert cause in refusal(tmp_path)
 
 
+CARELESS_TRANSLATOR = """
+import pathlib, sys
+from paddlefx.frontend.importer import translator
+limit = translator._limit_resources
+translator._limit_resources = lambda seconds: limit(seconds / 20)
+translator._check_blocks = id
+translator.main(*map(pathlib.Path, sys.argv[1:]))
+"""
+
+
+def test_a_translation_that_never_ends_is_stopped(tmp_path, monkeypatch):
+    (script := tmp_path / "careless.py").write_text(CARELESS_TRANSLATOR)
+    monkeypatch.setattr("paddlefx.frontend.importer.legacy._TRANSLATOR", script)
+    (tmp_path / "a.pdmodel").write_bytes(_with_a_cycle((LEGACY / "decoder.pdmodel").read_bytes()))
+    assert "takes too long" in refusal(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("inputs", "cause"),
     [
