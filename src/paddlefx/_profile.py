@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 from paddlefx._compile import compile
 from paddlefx._program import Program
-from paddlefx._runtime.timing import TIMINGS, Timing
+from paddlefx._runtime.timing import Timing, kernel_timings
 from paddlefx._wrappers import unwrap
 from paddlefx.lowering.native import get_num_threads
 from paddlefx.lowering.native.machine.limits import Limits, measure_limits
@@ -103,16 +103,6 @@ def profile(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
 
 def _total(calls: list[tuple[float, list[Timing]]]) -> float:
     return sum(seconds for seconds, _ in calls)
-
-
-def kernel_timings(call: Callable[[], object]) -> list[Timing]:
-    timings: list[Timing] = []
-    token = TIMINGS.set(timings)
-    try:
-        call()
-    finally:
-        TIMINGS.reset(token)
-    return timings
 
 
 def _timed(call: Callable[[], object]) -> tuple[float, list[Timing]]:

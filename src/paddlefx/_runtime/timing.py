@@ -26,6 +26,16 @@ class Timing:
 TIMINGS: ContextVar[list[Timing] | None] = ContextVar("timings", default=None)
 
 
+def kernel_timings(call: Callable[[], object]) -> list[Timing]:
+    timings: list[Timing] = []
+    token = TIMINGS.set(timings)
+    try:
+        call()
+    finally:
+        TIMINGS.reset(token)
+    return timings
+
+
 def time_whole(name: str, graph: Graph, run: Callable[..., Any], *inputs: Any) -> Any:
     """Make a call whose kernels cannot be told apart, and time it if a profile is being taken."""
     if (timings := TIMINGS.get()) is None:
