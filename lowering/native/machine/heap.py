@@ -123,18 +123,18 @@ class Heap:
 
     def _collect_now(self, reference: weakref.ref[Any]) -> None:
         self._dead.append(reference)
-        if self.lock.acquire(blocking=False):
-            try:
+        # Not `acquire`: Ctrl-C may strike as it returns, and the lock would be held for ever.
+        if not self.lock.locked():
+            with self.lock:
                 self._collect()
                 self._shed()
-            finally:
-                self.lock.release()
 
     def _collect(self) -> None:
         while self._dead:
-            _, chunk, start, end = self._loans.pop(id(self._dead.popleft()))
-            chunk.take_back(start, end)
-            self._lent_bytes -= end - start
+            # Ctrl-C may have kept the loan from being recorded.
+            if loan := self._loans.pop(id(self._dead.popleft()), None):
+                loan.chunk.take_back(loan.start, loan.end)
+                self._lent_bytes -= loan.end - loan.start
 
     def _shed(self) -> None:
         # Holes seldom fit exactly. With no slack, every call would have to touch new pages.

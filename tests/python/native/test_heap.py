@@ -1,6 +1,9 @@
 """The heap lends no byte twice, and keeps few more pages than it has needed."""
 
+import contextlib
+import itertools
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -62,3 +65,27 @@ def test_it_makes_do_with_little_address_space():
             assert filled(Heap(), 8 * MB).all()
 
     assert exit_code(run) == 0
+
+
+@pytest.mark.parametrize("held", [0, 40 * MB], ids=["small", "overflowing"])
+def test_ctrl_c_at_any_moment_leaves_it_usable(heap, held, monkeypatch):
+    def interrupt(frame, event, argument):
+        nonlocal countdown
+        if event in ("call", "c_return") and (countdown := countdown - 1) == 0:
+            raise KeyboardInterrupt
+
+    unraised = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda report: unraised.append(report.exc_type))
+    kept = [heap.empty([held], np.uint8), filled(heap, 4096, 7)]
+    for moment in itertools.count(1):
+        countdown = moment
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            heap.empty([4096], np.uint8)
+            sys.setprofile(None)
+        assert not heap.lock.locked()
+        filled(heap, 4096)
+        if countdown > 0:
+            break
+    assert (kept[1] == 7).all()
+    assert set(unraised) <= {KeyboardInterrupt}
