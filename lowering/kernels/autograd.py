@@ -11,6 +11,7 @@ For all three, the two calls that start Paddle's engine are wrapped.
 
 import ctypes
 import functools
+import re
 import sys
 import threading
 from collections import defaultdict
@@ -24,6 +25,8 @@ from paddlefx.lowering.kernels.tensors import PaddleTensor
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _LARGEST_NODE = 1 << 16
+# Ctrl-C in one of Paddle's nodes strikes at the next line of Python, before we can catch it.
+_INTERRUPTED = re.compile(r"GradNodePyLayer_CompiledGraph.*\s+KeyboardInterrupt\b")
 
 
 class Pullback(Protocol):
@@ -89,10 +92,12 @@ class _Pass:
         _running.passes.append(self)
         try:
             return start(*arguments)
-        except OSError:
-            if self.error is None:
-                raise
-            raise self.error from None
+        except OSError as error:
+            if self.error is not None:
+                raise self.error from None
+            if _INTERRUPTED.search(str(error)):
+                raise KeyboardInterrupt from None
+            raise
         finally:
             _running.passes.pop()
             self.error = None

@@ -1,7 +1,6 @@
 """Chooses how a call that may be asked for gradients runs."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from paddlefx._collector import collector_paused
@@ -10,6 +9,7 @@ from paddlefx._runtime.autograd.pair import Pair
 from paddlefx._runtime.autograd.replay import Call, Replayed, Replayer
 from paddlefx._runtime.autograd.wiring import Request, Wiring
 from paddlefx._runtime.compiler import Compiler
+from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.variants import Variants
 from paddlefx._stats import COUNTERS
@@ -108,6 +108,9 @@ class _Ways:
         arguments = [index for index in self._replayer.tensors if index < argument_count]
         cloned = [index for index in self._replayer.tensors if _is_cloned(graph.inputs[index])]
         self._volatile = sorted({*arguments, *request.updated, *cloned})
+        self._compiled: Run | None = None
+        self._kernels: Run | None = None
+        self._lock = fork_safe_lock()
 
     def deferred(self, inputs: Sequence[Any], infer: Callable[[], list[Any]]) -> list[Any]:
         """Runs as inference does, and pays only if backward comes."""
@@ -120,10 +123,18 @@ class _Ways:
         inputs = list(given)
         for index in self._request.updated:
             inputs[index] = inputs[index].clone()
+        if self._kernels is None:
+            with self._lock:
+                self._kernels = self._kernels or self._make_kernels()
         return self._kernels(*inputs)
 
-    @cached_property
-    def compiled(self) -> Run:
+    def compiled(self, *inputs: Any) -> list[Any]:
+        if self._compiled is None:
+            with self._lock:
+                self._compiled = self._compiled or self._make_compiled()
+        return self._compiled(*inputs)
+
+    def _make_compiled(self) -> Run:
         if all(isinstance(given, Tensor) and given.is_static for given in self._graph.inputs):
             return self._compile(rebuild(self._prepared)).run
         return Variants(self._prepared, self._compile).run
@@ -142,8 +153,7 @@ class _Ways:
 
         return Runner(run, lambda: None)
 
-    @cached_property
-    def _kernels(self) -> Run:
+    def _make_kernels(self) -> Run:
         if self._compiler.backend != "paddle":
             self._compiler.fallbacks = list(self._graph.nodes())
             COUNTERS.fallback_ops.update(node.label for node in self._compiler.fallbacks)

@@ -1,7 +1,6 @@
 """A compiled forward graph, and the compiled backward graphs that go with it."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import paddle
@@ -16,6 +15,7 @@ from paddlefx._runtime.autograd.replay import (
 )
 from paddlefx._runtime.autograd.wiring import Request
 from paddlefx._runtime.compiler import Compiler
+from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.outputs import may_be_large
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate
@@ -53,6 +53,8 @@ class _Half:
         self._is_static = all(isinstance(x, Tensor) and x.is_static for x in self._inputs)
         saved = range(len(backward.borrowed), len(backward.borrowed) + len(backward.saved))
         backward.graph.donated = [index for index in saved if may_be_large(self._inputs[index])]
+        self._run: Callable[..., list[Any]] | None = None
+        self._lock = fork_safe_lock()
 
     def __call__(self, kept: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
         values: Values[Any] = Values()
@@ -63,7 +65,7 @@ class _Half:
             assert isinstance(like, Tensor)
             shape = [evaluate(size, values.symbols) for size in like.shape]
             checked.append(self._fitted(seed, shape, getattr(paddle, str(like.dtype))))
-        return self._run(*kept, *checked)
+        return (self._run or self._compile())(*kept, *checked)
 
     def _fitted(self, seed: Any, shape: Sequence[object], dtype: Any) -> Any:
         if seed is None:
@@ -74,9 +76,10 @@ class _Half:
             )
         return seed if seed.dtype == dtype else seed.astype(dtype)
 
-    @cached_property
-    def _run(self) -> Callable[..., list[Any]]:
-        return self._compiler.compile(self.backward.graph).run
+    def _compile(self) -> Callable[..., list[Any]]:
+        with self._lock:
+            self._run = self._run or self._compiler.compile(self.backward.graph).run
+            return self._run
 
 
 class _Saved(Replayed):
