@@ -10,6 +10,9 @@ from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.errors import InvalidOp, require
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes
 from paddlefx.paddle_dialect.ops.composing import converted
+from paddlefx.paddle_dialect.ops.windows import spatial_axes
+from paddlefx.paddle_dialect.size_env import hint_of, require_at_least
+from paddlefx.paddle_dialect.sizes import Expr, maximum
 
 P = ParamSpec("P")
 Results: TypeAlias = Tensor | tuple[Tensor, ...]
@@ -99,6 +102,67 @@ def view_shape(input: Tensor, dims: Sizes = ()) -> Tensor:
 @_adapter
 def expand_as(x: Tensor, y: Tensor | None = None, target_shape: Sizes = ()) -> Tensor:
     return ops.expand(x, target_shape if y is None else y.shape)
+
+
+@_adapter
+def mv(x: Tensor, vec: Tensor) -> Tensor:
+    require(x.ndim == 2 and vec.ndim == 1, "needs a matrix and a vector")
+    return x @ vec
+
+
+@_adapter
+def linspace(start: Tensor, stop: Tensor, number: Size, dtype: DType = DType.FLOAT32) -> Tensor:
+    """Like Paddle, steps in float64, and from the nearer end."""
+    require(dtype in (DType.FLOAT32, DType.FLOAT64), "needs float32 or float64")
+    require(start.numel == 1 and stop.numel == 1, "needs one number for each end")
+    require_at_least(number, 1, "needs at least one point")
+    wide = DType.FLOAT64
+    first, last = (converted(ops.reshape(ops.detach(end), ()), dtype) for end in (start, stop))
+    step = converted(last - first, wide) / ops.full((), maximum(number - 1, 1), wide)
+    ahead = converted(ops.arange(0, number), wide)
+    behind = ops.full((), number - 1, wide) - ahead
+    is_early = ops.less_than(ahead, ops.full((), maximum(number // 2, 1), wide))
+    rising, falling = converted(first, wide) + step * ahead, converted(last, wide) - step * behind
+    return converted(ops.where(is_early, rising, falling), dtype)
+
+
+@_adapter
+def sequence_mask(x: Tensor, max_len: Size, out_dtype: DType) -> Tensor:
+    require(x.ndim and x.dtype in (DType.INT32, DType.INT64), "needs an array of lengths")
+    require(hint_of(max_len) is not None and max_len > 0, "the data decides the width")
+    positions = ops.arange(0, max_len, dtype=x.dtype)
+    return converted(ops.less_than(positions, ops.unsqueeze(x, (-1,))), out_dtype)
+
+
+def _pooling(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`avg_pool2d(x, x.shape[2:])` has symbolic strides, which one window never takes."""
+
+    def pool(
+        x: Tensor,
+        kernel_size: Sizes,
+        strides: Sizes,
+        paddings: Ints,
+        ceil_mode: bool,
+        exclusive: bool,
+        data_format: str,
+        pooling_type: str,
+        global_pooling: bool,
+        adaptive: bool,
+        padding_algorithm: str,
+    ) -> Tensor:
+        is_plain = not (any(paddings) or adaptive or padding_algorithm == "SAME")
+        if is_plain and any(isinstance(stride, Expr) for stride in strides):
+            image = tuple(x.shape[axis] for axis in spatial_axes(x.shape, data_format))
+            if image == kernel_size == strides:
+                kernel_size = strides = (1,) * len(image)
+                global_pooling = True
+        options = ceil_mode, exclusive, data_format, pooling_type, global_pooling, adaptive
+        return op(x, kernel_size, strides, paddings, *options, padding_algorithm)
+
+    return pool
+
+
+ADAPTERS |= {op.name: _pooling(op) for op in (ops.pool2d, ops.pool3d)}
 
 
 def _interpolation(op: Callable[..., Tensor]) -> Callable[..., Tensor]:

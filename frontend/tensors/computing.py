@@ -26,6 +26,7 @@ _RETURN_LISTS = frozenset({"split", "split_with_num", "unstack", "meshgrid"})
 _WITHOUT_GRADIENT = frozenset(
     {"argmax", "argmin", "floor_divide", "one_hot", "arange", "eye", "shape", "shape64", "numel"}
     | {"full", "full_like", "empty", "empty_like", "bitwise_and", "bitwise_or", "bitwise_xor"}
+    | {"linspace", "sequence_mask"}
 )
 # Their dtype is not that of a registered kernel of their name.
 _ANY_DTYPE = frozenset({"cast", "numel", "shape", "shape64", "assign"})

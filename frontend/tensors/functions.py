@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-import paddle
 from paddle.base import core
 
 from paddlefx.frontend.tensors.breaks import GraphBreak
@@ -118,7 +117,6 @@ _FUNCTIONS: list[tuple[object, Callable[..., Any]]] = [
     (max, _extreme(sizes.maximum)),
     (math.prod, _product(int)),
     (np.prod, _product(np.int64)),
-    (paddle.Size.numel, _product(int)),
     (math.isfinite, _always(True)),
     (math.isnan, _always(False)),
     (math.isinf, _always(False)),

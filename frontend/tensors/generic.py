@@ -30,6 +30,8 @@ _SIZED_BY_DATA = frozenset(
 )
 # Only their first operand's shape matters, whatever else they are given.
 _KEEP_SHAPE = frozenset({"index_put", "scatter", "index_add", "put_along_axis", "roll", "clip"})
+# These trust their counts of boxes to add up, so a trial on made-up ones would crash.
+_POOL_BOXES = frozenset({"roi_align", "roi_pool", "psroi_pool"})
 # The kernels that talk to other processes, or need more than dense tensors: a LoD, for one.
 _FOREIGN = re.compile(
     r"(c|mp|all|global|sync|sparse|strings|array|lod)_.*|send_v2|recv_v2|partial_allgather"
@@ -119,6 +121,10 @@ class GenericCall:
         kernel = self._trial.kernel
         if kernel in _KEEP_SHAPE:
             return [next(iter(self._tensors)).shape]
+        if kernel in _POOL_BOXES:
+            image, boxes, _counts, height, width, option, *_ = self._trial.arguments
+            channels = option if kernel == "psroi_pool" else image.shape[1]
+            return [[boxes.shape[0], channels, height, width]]
         if any(hint_of(size) is None for size in self._trial.sizes) or self._is_sized_by_data():
             dimension = self._tape.graph.sizes.dimension
             shapes = [[dimension() for _ in shape] for shape in self.outcome.shapes]
@@ -159,22 +165,28 @@ class GenericCall:
 
     def _guess(self) -> list[list[Size]] | None:
         """Sizes that explain the results' shapes, both now and in two larger trials."""
+        values = list(dict.fromkeys(self._bindings[symbol] for symbol in self._trial.symbols))
+        if (guessed := self._guess_by_growing(values)) is not None:
+            return guessed
+        # Some sizes cannot change: those that must match a weight, for one.
+        free = [n for n in values if self._trial.shapes(self._grown([n], 2), {}) is not None]
+        return self._guess_by_growing(free) if free and free != values else None
+
+    def _grown(self, values: Sequence[int], step: int) -> dict[Symbol, int]:
+        """Equal sizes grow together, because the kernel may need them equal."""
+        larger = {value: value + step * at for at, value in enumerate(values, 1)}
         hints = {symbol: self._bindings[symbol] for symbol in self._trial.symbols}
-        probes = [
-            hints,
-            {symbol: hint + 2 * at for at, (symbol, hint) in enumerate(hints.items(), 1)},
-            {
-                symbol: hint + 12 * at
-                for at, (symbol, hint) in enumerate(reversed(hints.items()), 1)
-            },
-        ]
+        return {symbol: larger.get(hint, hint) for symbol, hint in hints.items()}
+
+    def _guess_by_growing(self, values: Sequence[int]) -> list[list[Size]] | None:
+        probes = [self._grown([], 0), self._grown(values, 2), self._grown(values[::-1], 12)]
         seen = [shapes for probe in probes if (shapes := self._trial.shapes(probe, {})) is not None]
         ranks = {tuple(map(len, shapes)) for shapes in seen}
         if len(seen) < len(probes) or len(ranks) > 1 or seen[0] != self.outcome.shapes:
             return None
         guessed = []
         for tried in zip(*seen, strict=True):
-            sizes = [self._explain(values, probes) for values in zip(*tried, strict=True)]
+            sizes = [self._explain(each, probes) for each in zip(*tried, strict=True)]
             guessed.append([size for size in sizes if size is not None])
         return guessed if {tuple(map(len, guessed))} == ranks else None
 

@@ -78,6 +78,11 @@ def _comparison(function: Callable[[Any, Any], bool]) -> Callable[[SymbolicNumbe
         if not isinstance(other, SymbolicNumber | int | float | np.number):
             result: bool = NotImplemented
             return result
+        if isinstance(self, SymbolicInt) and isinstance(other, float):
+            if not math.isfinite(other):
+                return bool(function(0, other))
+            # An integer compares alike with every number between two neighbouring integers.
+            other = (math.floor(other) + math.ceil(other)) / 2
         left, right = _ratio(self), _ratio(other)
         if left is None or right is None:
             return bool(function(self.specialize(), specialize(other)))

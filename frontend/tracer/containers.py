@@ -7,6 +7,7 @@ first try to do without a shadow, which would make the guards depend on all of t
 import collections
 import collections.abc
 import gc
+import math
 import operator
 import types
 
@@ -55,7 +56,9 @@ def call_method(trace: Trace, method: Value, args: Arguments, kwargs: Keywords) 
     """Call a C method of a container, which is the first argument."""
     heap, name = trace.heap, method.__name__
     container, operands = heap.settle(args[0]), list(args[1:])
-    if name in ("__repr__", "__hash__", "numel"):
+    if name == "numel":
+        return trace.begin(math.prod, (container, *operands), kwargs)
+    if name in ("__repr__", "__hash__"):
         readable = heap.key(container) if name == "__hash__" else trace.plain(container)
         return trace.native(method, readable, *operands)
     copies_class = name in _COPIES and method.__objclass__ in _COPY_THEIR_CLASS

@@ -3,6 +3,7 @@
 import math
 import operator
 
+import paddle
 import pytest
 
 from paddlefx.frontend.tensors.functions import call_on_numbers
@@ -27,12 +28,17 @@ STAY_SYMBOLIC = [
     "y = x + 0; y[:, -1] = x.shape[0]; y[0, 1:] = x[1, :-1]; y",
     "x.topk(2, 1), x.sort(0), paddle.rand(x.shape), paddle.randn(paddle.shape(x)), x.kthvalue(1)",
     "x[x > 0], paddle.nonzero(x > 0), x[x[:, 0, 0] > 0] * 2",
+    "x.shape.numel(), x.shape[:0].numel(), len(x) < 1e-3, len(x) < float('inf'), len(x) > 2.7",
+    "q = x[:, :, None]; F.scaled_dot_product_attention(q, q, q, is_causal=True)",
+    "F.max_pool1d(x.mT, x.shape[1]), F.avg_pool2d(x.T[None], [x.shape[1], len(x)], ceil_mode=True)",
+    "paddle.linspace(-1, 0.3, len(x)), paddle.linspace(x[0, 0, 0], 2, len(x) - 2, 'float64')",
+    "F.sequence_mask(x[:, 0, 0].astype('int32') + 3, x.shape[1]), paddle.mv(x[0], x[1, 0])",
 ]
 PINNED = [
     "x * x.shape[1] ** -0.5, f'{x.shape[0]}'",
     "x.unbind(0), (paddle.arange(len(x)) ** 2).tolist()",
     "x.sum(0) if len(x) % 2 else x.max(0)",
-    "paddle.linspace(0, 1, len(x)), paddle.linalg.svd(x[:, :5, 0] + x[:, :5, 1] ** 2)[1]",
+    "paddle.logspace(0, 1, len(x)), paddle.linalg.svd(x[:, :5, 0] + x[:, :5, 1] ** 2)[1]",
     "paddle.linalg.svd(x[:, 0])[1], x[:, :7].sum(1)",
 ]
 
@@ -68,6 +74,7 @@ EXPRESSIONS = [
     lambda n, call: call(math.ceil, n / 3) + call(math.floor, call(float, n) / 4),
     lambda n, call: call(max, n, 2) - call(min, [n, 5, n * 2]),
     lambda n, call: (n / 2 < 2, n == 4.0, n > 0.1, bool(n - 3), n == "3", n & 6),
+    lambda n, call: (n < 1e-3, n >= -2.3, n == 2.7, n <= 1e300, n > -math.inf, n < math.nan),
 ]
 
 
@@ -84,3 +91,24 @@ def test_symbolic_numbers_are_right_wherever_their_guards_hold(expression):
                 if isinstance(result, Symbolic):
                     got = result.build([evaluate(size, {symbol: n}) for size in result.sizes])
                 assert repr(got) == repr(expression(n, operator.call)), f"{n}, traced at {hint}"
+
+
+def test_a_kernel_that_needs_equal_or_fixed_sizes_stays_symbolic():
+    source = "paddle.fmax(x, y), F.bilinear(x[:, 0], y[:, 1], paddle.ones([2, 4, 4]))"
+    calls = [lambda n=n: [rand(n, n + 3, 4), -rand(n, n + 3, 4)] for n in (3, 5, 6, 9, 8)]
+    assert assert_same_as_eager(function(source, "xy"), *calls) == 2
+
+
+def test_sizes_that_were_equal_only_by_chance_are_told_apart():
+    calls = [lambda shape=shape: [rand(*shape)] for shape in [(2, 3), (5, 5), (4, 7), (8, 6)]]
+    assert_same_as_eager(function("x.sort(0) + x.lgamma(), x.topk(2, 0)", "x"), *calls)
+
+
+@pytest.mark.parametrize("pool", ["roi_align", "roi_pool", "psroi_pool"])
+def test_counts_of_boxes_are_never_made_up(pool):
+    def call(n):
+        counts = paddle.to_tensor([n - 1, 1], "int32")
+        return lambda: [rand(2, 8, n + 4, 9), rand(n, 4).abs().cumsum(1), counts]
+
+    fn = function(f"paddle.vision.ops.{pool}(x, b, n, 2)", "xbn")
+    assert assert_same_as_eager(fn, *map(call, (3, 5, 6, 9))) == 2
