@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import cast
 
 import numpy as np
 from xdsl.dialects import arith, func, scf, tensor
@@ -20,7 +19,8 @@ from paddlefx.paddle_dialect.sizes import Symbol, product
 
 from .bodies import constant_of, dtype_of, generic_value
 from .buffers import Argument, Buffer, Temporary, Weight, estimate
-from .scalars import Affine, Load, Running, Scalar, Variable, affine, axes_in, counter, substitute
+from .running import RunningLoop, match_running
+from .scalars import Affine, Load, Scalar, affine, axes_in, counter
 from .stages import Loop, Stage, Step
 
 Indices = tuple[Affine, ...]
@@ -64,8 +64,8 @@ class _Importer:
         *body, terminator = block.ops
         for op in body:
             self._op = op
-            if isinstance(op, scf.ForOp) and (parts := _running_parts(op)):
-                self.buffers[op.results[0]] = self._read_running(op, *parts)
+            if running := match_running(op):
+                self.buffers[op.results[0]] = self._read_running(running)
             elif isinstance(op, scf.ForOp):
                 self._read_loop(op)
             elif isinstance(op.results[0].type, TensorType) and not _is_shape(op):
@@ -200,33 +200,12 @@ class _Importer:
             return self.outputs[final].pop()
         return Temporary(self.lowered.shape(final), dtype_of(final), is_rewritten=True)
 
-    def _read_running(
-        self,
-        op: scf.ForOp,
-        reads: list[tensor.ExtractSliceOp],
-        step: GenericOp,
-        write: tensor.InsertSliceOp,
-    ) -> Buffer:
-        """One stage for a whole loop, whose steps are too short to be launched one by one."""
-        induction, _, carried = op.body.block.args
-        result = self._temporary(op.results[0])
+    def _read_running(self, running: RunningLoop) -> Buffer:
+        result = self._temporary(running.loop.results[0])
         result.is_rewritten = True  # or it would be computed where it is read
-        at, axis = _counters(result.shape), write.static_offsets.get_values().index(DYNAMIC_INDEX)
-        is_forward = self.lowered.size(write.offsets[0]) == self.lowered.size(induction)
-        position = at[axis] if is_forward else affine(result.shape[axis] - 1) - at[axis]
-        place, in_slice = ((*at[:axis], i, *at[axis + 1 :]) for i in (position, affine(0)))
-
-        state = Variable(result.dtype)
-        known: dict[SSAValue, Scalar] = {carried: state}
-        known |= {read.result: Load(self.buffers[read.source], place) for read in reads}
-        slices = {operand: self._temporary(operand) for operand in step.operands}
-        (term,) = substitute(
-            [generic_value(step, in_slice, self.lowered, slices)],
-            {Load(slices[value], in_slice): element for value, element in known.items()},
-        )
-        initial = constant_of(cast(FillOp, op.iter_args[1].owner).operands[0])
-        running = Running(at[axis], state, initial, term, write.source is carried)
-        self.store(at, Load(result, place), running)
+        at = _counters(result.shape)
+        place, value = running.element(at, self.lowered, self.buffers)
+        self.store(at, Load(result, place), value)
         return result
 
     def _read_loop(self, op: scf.ForOp) -> None:
@@ -252,22 +231,6 @@ class _Importer:
         assert isinstance(step, Symbol)
         self.steps = [*outer_steps, Loop(self.steps, step, self.lowered.size(op.ub))]
         self.buffers.update(zip(op.results, states, strict=True))
-
-
-def _running_parts(
-    op: scf.ForOp,
-) -> tuple[list[tensor.ExtractSliceOp], GenericOp, tensor.InsertSliceOp] | None:
-    """The body of a loop of the form that `Lowered` calls running."""
-    if len(op.iter_args) != 2 or not isinstance(op.iter_args[1].owner, FillOp):
-        return None
-    kinds = tensor.ExtractSliceOp | GenericOp | tensor.InsertSliceOp
-    match [inner for inner in op.body.block.ops if isinstance(inner, kinds)]:
-        case [*reads, GenericOp() as step, tensor.InsertSliceOp() as write]:
-            slices = [read for read in reads if isinstance(read, tensor.ExtractSliceOp)]
-            inside = {op.body.block.args[-1], *(read.result for read in slices)}
-            if slices == reads and inside == set(step.inputs) and op.results[1].first_use is None:
-                return slices, step, write
-    return None
 
 
 def _is_shape(op: Operation) -> bool:
