@@ -200,7 +200,10 @@ class _Assembler:
         for number, branch in enumerate(branches):
             self.code[head + 3 + number] = len(self.code) - head
             self._start_cache_line()
+            # Branches run in any order, so none may read a size that another computes.
+            self._sizes = self._sizes.new_child()
             self.run([branch])
+            self._sizes = self._sizes.parents
             self.emit(Opcode.STOP)
         self.code[head + 1] = len(self.code) - head
 

@@ -7,7 +7,7 @@ from paddle import nn
 
 import paddlefx
 from paddlefx._runtime import outputs
-from paddlefx.lowering.native import phases, routine
+from paddlefx.lowering.native import assembler, phases, routine
 from paddlefx.lowering.native.machine.heap import Heap
 from training_cases import conv_net, gradients, leaf, mlp, rand
 from training_parity import assert_as_eager, assert_same
@@ -32,6 +32,7 @@ def block(width):
     return nn.Linear(width, width), nn.LayerNorm(width), nn.GELU()
 
 
+@pytest.mark.skipif("config.getoption('--guard-pages')", reason="it runs backward in one phase")
 def test_gradients_take_the_place_of_saved_values(monkeypatch):
     heap = use_new_heap(monkeypatch)
     y = paddlefx.compile(stack(24, 512), full_graph=True)(rand(512, 512))
@@ -101,6 +102,33 @@ def test_temporaries_are_carried_from_phase_to_phase(network, shape):
         return gradients(model)
 
     assert_as_eager(scenario, "native")
+
+
+@pytest.mark.usefixtures("short_phases")
+def test_loops_that_run_side_by_side_may_start_in_either_order(monkeypatch):
+    fork, forks = assembler._Assembler._fork, []
+
+    def last_first(self, branches):
+        first = len(self.code) + 3
+        fork(self, branches)
+        distances = slice(first, first + len(branches))
+        self.code[distances] = reversed(self.code[distances])
+        forks.append(branches)
+
+    def scenario(wrap):
+        tables = nn.LayerList([nn.Embedding(rows, 32) for rows in (100, 512, 16)])
+
+        def embed(words, places):
+            return (tables[0](words) + tables[1](places) + tables[2](words * 0)).sin()
+
+        run = wrap(embed)
+        for batch in (6, 8, 9, 10, 11):
+            run(*paddle.randint(100, shape=[2, batch, 12]).unbind()).sum().backward()
+        return gradients(tables)
+
+    monkeypatch.setattr(assembler._Assembler, "_fork", last_first)
+    assert_as_eager(scenario, "native")
+    assert forks
 
 
 def test_phases_come_back_from_the_disk(monkeypatch, tmp_path):
