@@ -12,7 +12,6 @@ import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from xdsl.ir import Operation
@@ -27,6 +26,7 @@ from paddlefx.paddle_dialect.arguments import (
     leaves,
     mentions_tensor,
 )
+from paddlefx.paddle_dialect.caching import cached_property
 from paddlefx.paddle_dialect.errors import InvalidOp
 from paddlefx.paddle_dialect.syntax import PaddleOperation
 from paddlefx.paddle_dialect.tensor import Tensor

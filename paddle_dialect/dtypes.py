@@ -1,7 +1,6 @@
 """Element types, under the names that Paddle and NumPy share."""
 
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import DTypeLike
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
+from paddlefx.paddle_dialect.caching import cached_property
 from paddlefx.paddle_dialect.errors import InvalidOp
 
 
@@ -27,7 +27,7 @@ class DType(Enum):
     COMPLEX128 = "complex128"
 
     def __str__(self) -> str:
-        return self.value
+        return str(self.value)
 
     @staticmethod
     def of_numpy(dtype: DTypeLike) -> "DType":

@@ -22,6 +22,7 @@ from typing import Any, Protocol
 import paddle
 
 from paddlefx.lowering.kernels.tensors import PaddleTensor
+from paddlefx.paddle_dialect.caching import cached_property
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _LARGEST_NODE = 1 << 16
@@ -119,7 +120,7 @@ class _Pass:
             for gradient, following in zip(gradients, edges[node], strict=True)
         )
 
-    @functools.cached_property
+    @cached_property
     def _graph(self) -> tuple[dict[int, list[int]], set[int]]:
         """The edges from each node, and the nodes that lead to a target."""
         edges: dict[int, list[int]] = {}

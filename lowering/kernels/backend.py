@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any
 
 import paddle
@@ -23,6 +22,7 @@ from paddlefx.lowering.kernels.tensors import (
     place_of,
 )
 from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.caching import cached_property
 
 
 class Replay:

@@ -8,9 +8,9 @@ block of panels into scratch memory, from where the rest of the stage is compute
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 
 from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.caching import cached_property
 from paddlefx.paddle_dialect.sizes import exact_quotient, maximum, minimum, product
 
 from ..llvm.target import Target

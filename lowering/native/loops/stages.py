@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Generic, TypeAlias, TypeVar
 
 from paddlefx.lowering.linalg.lowered import Source
 from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.caching import cached_property
 from paddlefx.paddle_dialect.sizes import Symbol, minimum
 
 from .buffers import Buffer
