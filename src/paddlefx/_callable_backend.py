@@ -5,7 +5,7 @@ from typing import Any
 
 import paddle
 
-from paddlefx._runtime.state import write_back
+from paddlefx._runtime.state import Updates
 from paddlefx._stats import COUNTERS
 from paddlefx.frontend.fx.graph import Graph as FxGraph
 from paddlefx.frontend.fx.graph_layer import GraphLayer
@@ -31,7 +31,7 @@ class CallableExecutable:
 
     def __init__(self, graph: Graph, backend: Backend) -> None:
         self._graph = select(graph, None).graph
-        self._backend = backend
+        self._backend, self._write_back = backend, Updates(self._graph)
         self._compiled: dict[object, tuple[Callable[..., Any], list[Any]]] = {}
 
     def __call__(self, *inputs: Any) -> list[Any]:
@@ -51,7 +51,7 @@ class CallableExecutable:
                 f"the back end's function must return {count} tensors: {returned!r}"
             )
         COUNTERS.graph_runs += 1
-        return write_back(self._graph, inputs, fresh(results, [*tensors, *weights]))
+        return self._write_back(inputs, fresh(results, [*tensors, *weights]))
 
     def _compile(
         self, key: object, inputs: Sequence[Any], tensors: list[Any]

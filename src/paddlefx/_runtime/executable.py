@@ -11,7 +11,7 @@ from paddlefx._runtime.autograd import Gradients
 from paddlefx._runtime.compiler import Compiler
 from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.sequences import Sequences
-from paddlefx._runtime.state import lift_parameters, write_back
+from paddlefx._runtime.state import Updates, lift_parameters
 from paddlefx._runtime.watch import Watch, kind_of, require_kinds
 from paddlefx._stats import COUNTERS
 from paddlefx.paddle_dialect import Graph, Node
@@ -45,6 +45,7 @@ class Executable:
         self.graph = graph = self._sequences.graph
         self._options = backend, passes, full_graph
         self._updated = list(graph.updates)
+        self._write_back = Updates(graph)
         names = dict.fromkeys(
             [*graph.parameters, *(s for s in self._updated if isinstance(s, str))]
         )
@@ -73,7 +74,7 @@ class Executable:
             results = (self._forward or self._compile(inputs))(*inputs)
         self._sequences.mark(results, inputs)
         COUNTERS.graph_runs += 1
-        return write_back(self.graph, inputs, results) if self._updated else results
+        return self._write_back(inputs, results) if self._updated else results
 
     def _run(self, *inputs: Any) -> list[Any]:
         return (self._forward or self._compile(inputs))(*inputs)

@@ -29,15 +29,23 @@ def lift_parameters(graph: Graph, names: Collection[str]) -> Graph:
     return target
 
 
-def write_back(graph: Graph, inputs: Sequence[Any], results: list[Any]) -> list[Any]:
-    """Carry out the updates among a graph's results, and return its outputs."""
-    count = len(graph.outputs)
-    for state, value in zip(graph.updates, results[count:], strict=True):
-        if isinstance(state, int):
-            _write_input(inputs[state], value)
-        elif isinstance(weight := graph.weights[state], Live):
-            _write_parameter(weight.tensor, value, _comes_from_batch_norm(graph.updates[state]))
-    return results[:count]
+class Updates:
+    """Carries out the updates among a graph's results, and returns its outputs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._count = len(graph.outputs)
+        self._targets = [
+            (state if isinstance(state, int) else graph.weights[state], _comes_from_batch_norm(new))
+            for state, new in graph.updates.items()
+        ]
+
+    def __call__(self, inputs: Sequence[Any], results: list[Any]) -> list[Any]:
+        for (target, is_statistic), new in zip(self._targets, results[self._count :], strict=True):
+            if isinstance(target, int):
+                _write_input(inputs[target], new)
+            elif isinstance(target, Live):
+                _write_parameter(target.tensor, new, is_statistic)
+        return results[: self._count]
 
 
 def _comes_from_batch_norm(value: Tensor) -> bool:

@@ -274,6 +274,7 @@ FREE = """
 import sys, paddle, paddlefx
 compiled = paddlefx.compile(lambda x: x * 2 + 1, full_graph=True)
 results = [compiled(paddle.ones([size, size])) for size in (4, 400, 400, 2000)]
+results.append(compiled(paddle.create_parameter([400, 400], "float32")))
 sys.setprofile(lambda frame, event, _: event == "call" and print(frame.f_code.co_qualname))
 del results
 sys.setprofile(None)

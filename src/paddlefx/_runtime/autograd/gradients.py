@@ -57,7 +57,7 @@ class Gradients:
             return self._infer(*inputs)
         if ways.obstacles or self._habit.differentiates_twice:
             return ways.under_autograd(*everything)
-        if not self._habit.trains:
+        if not self._habit.expects_backward():
             return ways.deferred(everything, lambda: self._infer(*inputs))
         if self._compiler.backend == "paddle":
             return ways.under_autograd(*everything)
@@ -67,7 +67,7 @@ class Gradients:
         # Only a model's parameters want gradients without anybody's having asked for them.
         has_parameters = len(self._graph.inputs) > len(inputs)
         if not has_parameters or any(i < len(inputs) and inputs[i].is_leaf for i in wanted):
-            self._habit.trains = True
+            self._habit.expect_backward()
         request = Request(wanted, self._tracked, self._updated)
         ways = _Ways(self._graph, request, len(inputs), self._compiler, self._habit)
         return self._ways.setdefault(wanted, ways)

@@ -74,19 +74,15 @@ class Call:
     """What it takes to run one call again. Of its inputs, it keeps those at `copied` safe."""
 
     def __init__(self, replayer: Replayer, inputs: Sequence[Any], copied: Sequence[int]) -> None:
-        self._replayer, self._is_answered = replayer, False
+        self._replayer, self._awaiting = replayer, replayer.habit.awaiting(self)
         self._random_state = paddle.get_rng_state() if replayer.is_random else None
         self._inputs = held = list(inputs)
         for index in copied:
             held[index] = inputs[index].clone()
         self._versions = [version_of(held[index]) for index in replayer.tensors]
 
-    def __del__(self) -> None:
-        if not self._is_answered:
-            self._replayer.habit.note_no_backward()
-
     def note_backward(self, create_graph: bool) -> None:
-        self._is_answered = True
+        self._awaiting = None
         self._replayer.habit.note_backward(create_graph)
 
     def replay(self, stage: int, seeds: Sequence[Any]) -> list[Any]:
