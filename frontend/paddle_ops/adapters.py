@@ -150,12 +150,13 @@ def _pooling(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
         adaptive: bool,
         padding_algorithm: str,
     ) -> Tensor:
-        is_plain = not (any(paddings) or adaptive or padding_algorithm == "SAME")
-        if is_plain and any(isinstance(stride, Expr) for stride in strides):
-            image = tuple(x.shape[axis] for axis in spatial_axes(x.shape, data_format))
-            if image == kernel_size == strides:
-                kernel_size = strides = (1,) * len(image)
-                global_pooling = True
+        if not any(paddings) and any(isinstance(stride, Expr) for stride in strides):
+            image = [x.shape[axis] for axis in spatial_axes(x.shape, data_format)]
+            require(len(image) == len(kernel_size) == len(strides), "needs a size for each axis")
+            strides = tuple(
+                1 if size == kernel == stride and padding_algorithm != "SAME" else stride
+                for size, kernel, stride in zip(image, kernel_size, strides, strict=True)
+            )
         options = ceil_mode, exclusive, data_format, pooling_type, global_pooling, adaptive
         return op(x, kernel_size, strides, paddings, *options, padding_algorithm)
 

@@ -93,8 +93,7 @@ def _assembled(tape: Tape, data: Any, wanted: Any) -> Tensor:
         if isinstance(part, TracedTensor):
             return converted(_without_gradient(tape, part), dtype)
         if isinstance(part, SymbolicFloat):
-            numerator, denominator = (ops.full((), size, dtype) for size in part.sizes)
-            return numerator / denominator
+            return part.emit(dtype)
         if isinstance(part, SymbolicInt):
             return ops.full((), size_of(part), dtype)
         return converted(tape.constant(np.asarray(part)), dtype)

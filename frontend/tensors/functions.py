@@ -78,7 +78,22 @@ def _nearest(numerator: Size, denominator: Size) -> Size:
 def _float(number: object) -> Any:
     if isinstance(number, SymbolicInt):
         return SymbolicFloat(size_of(number), 1)
-    return number if isinstance(number, SymbolicFloat) else None
+    return (
+        SymbolicFloat(number.sizes[0], number.sizes[1])
+        if isinstance(number, SymbolicFloat)
+        else None
+    )
+
+
+def _numpy_rounding(divide: Callable[[Size, Size], Size]) -> Callable[..., Any]:
+    """These give floats, and a negative number may round to -0.0."""
+
+    def rule(number: object, *options: object) -> Any:
+        if options or not isinstance(number, SymbolicFloat) or number < 0:
+            return None
+        return SymbolicFloat(divide(*number.sizes), 1, np.float64)
+
+    return rule
 
 
 def _extreme(choose: Callable[[Size, Size], Size]) -> Callable[..., Any]:
@@ -112,6 +127,8 @@ _FUNCTIONS: list[tuple[object, Callable[..., Any]]] = [
     (math.floor, _rounding(operator.floordiv)),
     (math.ceil, _rounding(_ceiling)),
     (round, _rounding(_nearest)),
+    (np.floor, _numpy_rounding(operator.floordiv)),
+    (np.ceil, _numpy_rounding(_ceiling)),
     (float, _float),
     (min, _extreme(sizes.minimum)),
     (max, _extreme(sizes.maximum)),

@@ -29,7 +29,10 @@ _SIZED_BY_DATA = frozenset(
     | {"multiclass_nms", "multiclass_nms2", "generate_proposals_v2", "assign_pos"}
 )
 # Only their first operand's shape matters, whatever else they are given.
-_KEEP_SHAPE = frozenset({"index_put", "scatter", "index_add", "put_along_axis", "roll", "clip"})
+_KEEP_SHAPE = frozenset(
+    {"index_put", "scatter", "scatter_nd_add", "index_add", "put_along_axis", "roll", "clip"}
+    | {"argsort", "cummax", "cummin", "logcumsumexp"}
+)
 # These trust their counts of boxes to add up, so a trial on made-up ones would crash.
 _POOL_BOXES = frozenset({"roi_align", "roi_pool", "psroi_pool"})
 # The kernels that talk to other processes, or need more than dense tensors: a LoD, for one.
@@ -120,7 +123,7 @@ class GenericCall:
     def _shapes(self) -> Sequence[Sequence[Size]]:
         kernel = self._trial.kernel
         if kernel in _KEEP_SHAPE:
-            return [next(iter(self._tensors)).shape]
+            return [next(iter(self._tensors)).shape] * len(self.outcome.results)
         if kernel in _POOL_BOXES:
             image, boxes, _counts, height, width, option, *_ = self._trial.arguments
             channels = option if kernel == "psroi_pool" else image.shape[1]

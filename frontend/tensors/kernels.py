@@ -10,6 +10,7 @@ from paddlefx.frontend import paddle_ops
 from paddlefx.frontend.tensors.amp import AutoCast
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.computing import compute, modelled
+from paddlefx.frontend.tensors.numbers import SymbolicFloat, wrap
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import VIEW_KERNELS, View
@@ -115,6 +116,26 @@ def _fill_(tape: Tape, x: TracedTensor, value: object) -> TracedTensor:
     return x
 
 
+def _full(tape: Tape, shape: Any, value: object, dtype: Any, *place: Any) -> Any:
+    wanted = tape.operands(dtype)
+    if isinstance(value, SymbolicFloat) and wanted in (DType.FLOAT32, DType.FLOAT64):
+        filler = tape.fresh(value.emit(wanted), tape.place_for(place))
+        return compute(tape, "full_with_tensor", (filler, shape, dtype))
+    return compute(tape, "full", (shape, value, dtype, *place))
+
+
+def _clip(tape: Tape, x: object, *bounds: Any) -> Any:
+    """A bound such as `width - 1.0` stays symbolic as the size that it equals."""
+
+    def whole(bound: object) -> object:
+        if isinstance(bound, SymbolicFloat) and bound.sizes[1] == 1:
+            return wrap(bound.sizes[0])
+        return bound
+
+    is_float = isinstance(x, TracedTensor) and x.dtype.is_float
+    return compute(tape, "clip", (x, *(map(whole, bounds) if is_float else bounds)))
+
+
 def put_into(tape: Tape, out: TracedTensor, source: TracedTensor) -> TracedTensor:
     assign(tape, out, tape.read(source), tape.passes_gradient(source))
     return out
@@ -163,7 +184,9 @@ _IRREGULAR: dict[str, Callable[..., Any]] = {
     "assign_value_": _assign_value_,
     "batch_norm": _batch_norm,
     "batch_norm_": _batch_norm,
+    "clip": _clip,
     "fill_": _fill_,
+    "full": _full,
     "full_": lambda tape, out, *args: put_into(tape, out, compute(tape, "full", args)),
     "rnn": _rnn,
     "share_data": lambda tape, x: tape.view(x, View("detach")),

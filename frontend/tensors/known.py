@@ -53,6 +53,10 @@ class Known:
 
     def value(self, tensor: Tensor) -> paddle.Tensor | None:
         """The value that the tensor has in every call, once the sizes it depends on are pinned."""
+        array = elements(tensor) if tensor.dtype.is_integer else None
+        if array is not None and all(hint_of(size) is not None for size in array.flat):
+            # One element of a shape must not pin the others.
+            return paddle.to_tensor(array.astype(tensor.dtype.numpy))
         nodes = history(tensor, self._makes_constants)
         if nodes is None:
             return None

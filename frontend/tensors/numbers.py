@@ -11,8 +11,9 @@ import numpy as np
 import paddle
 
 from paddlefx.frontend.tensors.breaks import GraphBreak, depends_on_data
-from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.errors import Undecidable
+from paddlefx.paddle_dialect.ops.composing import converted
 from paddlefx.paddle_dialect.size_env import equal, simplify
 from paddlefx.paddle_dialect.sizes import Expr, product
 
@@ -160,8 +161,13 @@ class SymbolicInt(SymbolicNumber):
 class SymbolicFloat(SymbolicNumber):
     """One size divided by another, which is positive."""
 
-    def __init__(self, numerator: Size, denominator: Size) -> None:
-        super().__init__(float, [numerator, denominator], lambda values: values[0] / values[1])
+    def __init__(self, numerator: Size, denominator: Size, python_type: type = float) -> None:
+        super().__init__(python_type, [numerator, denominator], lambda n: python_type(n[0] / n[1]))
+
+    def emit(self, dtype: DType) -> Tensor:
+        """A tensor of rank 0, rounded as the Python float would be."""
+        numerator, denominator = (ops.full((), size, DType.FLOAT64) for size in self.sizes)
+        return converted(numerator / denominator, dtype)
 
 
 def wrap(size: Size, python_type: type = int) -> Any:
@@ -241,8 +247,10 @@ def _on_ratios(function: Callable[..., Any], a: object, b: object) -> SymbolicFl
 
 
 def _is_exact(number: object) -> bool:
+    if issubclass(type_of(number), np.generic):
+        return False
     if not isinstance(number, SymbolicFloat):
-        return not issubclass(type_of(number), np.generic)
+        return True
     denominator = simplify(number.sizes[1])
     return isinstance(denominator, int) and denominator.bit_count() == 1 and denominator <= 2**16
 

@@ -17,7 +17,6 @@ from paddlefx.frontend.tensors.numbers import (
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.paddle_dialect import DType, ops
-from paddlefx.paddle_dialect.ops.composing import converted
 
 _NUMPY_INTEGERS = (np.int16, np.int32, np.int64)
 _WIDE = (DType.FLOAT32, DType.FLOAT64, DType.INT32, DType.INT64)
@@ -119,8 +118,7 @@ def _as_tensor(tape: Tape, name: str, x: TracedTensor, other: Any) -> TracedTens
     if "matmul" in name or not issubclass(type_of(other), int | float | np.integer | np.floating):
         raise GraphBreak(f"a tensor is combined with a {type_of(other).__name__}")
     if isinstance(other, SymbolicFloat):
-        numerator, denominator = (ops.full((), size, DType.FLOAT64) for size in other.sizes)
-        value = converted(numerator / denominator, x.dtype)
+        value = other.emit(x.dtype)
     else:
         value = ops.full((), tape.operands(other), x.dtype)
     # For these two, Paddle makes a vector, which a tensor of rank 0 broadcasts to.

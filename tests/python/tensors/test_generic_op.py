@@ -14,6 +14,7 @@ WHOLE = [
     "paddle.randperm(5), paddle.bernoulli(F.sigmoid(x)), paddle.multinomial(x.abs(), 2)",
     "paddle.unique(i, return_counts=True), paddle.masked_select(x, x > 0) * 2, paddle.bincount(i)",
     "n = paddle.nonzero(x > 0); n.shape, paddle.ones([n.shape[0] * 2]), n[:, 0], n.T",
+    "rows = x[x[:, 0] > 0]; rows.sort(1)[:, 2], rows.argsort(1).unbind(1)",
     "x.topk(i[0] + 1), x.repeat_interleave(i + 1, 0), x.roll(i[0], 1), x.reshape(i * 4 - 1)",
     "paddle.linalg.cholesky(x @ x.T + paddle.eye(2)), paddle.linalg.inv(x[:, :2])",
     "z = paddle.fft.rfft(x); z * 2, z.real(), x * 1j, paddle.as_complex(x[:, :2])",

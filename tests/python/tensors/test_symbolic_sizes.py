@@ -3,6 +3,7 @@
 import math
 import operator
 
+import numpy as np
 import paddle
 import pytest
 
@@ -31,6 +32,11 @@ STAY_SYMBOLIC = [
     "x.shape.numel(), x.shape[:0].numel(), len(x) < 1e-3, len(x) < float('inf'), len(x) > 2.7",
     "q = x[:, :, None]; F.scaled_dot_product_attention(q, q, q, is_causal=True)",
     "F.max_pool1d(x.mT, x.shape[1]), F.avg_pool2d(x.T[None], [x.shape[1], len(x)], ceil_mode=True)",
+    "F.avg_pool2d(x[None], [x.shape[1], 1]), F.max_pool2d(x[None], [2, x.shape[2]])",
+    "paddle.full(x.shape, 1 / len(x)), (x * 3).clip(-float(len(x)), len(x) - 1.0)",
+    "paddle.linspace(0.5, len(x) - 0.5, len(x)), paddle.full([], len(x) / 3, 'float64')",
+    "n = paddle.shape(x.sum(-1, keepdim=True)); x.reshape([-1, n[-1]]), n[2].item(), n[2:].numpy()",
+    "n = np.ceil(len(x) / 4); paddle.ones([int(n), int(np.floor(len(x) / 2))]), n, x * n, float(n)",
     "paddle.linspace(-1, 0.3, len(x)), paddle.linspace(x[0, 0, 0], 2, len(x) - 2, 'float64')",
     "F.sequence_mask(x[:, 0, 0].astype('int32') + 3, x.shape[1]), paddle.mv(x[0], x[1, 0])",
 ]
@@ -72,6 +78,9 @@ EXPRESSIONS = [
     lambda n, call: call(round, n / 2),
     lambda n, call: call(round, n / 4),
     lambda n, call: call(math.ceil, n / 3) + call(math.floor, call(float, n) / 4),
+    lambda n, call: call(np.ceil, n / 3),
+    lambda n, call: call(np.floor, n / 4) * 2,
+    lambda n, call: call(float, call(np.ceil, n / 2)),
     lambda n, call: call(max, n, 2) - call(min, [n, 5, n * 2]),
     lambda n, call: (n / 2 < 2, n == 4.0, n > 0.1, bool(n - 3), n == "3", n & 6),
     lambda n, call: (n < 1e-3, n >= -2.3, n == 2.7, n <= 1e300, n > -math.inf, n < math.nan),
