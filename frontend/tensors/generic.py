@@ -15,7 +15,7 @@ from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.trials import Claim, Operand, Outcome, Trial
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.arguments import map_leaves
-from paddlefx.paddle_dialect.size_env import hint_of
+from paddlefx.paddle_dialect.size_env import hint_of, require_equal
 from paddlefx.paddle_dialect.sizes import Expr, Symbol, evaluate, product
 
 # The kernels whose results' sizes depend on the values in their tensor operands.
@@ -168,21 +168,27 @@ class GenericCall:
 
     def _guess(self) -> list[list[Size]] | None:
         """Sizes that explain the results' shapes, both now and in two larger trials."""
-        values = list(dict.fromkeys(self._bindings[symbol] for symbol in self._trial.symbols))
-        if (guessed := self._guess_by_growing(values)) is not None:
+        symbols = self._trial.symbols
+        if (guessed := self._guess_by_growing([[symbol] for symbol in symbols])) is not None:
             return guessed
-        # Some sizes cannot change: those that must match a weight, for one.
-        free = [n for n in values if self._trial.shapes(self._grown([n], 2), {}) is not None]
-        return self._guess_by_growing(free) if free and free != values else None
+        # The kernel may need some sizes to be equal, and others to match a weight.
+        values = dict.fromkeys(self._bindings[symbol] for symbol in symbols)
+        groups = [[s for s in symbols if self._bindings[s] == value] for value in values]
+        free = [g for g in groups if self._trial.shapes(self._grown([g], 2), {}) is not None]
+        if not free or (guessed := self._guess_by_growing(free)) is None:
+            return None
+        for group in groups:  # The guess holds only where the sizes move as they did.
+            shared = group[0] if any(group is each for each in free) else self._bindings[group[0]]
+            for symbol in group:
+                require_equal(symbol, shared, "the sizes differ")
+        return guessed
 
-    def _grown(self, values: Sequence[int], step: int) -> dict[Symbol, int]:
-        """Equal sizes grow together, because the kernel may need them equal."""
-        larger = {value: value + step * at for at, value in enumerate(values, 1)}
-        hints = {symbol: self._bindings[symbol] for symbol in self._trial.symbols}
-        return {symbol: larger.get(hint, hint) for symbol, hint in hints.items()}
+    def _grown(self, groups: Sequence[Sequence[Symbol]], step: int) -> dict[Symbol, int]:
+        extra = {symbol: step * at for at, group in enumerate(groups, 1) for symbol in group}
+        return {s: self._bindings[s] + extra.get(s, 0) for s in self._trial.symbols}
 
-    def _guess_by_growing(self, values: Sequence[int]) -> list[list[Size]] | None:
-        probes = [self._grown([], 0), self._grown(values, 2), self._grown(values[::-1], 12)]
+    def _guess_by_growing(self, groups: Sequence[Sequence[Symbol]]) -> list[list[Size]] | None:
+        probes = [self._grown([], 0), self._grown(groups, 2), self._grown(groups[::-1], 12)]
         seen = [shapes for probe in probes if (shapes := self._trial.shapes(probe, {})) is not None]
         ranks = {tuple(map(len, shapes)) for shapes in seen}
         if len(seen) < len(probes) or len(ranks) > 1 or seen[0] != self.outcome.shapes:

@@ -7,6 +7,7 @@ import numpy as np
 import paddle
 import pytest
 
+import paddlefx
 from paddlefx.frontend.tensors.functions import call_on_numbers
 from paddlefx.frontend.tensors.numbers import Symbolic, SymbolicInt
 from paddlefx.paddle_dialect.size_env import SizeEnv
@@ -111,6 +112,11 @@ def test_a_kernel_that_needs_equal_or_fixed_sizes_stays_symbolic():
 def test_sizes_that_were_equal_only_by_chance_are_told_apart():
     calls = [lambda shape=shape: [rand(*shape)] for shape in [(2, 3), (5, 5), (4, 7), (8, 6)]]
     assert_same_as_eager(function("x.sort(0) + x.lgamma(), x.topk(2, 0)", "x"), *calls)
+    pairs = [lambda call=call: [*call(), -call()[0]] for call in calls]
+    assert_same_as_eager(function("paddle.fmax(x, y) + 1", "xy"), *pairs)
+
+    program = paddlefx.export(function("x.lgamma() + 1", "x"), paddlefx.varying(rand(5, 5), 0, 1))
+    assert paddle.allclose(program(rand(4, 7)), rand(4, 7).lgamma() + 1)
 
 
 @pytest.mark.parametrize("pool", ["roi_align", "roi_pool", "psroi_pool"])
