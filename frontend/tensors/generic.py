@@ -4,37 +4,21 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import paddle
 from paddle.base import core
 
+from paddlefx.frontend.tensors import generic_shapes
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.trials import Claim, Operand, Outcome, Trial
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.arguments import map_leaves
+from paddlefx.paddle_dialect.caching import cached_property
 from paddlefx.paddle_dialect.size_env import hint_of, require_equal
 from paddlefx.paddle_dialect.sizes import Expr, Symbol, evaluate, product
 
-# The kernels whose results' sizes depend on the values in their tensor operands.
-_SIZED_BY_DATA = frozenset(
-    {"nonzero", "masked_select", "unique", "unique_consecutive", "bincount", "sequence_mask"}
-    | {"arange", "range", "range_v2", "linspace", "logspace", "segment_pool", "viterbi_decode"}
-    | {"repeat_interleave_with_tensor_index", "class_center_sample", "ctc_align", "lstsq"}
-    | {"nms", "matrix_nms", "multiclass_nms3", "generate_proposals", "distribute_fpn_proposals"}
-    | {"collect_fpn_proposals", "reindex_graph", "graph_khop_sampler", "graph_sample_neighbors"}
-    | {"weighted_sample_neighbors", "beam_search", "histogramdd", "where_index"}
-    | {"multiclass_nms", "multiclass_nms2", "generate_proposals_v2", "assign_pos"}
-)
-# Only their first operand's shape matters, whatever else they are given.
-_KEEP_SHAPE = frozenset(
-    {"index_put", "scatter", "scatter_nd_add", "index_add", "put_along_axis", "roll", "clip"}
-    | {"argsort", "cummax", "cummin", "logcumsumexp"}
-)
-# These trust their counts of boxes to add up, so a trial on made-up ones would crash.
-_POOL_BOXES = frozenset({"roi_align", "roi_pool", "psroi_pool"})
 # The kernels that talk to other processes, or need more than dense tensors: a LoD, for one.
 _FOREIGN = re.compile(
     r"(c|mp|all|global|sync|sparse|strings|array|lod)_.*|send_v2|recv_v2|partial_allgather"
@@ -122,17 +106,16 @@ class GenericCall:
 
     def _shapes(self) -> Sequence[Sequence[Size]]:
         kernel = self._trial.kernel
-        if kernel in _KEEP_SHAPE:
+        if kernel in generic_shapes.KEEP_SHAPE:
             return [next(iter(self._tensors)).shape] * len(self.outcome.results)
-        if kernel in _POOL_BOXES:
-            image, boxes, _counts, height, width, option, *_ = self._trial.arguments
-            channels = option if kernel == "psroi_pool" else image.shape[1]
-            return [[boxes.shape[0], channels, height, width]]
+        if kernel in generic_shapes.STATED:
+            return [generic_shapes.STATED[kernel](*self._trial.arguments)]
         if any(hint_of(size) is None for size in self._trial.sizes) or self._is_sized_by_data():
             dimension = self._tape.graph.sizes.dimension
             shapes = [[dimension() for _ in shape] for shape in self.outcome.shapes]
             return [[shapes[0][0], self.outcome.shapes[0][1]]] if kernel == "nonzero" else shapes
-        if self._trial.symbols and (guessed := self._guess()) is not None:
+        may_try = generic_shapes.survives_made_up_data(kernel, self._trial.operands)
+        if self._trial.symbols and may_try and (guessed := self._guess()) is not None:
             self._tape.claims.append(Claim(self._trial, guessed))
             return guessed
         for size in self._trial.sizes:
@@ -145,7 +128,7 @@ class GenericCall:
         # These may take a shape as a tensor, and will not take numbers in its place.
         hides_shape = "interp" in name and len(self._tensors) > 1
         hides_shape |= bool(family) and any(operand.dtype.is_integer for operand in self._tensors)
-        if name in _SIZED_BY_DATA or hides_shape:
+        if name in generic_shapes.SIZED_BY_DATA or hides_shape:
             return any(known.value(tensor) is None for tensor in self._tensors.values())
         for operand in filter(self._is_attribute, list(self._data)):
             numbers = known.numbers(self._tensors[operand])

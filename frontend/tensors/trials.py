@@ -76,6 +76,10 @@ class Trial:
     place: core.Place
 
     @property
+    def operands(self) -> list[Operand]:
+        return [leaf for leaf in leaves(self.arguments) if isinstance(leaf, Operand)]
+
+    @property
     def sizes(self) -> list[Size]:
         """The operands' dimensions, and the symbolic arguments."""
         found: list[Size] = []

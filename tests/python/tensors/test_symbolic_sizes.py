@@ -119,6 +119,23 @@ def test_sizes_that_were_equal_only_by_chance_are_told_apart():
     assert paddle.allclose(program(rand(4, 7)), rand(4, 7).lgamma() + 1)
 
 
+@pytest.mark.parametrize(
+    "loss", ["F.ctc_loss(x[0], y, t, u)", "F.rnnt_loss(x.transpose([2, 1, 0, 3]), y, t, u)"]
+)
+def test_lengths_are_never_made_up(loss):
+    def call(n):
+        dtype = "int64" if "ctc" in loss else "int32"
+        lengths = [paddle.full([n], length, dtype) for length in (n + 5, 2)]
+        return lambda: [rand(3, n + 5, n, 7), paddle.ones([n, 2], "int32"), *lengths]
+
+    assert assert_same_as_eager(function(loss, "xytu"), *map(call, (4, 5, 6, 9))) == 2
+
+
+def test_pivots_are_never_made_up():
+    calls = [lambda n=n: [rand(n, n)] for n in (3, 5, 6)]
+    assert_same_as_eager(function("paddle.linalg.lu_unpack(*paddle.linalg.lu(x))", "x"), *calls)
+
+
 @pytest.mark.parametrize("pool", ["roi_align", "roi_pool", "psroi_pool"])
 def test_counts_of_boxes_are_never_made_up(pool):
     def call(n):
