@@ -3,7 +3,6 @@
 import inspect
 import typing
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 from paddlefx.frontend.paddle_ops.adapters import ADAPTERS, Results
@@ -11,6 +10,7 @@ from paddlefx.frontend.paddle_ops.elements import Reader, elements, read_numbers
 from paddlefx.frontend.paddle_ops.promotion import PROMOTING, promote
 from paddlefx.paddle_dialect import Tensor
 from paddlefx.paddle_dialect.arguments import Arguments, Mismatch, converter, mentions_tensor
+from paddlefx.paddle_dialect.caching import cached_property
 from paddlefx.paddle_dialect.definition import OPS, Op
 from paddlefx.paddle_dialect.errors import InvalidOp, require
 

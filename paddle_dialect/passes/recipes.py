@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.caching import cached_property
 from paddlefx.paddle_dialect.definition import DECLARED, AnyOp
 from paddlefx.paddle_dialect.errors import Origin
 from paddlefx.paddle_dialect.graph import Graph
