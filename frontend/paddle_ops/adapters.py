@@ -9,7 +9,7 @@ from paddlefx.frontend.paddle_ops.promotion import promote
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.errors import InvalidOp, require
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes
-from paddlefx.paddle_dialect.ops.composing import converted
+from paddlefx.paddle_dialect.ops.composing import converted, expanded, single
 from paddlefx.paddle_dialect.ops.windows import spatial_axes
 from paddlefx.paddle_dialect.size_env import hint_of, require_at_least
 from paddlefx.paddle_dialect.sizes import Expr, maximum
@@ -108,6 +108,15 @@ def expand_as(x: Tensor, y: Tensor | None = None, target_shape: Sizes = ()) -> T
 def mv(x: Tensor, vec: Tensor) -> Tensor:
     require(x.ndim == 2 and vec.ndim == 1, "needs a matrix and a vector")
     return x @ vec
+
+
+@_adapter
+def baddbmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
+    require(x.dtype in (DType.FLOAT32, DType.FLOAT64), "needs float32 or float64")
+    require(input.ndim == 3 and input.dtype is x.dtype, "needs a stack of the same dtype to add")
+    require(beta, "Paddle decides what a weight of 0 makes of NaN, and of the gradient")
+    scaled = ops.bmm(x, y) * single(alpha, x)
+    return scaled + expanded(input, scaled.shape) * single(beta, x)
 
 
 @_adapter

@@ -40,6 +40,7 @@ STAY_SYMBOLIC = [
     "n = np.ceil(len(x) / 4); paddle.ones([int(n), int(np.floor(len(x) / 2))]), n, x * n, float(n)",
     "paddle.linspace(-1, 0.3, len(x)), paddle.linspace(x[0, 0, 0], 2, len(x) - 2, 'float64')",
     "F.sequence_mask(x[:, 0, 0].astype('int32') + 3, x.shape[1]), paddle.mv(x[0], x[1, 0])",
+    "paddle.baddbmm(x[:, None, :, 0], x, x.mT, 0.3, 0.7), paddle.baddbmm(x @ x.mT, x, x.mT, 0)",
 ]
 PINNED = [
     "x * x.shape[1] ** -0.5, f'{x.shape[0]}'",
