@@ -98,6 +98,18 @@ def long_graphs():
     }
 
 
+def without_no_grad():
+    """An eval-mode ResNet-18's time with gradients on, over its time with them off."""
+    layer, inputs = workloads.build("resnet18")
+    compiled = paddlefx.compile(layer, full_graph=True)
+
+    def timed(is_enabled):
+        with paddle.set_grad_enabled(is_enabled):
+            return seconds(compiled, *inputs)
+
+    return {"ratio": statistics.median(timed(True) / timed(False) for _ in range(200))}
+
+
 def small_call():
     """Microseconds for a call to a tiny two-layer network, guards included."""
     layer = paddle.nn.Sequential(paddle.nn.Linear(8, 8), paddle.nn.ReLU(), paddle.nn.Linear(8, 2))
@@ -111,7 +123,7 @@ def small_call():
 
 
 if __name__ == "__main__":
-    measures = first_call, new_shapes, long_graphs, small_call
+    measures = first_call, new_shapes, long_graphs, without_no_grad, small_call
     measure = {f.__name__: f for f in measures}[sys.argv[1]]
     with paddle.no_grad():
         print(json.dumps(measure(*sys.argv[2:])))

@@ -75,6 +75,7 @@ def costs():
             ("First call, ONNX Runtime", "first_call", "onnxruntime"),
             ("New shapes", "new_shapes"),
             ("Milliseconds of compiling an op", "long_graphs"),
+            ("Leaving no_grad out", "without_no_grad"),
             ("Microseconds a small call", "small_call"),
         ):
             print(f"{title}: {measure('costs.py', arguments, cache)}", flush=True)
