@@ -7,9 +7,10 @@ from paddle import nn
 
 import paddlefx
 from paddlefx._runtime import outputs
-from paddlefx.lowering.native import assembler, phases, routine
+from paddlefx.lowering.native import assembler, routine
 from paddlefx.lowering.native.machine.heap import Heap
 from training_cases import conv_net, gradients, leaf, mlp, rand
+from training_fuzz import shorten_phases
 from training_parity import assert_as_eager, assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -56,11 +57,7 @@ def test_the_arena_does_not_grow_with_depth(monkeypatch):
 
 @pytest.fixture
 def short_phases(monkeypatch):
-    """Every saved value is donated, and backward is cut wherever one is spent."""
-    monkeypatch.setenv("PADDLEFX_CACHE_DIR", "")
-    monkeypatch.setattr(outputs, "_LARGE_BYTES", 1)
-    monkeypatch.setattr(phases, "_LEAST_TURNOVER", 0)
-    monkeypatch.setattr(phases, "_MOST_PHASES", 1 << 30)
+    shorten_phases(monkeypatch)
 
 
 def two_heads(x):
