@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.sizes import bounds, exact_quotient, product
 
-from .buffers import Buffer, estimate
+from .buffers import Buffer
 
 INDEX = DType.INT64
 _T = TypeVar("_T")
@@ -198,7 +198,12 @@ class Running(Scalar, metaclass=_Interned):
     def along(self) -> list[Axis]:
         """Outermost first. It is one axis, unless that was split."""
         steps = dict(self.position.terms)
-        return sorted(axes_in(self.position), key=lambda axis: -estimate(steps[axis]))
+
+        # Not by estimates, which tie if a size happens to be 1 in the call being compiled.
+        def multiples(axis: Axis) -> int:
+            return sum(exact_quotient(step, steps[axis]) is not None for step in steps.values())
+
+        return sorted(axes_in(self.position), key=multiples)
 
 
 def reduction(

@@ -1,5 +1,7 @@
 """What shares a kernel, what needs none, and what memory that takes."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -98,3 +100,12 @@ def test_a_running_sum_keeps_its_order_whatever_feeds_it():
         return ops.cumsum(image, 3), ops.cumsum(shuffled, 1), ops.cumsum(ones, 1)
 
     assert Case(function, randn(1, 32, 24, 24)).compile().check().kernels.count("scan") == 3
+
+
+def test_a_running_sum_keeps_its_order_where_a_size_was_1_while_compiling():
+    def function(weight, x):
+        inner = ops.slice(x, (3,), (2,), (x.shape[3],))
+        orders = itertools.permutations(range(4))
+        return [ops.cumsum(ops.flatten(ops.transpose(inner, order), 0, 3), 0) for order in orders]
+
+    Case(function, randn(2, 4, 5, 3), dynamic=(3,)).compile().check(randn(2, 4, 5, 7))
