@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.sizes import evaluate, product, symbols_of
@@ -38,6 +38,8 @@ def contiguous_strides(shape: tuple[Size, ...], order: Iterable[int]) -> tuple[S
 class Buffer:
     shape: tuple[Size, ...]
     dtype: DType
+    # Some element is stored twice, so the order of stages matters.
+    is_rewritten: bool = field(default=False, kw_only=True)
 
     @property
     def count(self) -> Size:
@@ -68,5 +70,4 @@ class Temporary(Buffer):
     """A tensor in the arena. The layout pass orders its dimensions, unless it `is_row_major`."""
 
     is_row_major: bool = False
-    is_rewritten: bool = False  # some element is stored twice, so the order of stages matters
     wanted_innermost: int | None = None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .buffers import Buffer, Temporary, estimate
+from .buffers import Buffer, estimate
 from .scalars import axes_of, points
 from .stages import Fork, Loop, Step, leaves
 
@@ -53,7 +53,5 @@ def _touched(step: Step) -> tuple[set[Buffer], set[Buffer]]:
 
 def _conflict(one: Step, other: Step) -> bool:
     (read, written), (other_read, other_written) = _touched(one), _touched(other)
-    overwritten = (
-        b for b in written & other_written if isinstance(b, Temporary) and b.is_rewritten
-    )
+    overwritten = (buffer.is_rewritten for buffer in written & other_written)
     return bool(read & other_written or written & other_read) or any(overwritten)

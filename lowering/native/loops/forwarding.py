@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from .axes import extent_of, is_counter
 from .buffers import Buffer, Temporary
 from .scalars import Load, Scalar, substitute
-from .stages import Stage, Step, expand
+from .stages import Stage, Step, expand, leaves
 
 
 def forward_copies(steps: Sequence[Step]) -> list[Step]:
@@ -16,6 +17,12 @@ def forward_copies(steps: Sequence[Step]) -> list[Step]:
         if isinstance(step, Stage) and (source := _forwardable_source(step)):
             copies.setdefault(source, step)
     removed = set(copies.values())
+    # Stores that overwrite each other must keep their order in their new place too.
+    stores = Counter(stage.targets[0].buffer for stage in leaves(steps))
+    for buffer in [source for source in copies if source.is_rewritten and stores[source] > 1]:
+        while buffer in copies:
+            buffer = copies[buffer].targets[0].buffer
+        buffer.is_rewritten = True
 
     def moved(load: Scalar, indices: Sequence[Scalar]) -> Scalar | None:
         if not isinstance(load, Load) or load.buffer not in copies:

@@ -10,6 +10,7 @@ from native_programs import conv, linear
 from paddlefx.lowering.native.arena import plan_regions
 from paddlefx.lowering.native.loops.buffers import Weight
 from paddlefx.paddle_dialect import DType, ops
+from training_fuzz import share_every_kernel
 
 
 def compiled(function, *shapes):
@@ -109,3 +110,16 @@ def test_a_running_sum_keeps_its_order_where_a_size_was_1_while_compiling():
         return [ops.cumsum(ops.flatten(ops.transpose(inner, order), 0, 3), 0) for order in orders]
 
     Case(function, randn(2, 4, 5, 3), dynamic=(3,)).compile().check(randn(2, 4, 5, 7))
+
+
+@pytest.mark.parametrize("is_fill_first", [False, True])
+def test_an_assignment_keeps_its_order_inside_a_padded_tensor(is_fill_first, monkeypatch):
+    def function(weight, x):
+        whole, part = ops.tanh(x), ops.full((3, 40), 0.5, DType.FLOAT32)
+        if is_fill_first:
+            whole, part = ops.full_like(x, 0.5), ops.slice(whole, (0,), (0,), (3,))
+        assigned = ops.set_value_with_tensor(whole, part, (57,), (60,), (1,), (0,))
+        return ops.cumsum(ops.pad(assigned, (1, 1, 1, 1), 0), 0)
+
+    share_every_kernel(monkeypatch)
+    compiled(function, (60, 40))
