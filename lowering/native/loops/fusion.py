@@ -23,6 +23,7 @@ from .scalars import (
     Reduce,
     Running,
     Scalar,
+    affine,
     axes_of,
     points,
     substitute,
@@ -63,7 +64,9 @@ class _Root:
             return done[scalar]
 
         sources = tuple(dict.fromkeys([*reversed(self.sources), *self.stage.sources]))
-        return replace(self.stage, values=tuple(map(resolve, self.stage.values)), sources=sources)
+        (target,), (value,) = self.stage.targets, self.stage.values
+        place = Load(target.buffer, tuple(affine(resolve(index)) for index in target.indices))
+        return replace(self.stage, targets=(place,), values=(resolve(value),), sources=sources)
 
 
 _Use = tuple[_Root, Load]
@@ -93,7 +96,8 @@ class _Fusion:
             self._inline(stage, dict(uses))
         else:
             root = self._roots[stage] = _Root(stage, loop, reductions=list(stage.reductions))
-            self._note_uses(root, stage.values[0], 0)
+            for scalar in (stage.values[0], *stage.targets[0].indices):  # a scatter loads its place
+                self._note_uses(root, scalar, 0)
 
     def _note_uses(self, root: _Root, value: Scalar, depth: int) -> None:
         scalars = list(walk([value]))

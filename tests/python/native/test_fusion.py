@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from native_harness import Case, randn
+from native_harness import Case, randint, randn
 from native_programs import conv, linear
 from paddlefx.lowering.native.arena import plan_regions
 from paddlefx.lowering.native.loops.buffers import Weight
@@ -123,3 +123,13 @@ def test_an_assignment_keeps_its_order_inside_a_padded_tensor(is_fill_first, mon
 
     share_every_kernel(monkeypatch)
     compiled(function, (60, 40))
+
+
+def test_a_scatter_into_one_row_computes_and_checks_its_places():
+    def function(weight, x, index, parts):
+        return ops.index_add(x, index, parts, 0)
+
+    x, parts = randn(1, 5), randn(4, 5)
+    case = Case(function, x, randint(0, 1, 4), parts).compile().check()
+    with pytest.raises(ValueError, match="index_add"):
+        case.run(x, randint(1, 2, 4), parts)
