@@ -152,4 +152,7 @@ class _Decoder:
                 return functools.partial(self._lowered.weights.array, *parts)
         module, name = detail.split(":")
         definition = getattr(sys.modules[module], name)
-        return functools.partial(definition, *parts) if kind == "partial" else definition(*parts)
+        if kind == "partial":
+            return functools.partial(definition, *parts)
+        names = (field.name for field in dataclasses.fields(definition))
+        return definition(**dict(zip(names, parts, strict=True)))
