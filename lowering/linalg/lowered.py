@@ -59,7 +59,8 @@ The forms, with parallel loops before the bar and reduction loops after it:
               `size(%t)` is a Symbol of its own, and the slices' offsets are sizes in terms of it.
     running   A scan with one state, which starts as a linalg.fill and is not used after the loop.
               Its body has one generic, which combines the state with the slices, element by
-              element. What it inserts is that generic's result, or the state before it.
+              element; a slice may lack the last axes. What it inserts is that generic's result, or
+              the state before it.
     scatter   scf.for %t = 0 to %count step 1 iter_args(table)
               The body adds slice %t of a tensor to a slice of `table`, whose offset is the
               arith.index_cast of a tensor.extract at %t. No other loop body has those two ops.

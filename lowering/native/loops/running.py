@@ -38,15 +38,24 @@ class RunningLoop:
         place, in_slice = ((*at[:axis], i, *at[axis + 1 :]) for i in (position, affine(0)))
 
         state = Variable(dtype_of(carried))
-        known: dict[SSAValue, Scalar] = {carried: state}
-        known |= {read.result: Load(buffers[read.source], place) for read in self.reads}
         slices = {x: Temporary(lowered.shape(x), dtype_of(x)) for x in self.step.operands}
-        (term,) = substitute(
-            [generic_value(self.step, in_slice, lowered, slices)],
-            {Load(slices[value], in_slice): element for value, element in known.items()},
-        )
+        known: dict[Scalar, Scalar] = {Load(slices[carried], in_slice): state}
+        for read in self.reads:
+            rank = len(lowered.shape(read.result))
+            known[Load(slices[read.result], in_slice[:rank])] = Load(
+                buffers[read.source], place[:rank]
+            )
+        (term,) = substitute([generic_value(self.step, in_slice, lowered, slices)], known)
         initial = constant_of(self.start.operands[0])
         return place, Running(at[axis], state, initial, term, self.write.source is carried)
+
+
+def _is_elementwise(step: GenericOp) -> bool:
+    """An operand may lack the last axes."""
+    *read, written = (indexing.data for indexing in step.indexing_maps)
+    return written.num_dims == len(written.results) and all(
+        each.results == written.results[: len(each.results)] for each in read
+    )
 
 
 def match_running(op: Operation) -> RunningLoop | None:
@@ -58,6 +67,6 @@ def match_running(op: Operation) -> RunningLoop | None:
         case FillOp() as start, [*others, GenericOp() as step, tensor.InsertSliceOp() as write]:
             reads = [read for read in others if isinstance(read, tensor.ExtractSliceOp)]
             inside = {op.body.block.args[-1], *(read.result for read in reads)}
-            if reads == others and inside == set(step.inputs):
+            if reads == others and inside == set(step.inputs) and _is_elementwise(step):
                 return RunningLoop(op, start, reads, step, write)
     return None
