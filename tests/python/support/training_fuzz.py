@@ -7,6 +7,7 @@ python tests/python/support/training_fuzz.py 123       # shows one program, and 
 import functools
 import inspect
 import random
+import signal
 import sys
 import warnings
 from dataclasses import replace
@@ -24,6 +25,7 @@ from paddlefx.lowering.native import phases
 from paddlefx.lowering.native.kernels.bundles import Bundle
 
 CHUNK = 20
+PATIENCE = 60  # seconds for one program
 CHANNELS = [1, 2, 3, 4, 6, 8, 9, 16, 20, 34]
 TOLERANCES = {"float64": 2e-6, "float32": 2e-3}
 ROWS = 11  # of a table, and so the bound of the indices
@@ -44,10 +46,11 @@ def share_every_kernel(monkeypatch):
     monkeypatch.setattr(Bundle, "work", lambda self: replace(work(self), cycles=1 << 30))
 
 
-# A step takes two NCHW images of one shape and some indices, and gives another image.
+# A step takes two NCHW images of one shape and some indices, and gives another image. Its maker
+# knows the shortest `side` that it will see: a window that does not fit corrupts Paddle's heap.
 
 
-def _smooth(rng, channels):
+def _smooth(rng, channels, side):
     return rng.choice([
         lambda x, y, ids: x.sin() + y.cos(),
         lambda x, y, ids: x * y.tanh(),
@@ -58,7 +61,7 @@ def _smooth(rng, channels):
     ])  # fmt: skip
 
 
-def _along_an_axis(rng, channels):
+def _along_an_axis(rng, channels, side):
     axis, (first, second) = rng.randrange(4), rng.sample(range(4), 2)
     return rng.choice([
         lambda x, y, ids: x.cumsum(axis) * 0.3,
@@ -85,7 +88,7 @@ def _assigned(x, where, value):
     return x
 
 
-def _part(rng, channels):
+def _part(rng, channels, side):
     cut = rng.choice([slice(1, None), slice(None, -1), slice(None, None, 2), slice(0, 1)])
     where = (*[slice(None)] * rng.randrange(4), cut)
     borders = [rng.randrange(3) for _ in range(4)]
@@ -106,14 +109,14 @@ def _part(rng, channels):
     ])  # fmt: skip
 
 
-def _convolution(rng, channels):
+def _convolution(rng, channels, side):
     groups = rng.choice([1, 1, 1, 2, channels])
     filters = rng.choice(CHANNELS) if groups == 1 else groups * rng.choice([1, 1, 2])
-    window = rng.choice([1, 2, 3, 3, 3, (1, 3), 5])
-    options = {"stride": rng.choice([1, 1, 1, 2, (2, 1)]), "padding": rng.choice([0, 1, 1, 2])}
-    options |= {"dilation": rng.choice([1, 1, 1, 2]), "groups": groups}
-    layer = rng.choice([nn.Conv2D, nn.Conv2D, nn.Conv2DTranspose])
-    plane = layer(channels, filters, window, **options)
+    width, dilation = rng.choice([1, 2, 3, 3, 3, 5]), rng.choice([1, 1, 1, 2])
+    window, stride = rng.choice([width, width, width, (1, width)]), rng.choice([1, 1, 2, (2, 1)])
+    padding = max(rng.choice([0, 1, 1, 2]), (dilation * (width - 1) + 2 - side) // 2)
+    layer = rng.choice([nn.Conv2D, nn.Conv2DTranspose]) if side > 2 * padding else nn.Conv2D
+    plane = layer(channels, filters, window, stride, padding, dilation=dilation, groups=groups)
     line = nn.Conv1D(channels, filters, 3, padding=1, groups=groups)
     volume = nn.Conv3D(1, 2, 3, padding=1)
     return rng.choice([
@@ -124,8 +127,8 @@ def _convolution(rng, channels):
     ])  # fmt: skip
 
 
-def _pooling(rng, channels):
-    window = rng.choice([(2, 2, 0), (3, 2, 1), (3, 1, 1)])
+def _pooling(rng, channels, side):
+    window = rng.choice([(2, 2, int(side < 2)), (3, 2, 1), (3, 1, 1)])
     is_exclusive, mode = rng.random() < 0.5, rng.choice(["nearest", "bilinear"])
     return rng.choice([
         lambda x, y, ids: F.avg_pool2d(x, *window, exclusive=is_exclusive),
@@ -135,7 +138,7 @@ def _pooling(rng, channels):
     ])  # fmt: skip
 
 
-def _norm(rng, channels):
+def _norm(rng, channels, side):
     """A large epsilon keeps rounding small where a variance is 0."""
     groups = rng.choice([n for n in (1, 2, 3, channels) if channels % n == 0])
     kinds = nn.BatchNorm2D, nn.InstanceNorm2D, functools.partial(nn.GroupNorm, groups)
@@ -146,7 +149,7 @@ def _norm(rng, channels):
     ])  # fmt: skip
 
 
-def _product(rng, channels):
+def _product(rng, channels, side):
     linear = nn.Linear(channels, rng.choice(CHANNELS))
     return rng.choice([
         lambda x, y, ids: linear(x.transpose([0, 2, 3, 1])).transpose([0, 3, 1, 2]),
@@ -156,7 +159,7 @@ def _product(rng, channels):
     ])  # fmt: skip
 
 
-def _embedding(rng, channels):
+def _embedding(rng, channels, side):
     first, second = nn.Embedding(ROWS, channels), nn.Embedding(ROWS, channels, padding_idx=1)
     return rng.choice([
         lambda x, y, ids: x * first(ids).transpose([0, 3, 1, 2]),
@@ -166,7 +169,7 @@ def _embedding(rng, channels):
     ])  # fmt: skip
 
 
-def _recurrence(rng, channels):
+def _recurrence(rng, channels, side):
     kind, direction = rng.choice([nn.GRU, nn.LSTM, nn.SimpleRNN]), ["forward", "bidirect"]
     layer = kind(channels, rng.choice([3, 8]), rng.choice([1, 1, 2]), rng.choice(direction))
 
@@ -204,9 +207,10 @@ class Program(nn.Layer):
     def _try_a_step(self, rng, trials):
         shapes = list(zip(*([x.shape for x in values] for values, _ in trials), strict=True))
         other = rng.choice([n for n, shape in enumerate(shapes) if shape == shapes[-1]])
+        side = min(min(shape[2:]) for shape in shapes[-1])
         paddle.set_default_dtype(self.kind)
         try:
-            step = rng.choice(MAKERS)(rng, shapes[-1][0][1])
+            step = rng.choice(MAKERS)(rng, shapes[-1][0][1], side)
             results = [step(values[-1], values[other], ids) for values, ids in trials]
         except (ValueError, RuntimeError, AssertionError, IndexError, OSError):
             return
@@ -287,6 +291,7 @@ def _compare(runs, expected, tolerance, shape):
 def _survey(seeds, announce):
     for seed in seeds:
         announce(seed)
+        signal.alarm(PATIENCE)
         try:
             check(seed)
         except Exception as error:
@@ -309,7 +314,7 @@ def main(start, stop=None):
     # In children, so that a crash costs only its seed.
     while seeds := range(begun[-1] + 1, stop)[:CHUNK]:
         try:
-            isolated(functools.partial(_survey, seeds), 600, note)
+            isolated(functools.partial(_survey, seeds), PATIENCE * CHUNK, note)
         except Died as death:
             note(f"FAIL {begun[-1]} {death}")
         print(f"up to {begun[-1]}: {len(failures)} failed", flush=True)
