@@ -205,8 +205,12 @@ def _broadcast_sizes(a: Size, b: Size) -> Size | None:
         return a
     if a == 1:
         return b
+    if hint_of(a) is None and hint_of(b) is None:
+        return maximum(a, b)
     if hint_of(a) is None or hint_of(b) is None:
-        return a if isinstance(a, int) else b if isinstance(b, int) else maximum(a, b)
+        # Not their maximum: 1 and 0 broadcast to 0.
+        hinted, other = (b, a) if hint_of(a) is None else (a, b)
+        return other if equal(hinted, 1) else hinted
     if hint_of(a) == hint_of(b):
         return require_equal(a, b, "unequal sizes")
     if hint_of(a) == 1 and equal(a, 1):

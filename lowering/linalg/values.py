@@ -91,10 +91,10 @@ class Splat(Value):
 def broadcast_position(own: Sizes, indices: Sequence[Index], shape: Sizes) -> list[Operand]:
     position: list[Operand] = []
     for axis, size in enumerate(own, len(shape) - len(own)):
-        if size == shape[axis] or (size != 1 and hint_of(size - shape[axis]) is not None):
+        if size == shape[axis] or (size != 1 and hint_of(size - shape[axis]) == 0):
             position.append(indices[axis])
         else:
-            # A size with no hint may yet turn out to be 1.
+            # A size with no hint may yet turn out to be 1, and `n - n // 2` may be guarded to be.
             position.append(0 if size == 1 else indices[axis].minimum(size - 1))
     return position
 

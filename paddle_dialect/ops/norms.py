@@ -44,12 +44,13 @@ def _softmax_peak(x: Tensor, axis: int) -> Tensor:
     vectors of 8. Padded batches under an attention mask depend on that.
     """
     peak = ops.max(x, (axis,), keepdim=True)
-    spare = x.shape[axis] % 8
-    is_contiguous = product(x.shape[axis + 1 :]) == 1
-    if x.dtype is not DType.FLOAT32 or not is_contiguous or spare in range(1, 8):
+    spare, stride = x.shape[axis] % 8, product(x.shape[axis + 1 :])
+    is_strided = isinstance(stride, int) and stride != 1
+    if x.dtype is not DType.FLOAT32 or is_strided or spare in range(1, 8):
         return peak
     finite = ops.clip(peak, float(np.finfo(np.float32).min), math.inf)
-    return finite if spare == 0 else choose(ops.full((), spare, DType.BOOL), peak, finite)
+    misfit = spare + stride - 1
+    return finite if misfit == 0 else choose(ops.full((), misfit, DType.BOOL), peak, finite)
 
 
 @composite

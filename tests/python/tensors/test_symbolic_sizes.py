@@ -56,6 +56,15 @@ def test_new_shapes_share_a_graph(source):
     assert assert_same_as_eager(function(source, "x"), *CALLS) == 2
 
 
+@pytest.mark.parametrize(
+    "source", ["x[::2] + y", "x[::2, None] @ y[:, :, None]", "y = y + 0; y[:] = x[::2]; y"]
+)
+def test_a_size_that_only_a_guard_makes_1_broadcasts(source):
+    rows = (8, 4), (10, 5), (2, 5), (1, 7)
+    calls = [lambda m=m, n=n: [rand(m, 3), rand(n, 3)] for m, n in rows]
+    assert_same_as_eager(function(source, "xy"), *calls, backend="native")
+
+
 @pytest.mark.parametrize("source", PINNED)
 def test_what_needs_a_value_is_guarded(source):
     assert assert_same_as_eager(function(source, "x"), *CALLS, backend="paddle") > 2
@@ -132,9 +141,21 @@ def test_lengths_are_never_made_up(loss):
     assert assert_same_as_eager(function(loss, "xytu"), *map(call, (4, 5, 6, 9))) == 2
 
 
+def test_a_size_of_1_broadcasts_to_an_empty_selection():
+    sizes = (2, 2), (3, 3), (0, 1), (3, 1), (1, 3)
+    calls = [lambda m=m, n=n: [paddle.arange(m, m - 4.0, -1), rand(n)] for m, n in sizes]
+    fn = function("z = x[x > 0] + y; z.mean(), paddle.ones_like(z)", "xy")
+    assert_same_as_eager(fn, *calls, backend="native")
+
+
 def test_pivots_are_never_made_up():
     calls = [lambda n=n: [rand(n, n)] for n in (3, 5, 6)]
     assert_same_as_eager(function("paddle.linalg.lu_unpack(*paddle.linalg.lu(x))", "x"), *calls)
+
+
+def test_a_masked_row_of_softmax_is_uniform_where_its_stride_becomes_1():
+    calls = [lambda n=n: [paddle.full([2, 8, n], -math.inf)] for n in (3, 4, 1)]
+    assert_same_as_eager(function("F.softmax(x, 1)", "x"), *calls, backend="native")
 
 
 @pytest.mark.parametrize("pool", ["roi_align", "roi_pool", "psroi_pool"])
