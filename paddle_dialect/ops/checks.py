@@ -69,6 +69,12 @@ def known_equal(a: Size, b: Size) -> bool:
     return hint_of(a - b) is not None and equal(a, b)
 
 
+def alike(a: Tensor, b: Tensor) -> bool:
+    """Whether neither broadcasts to meet the other. Sizes without hints are taken to agree."""
+    pairs = zip(a.shape, b.shape, strict=True)
+    return a.type == b.type and all(hint_of(m - n) is None or equal(m, n) for m, n in pairs)
+
+
 def known_less(a: Size, b: Size) -> bool:
     """Whether `a < b`. Without hints, only if that holds whatever the symbols are."""
     return bounds(a - b)[1] < 0 if hint_of(a - b) is None else a < b

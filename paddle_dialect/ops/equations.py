@@ -8,6 +8,7 @@ from paddlefx.paddle_dialect.definition import composite
 from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import Sizes, require_rank
 from paddlefx.paddle_dialect.ops.composing import reshaped
+from paddlefx.paddle_dialect.size_env import require_equal
 from paddlefx.paddle_dialect.sizes import product
 from paddlefx.paddle_dialect.tensor import Tensor
 
@@ -50,6 +51,9 @@ def _multiply(left: _Term, right: _Term, wanted: str) -> _Term:
     shared = _among(left.letters, right.letters)
     batch, inner = _among(shared, wanted), _outside(shared, wanted)
     rows, columns = _outside(left.letters, shared), _outside(right.letters, shared)
+    # The product compares only the totals, and [1, 4] has as many elements as [4, 1].
+    for letter, a, b in zip(inner, left.sizes(inner), right.sizes(inner), strict=True):
+        require_equal(a, b, f"the summed axis {letter!r} has sizes {a} and {b}")
     result = left.matrices(batch, rows, inner) @ right.matrices(batch, inner, columns)
     shape = (*result.shape[:-2], *left.sizes(rows), *right.sizes(columns))
     return _Term(reshaped(result, shape), batch + rows + columns)

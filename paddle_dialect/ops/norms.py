@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect import ops, sizes
 from paddlefx.paddle_dialect.definition import composite
 from paddlefx.paddle_dialect.dtypes import DType
 from paddlefx.paddle_dialect.errors import require
@@ -28,6 +28,7 @@ from paddlefx.paddle_dialect.ops.composing import (
     widened,
 )
 from paddlefx.paddle_dialect.ops.windows import ImageLayout
+from paddlefx.paddle_dialect.size_env import hint_of
 from paddlefx.paddle_dialect.sizes import product
 from paddlefx.paddle_dialect.tensor import Tensor
 
@@ -184,6 +185,19 @@ def _with_statistics(
     return converted(result, x.dtype)
 
 
+def passes_through(x: Tensor, axis: int) -> bool:
+    """In training, Paddle leaves alone a batch with at most one element for each channel."""
+    return x.numel == 0 or known_equal(product(replaced(x.shape, axis)), 1)
+
+
+def unless_passed_through(x: Tensor, axis: int, usual: Tensor, otherwise: Tensor | float) -> Tensor:
+    """Asks `passes_through` as the graph runs, for a batch whose size has no hint."""
+    count = product(replaced(x.shape, axis))
+    if hint_of(count) is not None:
+        return usual
+    return choose(ops.full((), sizes.maximum(count - 1, 0), DType.BOOL), usual, otherwise)
+
+
 @composite
 def batch_norm(
     x: Tensor,
@@ -209,7 +223,7 @@ def batch_norm(
     momentum, epsilon = single(momentum, x), single(epsilon, x)
     if use_global_stats or (is_test and not trainable_statistics):
         return _with_statistics(x, axis, widened(mean), widened(variance) + epsilon, scale, bias)
-    if x.numel == 0 or known_equal(product(replaced(x.shape, axis)), 1):
+    if passes_through(x, axis):
         return ops.assign(x), ops.assign(mean), ops.assign(variance)
     others = tuple(other for other in range(x.ndim) if other != axis)
     batch_mean, centered, batch_variance = moments(widened(x), others)
@@ -217,6 +231,7 @@ def batch_norm(
 
     def updated(running: Tensor, batch: Tensor) -> Tensor:
         blend = widened(running) * momentum + reshaped(batch, running.shape) * (1 - momentum)
-        return converted(blend, running.dtype)
+        return unless_passed_through(x, axis, converted(blend, running.dtype), running)
 
-    return converted(result, x.dtype), updated(mean, batch_mean), updated(variance, batch_variance)
+    result = unless_passed_through(x, axis, converted(result, x.dtype), x)
+    return result, updated(mean, batch_mean), updated(variance, batch_variance)

@@ -10,7 +10,12 @@ from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import derivative, supply, zeros_like
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, checked_axis
 from paddlefx.paddle_dialect.ops.composing import along, choose, reshaped, scalar, single, widened
-from paddlefx.paddle_dialect.ops.norms import channel_layout, moments
+from paddlefx.paddle_dialect.ops.norms import (
+    channel_layout,
+    moments,
+    passes_through,
+    unless_passed_through,
+)
 from paddlefx.paddle_dialect.sizes import product
 from paddlefx.paddle_dialect.tensor import Tensor
 
@@ -98,12 +103,11 @@ class _BatchNorm:
     outs: tuple[Tensor, ...]
 
     def __post_init__(self) -> None:
-        axis, self.shape = channel_layout(self.x, self.data_format)
+        self.axis, self.shape = channel_layout(self.x, self.data_format)
         self.grad = widened(self.grad)
-        self.across = tuple(other for other in range(self.x.ndim) if other != axis)
+        self.across = tuple(other for other in range(self.x.ndim) if other != self.axis)
         self.is_training = len(self.outs) > 1
-        # Paddle passes a batch of one element through unchanged.
-        self.is_identity = self.is_training and self.x.numel in (0, self.shape[0])
+        self.is_identity = self.is_training and passes_through(self.x, self.axis)
         if self.is_training:
             self.standard, self.factor = _standardized(self.x, self.across, self.epsilon)
         else:
@@ -118,17 +122,23 @@ class _BatchNorm:
         grad = self.grad
         if self.is_training:
             grad = _orthogonal_part(grad, self.standard, self.across)
-        return grad * _scaled(self.factor, self.scale, self.shape)
+        return self._unless_identity(grad * _scaled(self.factor, self.scale, self.shape), self.grad)
 
     def of_scale(self) -> Tensor:
         if self.is_identity:
             return zeros_like(self.mean)
-        return ops.flatten(_total(self.grad * self.standard, self.across))
+        total = ops.flatten(_total(self.grad * self.standard, self.across))
+        return self._unless_identity(total, 0.0)
 
     def of_bias(self) -> Tensor:
         if self.is_identity:
             return zeros_like(self.mean)
-        return ops.flatten(_total(self.grad, self.across))
+        return self._unless_identity(ops.flatten(_total(self.grad, self.across)), 0.0)
+
+    def _unless_identity(self, usual: Tensor, otherwise: Tensor | float) -> Tensor:
+        if not self.is_training:
+            return usual
+        return unless_passed_through(self.x, self.axis, usual, otherwise)
 
 
 derivative(ops.softmax, x=lambda grad, out, axis: (grad - _total(grad * out, (axis,))) * out)

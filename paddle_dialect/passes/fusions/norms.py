@@ -1,6 +1,7 @@
 """Fusions that end in a layer norm."""
 
 from paddlefx.paddle_dialect import Node, Tensor, ops
+from paddlefx.paddle_dialect.ops.checks import alike
 from paddlefx.paddle_dialect.ops.composing import along, choose, reshaped, scalar
 from paddlefx.paddle_dialect.passes.base import fusion
 from paddlefx.paddle_dialect.passes.idioms.arithmetic import lies_along
@@ -16,13 +17,13 @@ from paddlefx.paddle_dialect.patterns import ANY, op, require, rule, terms, v
 
 @rule(layer_norm(v.x + v.y).named("norm"))
 def skip_layernorm(x: Tensor, y: Tensor, norm: Norm) -> Tensor:
-    require(x.type == y.type, "an addend broadcasts")
+    require(alike(x, y), "an addend broadcasts")
     return ops.skip_layernorm(x, y, norm.scale, norm.bias, norm.epsilon)
 
 
 @rule(layer_norm((linear().named("fc") | linear_relu().named("fc")) + v.y).named("norm"))
 def fused_fc_elementwise_layernorm(fc: Linear, y: Tensor, norm: Norm) -> Tensor:
-    require(y.type == Tensor(fc.shape, y.dtype).type, "the addend broadcasts")
+    require(alike(y, Tensor(fc.shape, y.dtype)), "the addend broadcasts")
     operands = fc.input, fc.weight, y, fc.bias(), norm.scale, norm.bias
     return ops.fused_fc_elementwise_layernorm(*operands, y.ndim - 1, fc.activation, norm.epsilon)
 
@@ -34,7 +35,7 @@ _TOTAL = ((v.x + v.bias) + v.residual).node("total") | (v.x + v.residual).node("
 def fused_bias_dropout_residual_layer_norm(
     x: Tensor, residual: Tensor, total: Node, norm: Norm, bias: Tensor | None = None
 ) -> dict[Tensor, Tensor]:
-    require(x.type == residual.type, "the residual broadcasts")
+    require(alike(x, residual), "the residual broadcasts")
     if bias is None:
         is_kept = total.result.is_returned or len(total.result.users) > 1
         require(is_kept, "with no bias and no other use for the sum, this is skip_layernorm")

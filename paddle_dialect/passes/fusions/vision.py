@@ -1,7 +1,7 @@
 """Fusions into the GPU kernels of convolutional networks."""
 
 from paddlefx.paddle_dialect import Node, Tensor, ops
-from paddlefx.paddle_dialect.ops.checks import Ints
+from paddlefx.paddle_dialect.ops.checks import Ints, alike
 from paddlefx.paddle_dialect.ops.composing import reshaped
 from paddlefx.paddle_dialect.passes.base import fusion
 from paddlefx.paddle_dialect.passes.idioms.arithmetic import lies_along
@@ -26,7 +26,7 @@ def conv2d_fusion(
     if bias is not None:
         fits = lies_along(bias, conv.result.shape, axis)
         require(fits, "the bias is not one value for each channel")
-    require(not residual or residual.type == conv.result.type, "the residual broadcasts")
+    require(not residual or alike(residual, conv.result), "the residual broadcasts")
     return ops.conv2d_fusion(
         input,
         filter if axis == 1 else ops.transpose(filter, (0, 2, 3, 1)),
@@ -41,7 +41,7 @@ def conv2d_fusion(
 def fused_bn_add_activation(norm: Node, z: Tensor, out: Tensor) -> dict[Tensor, Tensor]:
     require(len(norm.results) == 3, "the norm is not training")
     require(norm["scale"] and norm["bias"], "the norm has no scale or no bias")
-    require(z.type == norm.result.type, "the addend broadcasts")
+    require(alike(z, norm.result), "the addend broadcasts")
     kept = {
         name: norm[name] for name in ("scale", "bias", "mean", "variance", "momentum", "epsilon")
     }

@@ -8,8 +8,10 @@ import paddle
 import pytest
 
 import paddlefx
+from paddlefx import _pipeline
 from paddlefx.frontend.tensors.functions import call_on_numbers
 from paddlefx.frontend.tensors.numbers import Symbolic, SymbolicInt
+from paddlefx.paddle_dialect import DType, Graph, ops
 from paddlefx.paddle_dialect.size_env import SizeEnv
 from paddlefx.paddle_dialect.sizes import evaluate
 from tensor_parity import assert_same_as_eager, function, rand
@@ -63,6 +65,12 @@ def test_a_size_that_only_a_guard_makes_1_broadcasts(source):
     rows = (8, 4), (10, 5), (2, 5), (1, 7)
     calls = [lambda m=m, n=n: [rand(m, 3), rand(n, 3)] for m, n in rows]
     assert_same_as_eager(function(source, "xy"), *calls, backend="native")
+
+
+def test_einsum_broadcasts_summed_axes_whose_totals_agree():
+    shapes = [(2, 3), (2, 3)], [(4, 5), (4, 5)], [(1, 4), (4, 1)]
+    calls = [lambda pair=pair: [rand(*shape) for shape in pair] for pair in shapes]
+    assert_same_as_eager(function("paddle.einsum('ab,ab->', x, y)", "xy"), *calls, backend="native")
 
 
 @pytest.mark.parametrize("source", PINNED)
@@ -148,6 +156,15 @@ def test_a_size_of_1_broadcasts_to_an_empty_selection():
     assert_same_as_eager(fn, *calls, backend="native")
 
 
+@pytest.mark.parametrize("batch", ["x", "x[::2]", "x[paddle.arange(x.shape[0]) > 0]"])
+def test_batch_norm_passes_through_a_batch_that_becomes_one_element(batch):
+    norm = f"F.batch_norm({batch}, m, v, w, b, training=True)"
+    fn = function(f"m, v = paddle.zeros([3]), paddle.ones([3]); {norm}, m, v", "xwb")
+    shapes = (4, 3, 4, 5), (6, 3, 5, 2), (2, 3, 1, 1), (1, 3, 1, 1)
+    calls = [lambda s=s: [rand(*each, grad=True) for each in (s, [3], [3])] for s in shapes]
+    assert_same_as_eager(fn, *calls, backend="native")
+
+
 def test_pivots_are_never_made_up():
     calls = [lambda n=n: [rand(n, n)] for n in (3, 5, 6)]
     assert_same_as_eager(function("paddle.linalg.lu_unpack(*paddle.linalg.lu(x))", "x"), *calls)
@@ -166,3 +183,16 @@ def test_counts_of_boxes_are_never_made_up(pool):
 
     fn = function(f"paddle.vision.ops.{pool}(x, b, n, 2)", "xbn")
     assert assert_same_as_eager(fn, *map(call, (3, 5, 6, 9))) == 2
+
+
+@pytest.mark.parametrize(("rows", "is_fused"), [(10, True), (2, False)])
+def test_an_addend_that_only_a_guard_makes_broadcast_is_not_fused(rows, is_fused):
+    graph = Graph()
+    x = graph.add_input([graph.sizes.dimension(rows), 3, 8], DType.FLOAT32)
+    y = graph.add_input([graph.sizes.dimension(5), 3, 8], DType.FLOAT32)
+    weight = graph.add_input([8], DType.FLOAT32)
+    with graph.building():
+        halved = ops.strided_slice(x, (0,), (0,), (x.shape[0],), (2,))
+        graph.set_outputs([ops.layer_norm(halved + y, weight, weight, begin_norm_axis=2)])
+    _pipeline.optimize(graph, "paddle", "gpu", ("skip-layernorm-fuse",))
+    assert any(node.op is ops.skip_layernorm for node in graph.nodes()) == is_fused
