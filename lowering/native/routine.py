@@ -26,7 +26,7 @@ from .progress import with_progress
 
 # One for each call that has been in flight at once, shared by all routines. A call that needs more
 # takes long enough to afford a visit to the heap.
-_SMALL_WORKSPACE = 4 << 20
+_SMALL_WORKSPACE = 16 << 20
 _idle_workspaces: list[Block] = []
 
 

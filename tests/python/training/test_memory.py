@@ -22,6 +22,8 @@ def use_new_heap(monkeypatch):
     heap = Heap()
     monkeypatch.setattr(outputs, "HEAP", heap)
     monkeypatch.setattr(routine, "HEAP", heap)
+    monkeypatch.setattr(routine, "_SMALL_WORKSPACE", MB)
+    monkeypatch.setattr(routine, "_idle_workspaces", [])
     return heap
 
 
