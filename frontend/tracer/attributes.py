@@ -8,9 +8,8 @@ import numpy as np
 from paddle.base import framework
 
 from paddlefx.frontend.tensors import GraphBreak, TracedTensor
-
-from . import kinds, primitives
-from .classes import (
+from paddlefx.frontend.tracer import kinds, primitives
+from paddlefx.frontend.tracer.classes import (
     FIELDS,
     bind_to,
     class_namespace,
@@ -22,10 +21,10 @@ from .classes import (
     special,
     symbolic_method,
 )
-from .heap import Deferred
-from .models import model
-from .trace import Trace
-from .values import ABSENT, NULL, Raised, Value
+from paddlefx.frontend.tracer.heap import Deferred
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import ABSENT, NULL, Raised, Value
 
 _CELL_CONTENTS = vars(types.CellType)["cell_contents"]
 _FORWARDERS = (*weakref.ProxyTypes, types.GenericAlias)

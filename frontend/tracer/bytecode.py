@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 from types import CodeType
 from typing import NamedTuple
 
-from . import primitives
-from .values import NULL, Value, words
+from paddlefx.frontend.tracer import primitives
+from paddlefx.frontend.tracer.values import NULL, Value, words
 
 Step = tuple[str, Value]
 """The name of one of our instructions, and its argument."""

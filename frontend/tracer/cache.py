@@ -14,6 +14,25 @@ from paddle.base.dygraph.base import in_to_static_mode
 from paddlefx._collector import collector_paused
 from paddlefx._stats import COUNTERS
 from paddlefx.frontend.tensors import GraphBreak
+from paddlefx.frontend.tracer.eager import EagerMachine, unwrapped
+from paddlefx.frontend.tracer.frames import (
+    Frame,
+    Position,
+    entry_position,
+    put_together,
+    take_apart,
+)
+from paddlefx.frontend.tracer.history import History, LayerNames
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.segments import (
+    GraphBreakError,
+    GraphFailed,
+    Options,
+    Segment,
+    trace_segment,
+)
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import Arguments, Value
 from paddlefx.paddle_dialect.errors import (
     BackendRaised,
     CompileError,
@@ -21,14 +40,6 @@ from paddlefx.paddle_dialect.errors import (
     PaddlefxError,
     ParameterRetyped,
 )
-
-from .eager import EagerMachine, unwrapped
-from .frames import Frame, Position, entry_position, put_together, take_apart
-from .history import History, LayerNames
-from .models import model
-from .segments import GraphBreakError, GraphFailed, Options, Segment, trace_segment
-from .trace import Trace
-from .values import Arguments, Value
 
 MOST_SEGMENTS = 24
 """How many variants are kept for one position."""

@@ -10,16 +10,15 @@ from paddle.base import core
 from paddle.device import Device
 
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic, specialize
-
-from . import kinds, polyfills
-from .attributes import get_attribute, get_without_fallback, store_attribute
-from .classes import class_of, find_in_class, special
-from .containers import CONTAINER_TYPES, call_method
-from .iteration import collect
-from .models import model
-from .operators import derive
-from .trace import Trace
-from .values import ABSENT, Arguments, Keywords, Raised, Value
+from paddlefx.frontend.tracer import kinds, polyfills
+from paddlefx.frontend.tracer.attributes import get_attribute, get_without_fallback, store_attribute
+from paddlefx.frontend.tracer.classes import class_of, find_in_class, special
+from paddlefx.frontend.tracer.containers import CONTAINER_TYPES, call_method
+from paddlefx.frontend.tracer.iteration import collect
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.operators import derive
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import ABSENT, Arguments, Keywords, Raised, Value
 
 _PURE_MODULES = frozenset({"math", "cmath", "_operator", "_struct", "unicodedata"})
 _PURE_FUNCTIONS = (ascii, bin, chr, hex, oct, ord, sys.intern, sys.getfilesystemencoding)

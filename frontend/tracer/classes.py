@@ -5,13 +5,12 @@ import types
 from paddle.nn import Layer
 
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
-
-from . import kinds
-from .generators import Generator
-from .guards import Source
-from .heap import Deferred, Outside, Unread, Varying
-from .trace import Trace
-from .values import ABSENT, Raised, Value
+from paddlefx.frontend.tracer import kinds
+from paddlefx.frontend.tracer.generators import Generator
+from paddlefx.frontend.tracer.guards import Source
+from paddlefx.frontend.tracer.heap import Deferred, Outside, Unread, Varying
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import ABSENT, Raised, Value
 
 _IMMUTABLE_FLAG = 1 << 8
 _HEAP_TYPE_FLAG = 1 << 9

@@ -7,10 +7,9 @@ from typing import TypeAlias
 import paddle
 
 from paddlefx.frontend.tensors import TracedTensor
+from paddlefx.frontend.tracer.trace import Trace
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.weights import Live
-
-from .trace import Trace
 
 Runner: TypeAlias = Callable[..., Sequence[paddle.Tensor]]
 

@@ -14,13 +14,12 @@ import types
 import paddle
 
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
-
-from . import kinds, polyfills, primitives
-from .classes import special
-from .iteration import VIEW_TYPES, collect
-from .models import model
-from .trace import Trace
-from .values import ABSENT, NULL, Arguments, Keywords, Raised, Value, words
+from paddlefx.frontend.tracer import kinds, polyfills, primitives
+from paddlefx.frontend.tracer.classes import special
+from paddlefx.frontend.tracer.iteration import VIEW_TYPES, collect
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import ABSENT, NULL, Arguments, Keywords, Raised, Value, words
 
 CONTAINER_TYPES = frozenset(
     {*kinds.CONTAINERS, tuple, frozenset, types.MappingProxyType, *VIEW_TYPES}

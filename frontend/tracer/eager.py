@@ -6,11 +6,11 @@ from collections.abc import Callable
 from collections.abc import Generator as RealGenerator
 from types import CodeType, FunctionType, TracebackType
 
-from .frames import ENTRY_CODE, Frame
-from .generators import Generator
-from .machine import Machine, Paused
-from .primitives import make_exception
-from .values import Arguments, Keywords, Raised, Value
+from paddlefx.frontend.tracer.frames import ENTRY_CODE, Frame
+from paddlefx.frontend.tracer.generators import Generator
+from paddlefx.frontend.tracer.machine import Machine, Paused
+from paddlefx.frontend.tracer.primitives import make_exception
+from paddlefx.frontend.tracer.values import Arguments, Keywords, Raised, Value
 
 _BOOKKEEPING = frozenset({"JUMP", "LOAD_CONST", "POP", "RETURN_VALUE", "STORE_FAST", "YIELD_VALUE"})
 """Instructions that are not worth starting a segment for."""

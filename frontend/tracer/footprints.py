@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeAlias
 
 from paddle.nn import Layer
 
-from .kinds import is_constant
-from .values import Value
+from paddlefx.frontend.tracer.kinds import is_constant
+from paddlefx.frontend.tracer.values import Value
 
 # From 3.13 on, setting an attribute may leave the version of the object's dict as it was.
 ARE_SOUND = sys.implementation.name == "cpython" and sys.version_info < (3, 13)

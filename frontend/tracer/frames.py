@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 
+from paddlefx.frontend.tracer.bytecode import Code, Instruction
+from paddlefx.frontend.tracer.values import ABSENT, NULL, Arguments, Keywords, Raised, Value
 from paddlefx.paddle_dialect.errors import Origin
-
-from .bytecode import Code, Instruction
-from .values import ABSENT, NULL, Arguments, Keywords, Raised, Value
 
 
 @dataclass(slots=True, eq=False)

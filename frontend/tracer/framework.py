@@ -11,11 +11,10 @@ from paddle.base.wrapped_decorator import copy_signature
 from paddle.profiler.utils import in_profiler_mode
 
 from paddlefx.frontend.tensors import GraphBreak, TracedTensor
-
-from .heap import Deferred
-from .models import model
-from .trace import Trace
-from .values import Value
+from paddlefx.frontend.tracer.heap import Deferred
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import Value
 
 
 def _declare_gradient_call(name: str, result: type) -> None:

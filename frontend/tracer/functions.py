@@ -10,15 +10,14 @@ import numpy as np
 import paddle
 
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
-
-from . import kinds, polyfills
-from .calls import holds_symbol
-from .classes import call_by_name, class_of, find_in_class, special
-from .iteration import collect
-from .models import model
-from .operators import derive, truth
-from .trace import Trace
-from .values import ABSENT, NULL, Value
+from paddlefx.frontend.tracer import kinds, polyfills
+from paddlefx.frontend.tracer.calls import holds_symbol
+from paddlefx.frontend.tracer.classes import call_by_name, class_of, find_in_class, special
+from paddlefx.frontend.tracer.iteration import collect
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.operators import derive, truth
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import ABSENT, NULL, Value
 
 
 @model(tuple)

@@ -2,9 +2,9 @@
 
 from typing import Self
 
-from .frames import Frame
-from .machine import Machine
-from .values import ABSENT, Raised, Value
+from paddlefx.frontend.tracer.frames import Frame
+from paddlefx.frontend.tracer.machine import Machine
+from paddlefx.frontend.tracer.values import ABSENT, Raised, Value
 
 
 class Generator:

@@ -4,8 +4,8 @@ import keyword
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .kinds import is_constant, module_of, same
-from .values import ABSENT, Value
+from paddlefx.frontend.tracer.kinds import is_constant, module_of, same
+from paddlefx.frontend.tracer.values import ABSENT, Value
 
 
 @dataclass(slots=True, eq=False)

@@ -14,12 +14,11 @@ import paddle
 from paddle.base.framework import EagerParamBase
 
 from paddlefx.frontend.tensors import Recorder, TracedTensor
-
-from . import kinds
-from .footprints import shows_changes
-from .guards import Guards, Source, describe
-from .history import History
-from .values import ABSENT, NULL, Value
+from paddlefx.frontend.tracer import kinds
+from paddlefx.frontend.tracer.footprints import shows_changes
+from paddlefx.frontend.tracer.guards import Guards, Source, describe
+from paddlefx.frontend.tracer.history import History
+from paddlefx.frontend.tracer.values import ABSENT, NULL, Value
 
 Effect = tuple[Callable[..., object], tuple[Value, ...]]
 """A change to an outside object: a method, and the arguments after the object itself."""

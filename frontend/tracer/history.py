@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import paddle
 
 from paddlefx.frontend.tensors import GraphBreak
-
-from .kinds import same
-from .values import Value
+from paddlefx.frontend.tracer.kinds import same
+from paddlefx.frontend.tracer.values import Value
 
 _LIVE_WEIGHTS = 16
 _DEAD_WEIGHTS = 3

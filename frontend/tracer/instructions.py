@@ -8,13 +8,12 @@ from types import CellType, FunctionType
 from typing import TYPE_CHECKING, TypeVar
 
 from paddlefx.frontend.tensors import GraphBreak
-
-from . import primitives
-from .frames import Frame
-from .values import ABSENT, NULL, Arguments, Keywords, Raised, Value
+from paddlefx.frontend.tracer import primitives
+from paddlefx.frontend.tracer.frames import Frame
+from paddlefx.frontend.tracer.values import ABSENT, NULL, Arguments, Keywords, Raised, Value
 
 if TYPE_CHECKING:
-    from .machine import Machine
+    from paddlefx.frontend.tracer.machine import Machine
 
 _Action = Callable[["Machine", Frame, Value], bool | None]
 _A = TypeVar("_A", bound=_Action)

@@ -8,14 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from paddlefx.frontend.tensors import GraphBreak, TracedTensor
-
-from . import polyfills, primitives
-from .classes import class_of, special
-from .generators import Generator
-from .lookahead import SIMPLE_ITERATORS, VIEWS, next_item
-from .models import model
-from .trace import Trace
-from .values import ABSENT, NULL, Raised, Value
+from paddlefx.frontend.tracer import polyfills, primitives
+from paddlefx.frontend.tracer.classes import class_of, special
+from paddlefx.frontend.tracer.generators import Generator
+from paddlefx.frontend.tracer.lookahead import SIMPLE_ITERATORS, VIEWS, next_item
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import ABSENT, NULL, Raised, Value
 
 VIEW_TYPES = frozenset(map(type, VIEWS))
 

@@ -13,7 +13,7 @@ from paddle.base import core
 from paddle.base.dygraph.math_op_patch import TensorSize
 from paddle.device import Device
 
-from .values import Marker, Value
+from paddlefx.frontend.tracer.values import Marker, Value
 
 SINGLETONS = frozenset({type(None), bool, type(Ellipsis), type(NotImplemented), Marker})
 

@@ -5,14 +5,13 @@ from paddle.base import unique_name
 from paddle.nn import Layer
 
 from paddlefx.frontend.tensors import TracedTensor
-
-from .attributes import get_attribute, get_without_fallback
-from .classes import class_of, find_in_class, instance_dict
-from .frames import Frame
-from .heap import short_path
-from .models import model
-from .trace import Trace
-from .values import ABSENT, Value
+from paddlefx.frontend.tracer.attributes import get_attribute, get_without_fallback
+from paddlefx.frontend.tracer.classes import class_of, find_in_class, instance_dict
+from paddlefx.frontend.tracer.frames import Frame
+from paddlefx.frontend.tracer.heap import short_path
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import ABSENT, Value
 
 _TABLES = ("_parameters", "_sub_layers", "_buffers")
 

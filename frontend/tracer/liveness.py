@@ -1,7 +1,7 @@
 """Which local variables a suspended frame may still read."""
 
-from .bytecode import JUMPS
-from .frames import Frame
+from paddlefx.frontend.tracer.bytecode import JUMPS
+from paddlefx.frontend.tracer.frames import Frame
 
 _READS = frozenset({"LOAD_FAST", "LOAD_FAST_AND_CLEAR", "DELETE_FAST", "MAKE_CELL"})
 _ENDS = frozenset({"JUMP", "RAISE_VARARGS", "RERAISE", "RETURN_VALUE"})

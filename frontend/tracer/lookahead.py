@@ -10,11 +10,11 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .guards import Source
-from .heap import Heap, Outside, Unread
-from .history import Restart
-from .storage import Storage
-from .values import ABSENT, Value
+from paddlefx.frontend.tracer.guards import Source
+from paddlefx.frontend.tracer.heap import Heap, Outside, Unread
+from paddlefx.frontend.tracer.history import Restart
+from paddlefx.frontend.tracer.storage import Storage
+from paddlefx.frontend.tracer.values import ABSENT, Value
 
 _MAPPINGS: list[Value] = [{}, collections.OrderedDict()]
 VIEWS = [view for each in _MAPPINGS for view in (each.keys(), each.values(), each.items())]

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from .frames import Frame
-from .instructions import INSTRUCTIONS
-from .values import Arguments, Keywords, Raised, Value
+from paddlefx.frontend.tracer.frames import Frame
+from paddlefx.frontend.tracer.instructions import INSTRUCTIONS
+from paddlefx.frontend.tracer.values import Arguments, Keywords, Raised, Value
 
 
 class Paused(BaseException):

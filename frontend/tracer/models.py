@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Concatenate, NamedTuple, TypeVar
 
-from .values import Value
+from paddlefx.frontend.tracer.values import Value
 
 if TYPE_CHECKING:
-    from .trace import Trace
+    from paddlefx.frontend.tracer.trace import Trace
 
 Model = Callable[Concatenate["Trace", ...], Value]
 """Takes the trace, then the callee's arguments. Returns the result, or a Frame that computes it."""

@@ -7,13 +7,12 @@ import numpy as np
 import paddle
 
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic
-
-from . import kinds, polyfills, primitives
-from .classes import class_of, find_in_class, special
-from .heap import Varying
-from .models import model
-from .trace import Trace
-from .values import ABSENT, Arguments, Keywords, Raised, Value
+from paddlefx.frontend.tracer import kinds, polyfills, primitives
+from paddlefx.frontend.tracer.classes import class_of, find_in_class, special
+from paddlefx.frontend.tracer.heap import Varying
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import ABSENT, Arguments, Keywords, Raised, Value
 
 _ARITHMETIC = {
     "add": "+",

@@ -10,8 +10,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from .models import redirect
-from .values import NOTHING, Value
+from paddlefx.frontend.tracer.models import redirect
+from paddlefx.frontend.tracer.values import NOTHING, Value
 
 _F = TypeVar("_F", bound=Callable[..., object])
 

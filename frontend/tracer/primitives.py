@@ -7,7 +7,7 @@ through the tracer when it is traced.
 import sys
 from types import CellType
 
-from .values import ABSENT, NOTHING, Value
+from paddlefx.frontend.tracer.values import ABSENT, NOTHING, Value
 
 _SEQUENCE_FLAG, _MAPPING_FLAG, _MATCH_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
 

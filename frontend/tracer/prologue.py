@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from . import footprints
-from .footprints import LayerGuards, WatchWords
-from .guards import Guards, Source, Statement
-from .values import Value
+from paddlefx.frontend.tracer import footprints
+from paddlefx.frontend.tracer.footprints import LayerGuards, WatchWords
+from paddlefx.frontend.tracer.guards import Guards, Source, Statement
+from paddlefx.frontend.tracer.values import Value
 
 _WORTH_A_FOOTPRINT = 16  # statements
 _VARIABLE = re.compile(r"\bv\d+\b")

@@ -11,16 +11,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
-
-from . import kinds
-from .classes import dict_of
-from .eager import Resume, real_generator
-from .frames import Frame
-from .generators import Generator
-from .heap import Deferred, Effect, Outside, Unread, Varying
-from .iteration import ITERATOR_TYPES, VIEW_TYPES
-from .storage import Storage, read_field
-from .values import ABSENT, Value
+from paddlefx.frontend.tracer import kinds
+from paddlefx.frontend.tracer.classes import dict_of
+from paddlefx.frontend.tracer.eager import Resume, real_generator
+from paddlefx.frontend.tracer.frames import Frame
+from paddlefx.frontend.tracer.generators import Generator
+from paddlefx.frontend.tracer.heap import Deferred, Effect, Outside, Unread, Varying
+from paddlefx.frontend.tracer.iteration import ITERATOR_TYPES, VIEW_TYPES
+from paddlefx.frontend.tracer.storage import Storage, read_field
+from paddlefx.frontend.tracer.values import ABSENT, Value
 
 _FUNCTION_FIELDS = (
     *("__name__", "__qualname__", "__doc__", "__module__"),

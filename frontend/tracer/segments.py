@@ -8,25 +8,24 @@ from typing import Protocol
 import paddle
 
 from paddlefx.frontend.tensors import GraphBreak, Recorder, Recording, TracedTensor
+from paddlefx.frontend.tracer.calls import call_other
+from paddlefx.frontend.tracer.compiled import CompiledGraph, Runner, compile_once
+from paddlefx.frontend.tracer.eager import Resume
+from paddlefx.frontend.tracer.footprints import WatchWords
+from paddlefx.frontend.tracer.frames import Frame, Position, put_together, slot_names, take_apart
+from paddlefx.frontend.tracer.guards import Source
+from paddlefx.frontend.tracer.heap import Unread
+from paddlefx.frontend.tracer.history import History, KeepsChanging, Restart
+from paddlefx.frontend.tracer.liveness import is_live
+from paddlefx.frontend.tracer.lookahead import require_independence
+from paddlefx.frontend.tracer.machine import Paused
+from paddlefx.frontend.tracer.prologue import generate
+from paddlefx.frontend.tracer.rebuild import Recipe
+from paddlefx.frontend.tracer.storage import Storage
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import NULL, Arguments, Raised, Value
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
-
-from .calls import call_other
-from .compiled import CompiledGraph, Runner, compile_once
-from .eager import Resume
-from .footprints import WatchWords
-from .frames import Frame, Position, put_together, slot_names, take_apart
-from .guards import Source
-from .heap import Unread
-from .history import History, KeepsChanging, Restart
-from .liveness import is_live
-from .lookahead import require_independence
-from .machine import Paused
-from .prologue import generate
-from .rebuild import Recipe
-from .storage import Storage
-from .trace import Trace
-from .values import NULL, Arguments, Raised, Value
 
 
 @dataclass(frozen=True)

@@ -7,21 +7,20 @@ import paddle
 
 from paddlefx._stats import COUNTERS
 from paddlefx.frontend.tensors import GraphBreak, Recorder
+from paddlefx.frontend.tracer.cache import signature_of
+from paddlefx.frontend.tracer.calls import call_other
+from paddlefx.frontend.tracer.frames import entry_position, put_together
+from paddlefx.frontend.tracer.heap import Unread
+from paddlefx.frontend.tracer.history import History
+from paddlefx.frontend.tracer.kinds import module_of
+from paddlefx.frontend.tracer.prologue import generate
+from paddlefx.frontend.tracer.rebuild import Recipe
+from paddlefx.frontend.tracer.segments import GraphBreakError, describe_break
+from paddlefx.frontend.tracer.storage import Storage
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import Arguments, Keywords, Raised, Value
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.errors import PaddlefxError
-
-from .cache import signature_of
-from .calls import call_other
-from .frames import entry_position, put_together
-from .heap import Unread
-from .history import History
-from .kinds import module_of
-from .prologue import generate
-from .rebuild import Recipe
-from .segments import GraphBreakError, describe_break
-from .storage import Storage
-from .trace import Trace
-from .values import Arguments, Keywords, Raised, Value
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,14 +9,13 @@ import warnings
 import weakref
 
 from paddlefx.frontend.tensors import GraphBreak
-
-from . import kinds
-from .calls import call_pure
-from .eager import caller_at
-from .heap import Deferred
-from .models import model
-from .trace import Trace
-from .values import Value
+from paddlefx.frontend.tracer import kinds
+from paddlefx.frontend.tracer.calls import call_pure
+from paddlefx.frontend.tracer.eager import caller_at
+from paddlefx.frontend.tracer.heap import Deferred
+from paddlefx.frontend.tracer.models import model
+from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.frontend.tracer.values import Value
 
 
 @model(__import__)

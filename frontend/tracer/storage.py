@@ -4,11 +4,10 @@ import collections
 import types
 
 from paddlefx.frontend.tensors import GraphBreak, Symbolic
-
-from . import kinds
-from .guards import Source
-from .heap import Heap, Outside, Unread
-from .values import ABSENT, Raised, Value
+from paddlefx.frontend.tracer import kinds
+from paddlefx.frontend.tracer.guards import Source
+from paddlefx.frontend.tracer.heap import Heap, Outside, Unread
+from paddlefx.frontend.tracer.values import ABSENT, Raised, Value
 
 _SUBSCRIPTABLE = (dict, collections.OrderedDict, types.MappingProxyType)
 """Mappings whose `[]` runs no code of the user's, and inserts nothing."""

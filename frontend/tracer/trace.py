@@ -10,17 +10,16 @@ import paddle
 
 from paddlefx.frontend import tensors
 from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
+from paddlefx.frontend.tracer import kinds
+from paddlefx.frontend.tracer.bytecode import decode
+from paddlefx.frontend.tracer.frames import ENTRY_CODE, Frame, bind
+from paddlefx.frontend.tracer.generators import Generator
+from paddlefx.frontend.tracer.heap import Deferred, Outside, Unread, Varying
+from paddlefx.frontend.tracer.machine import Machine, Paused
+from paddlefx.frontend.tracer.models import RULES, Model
+from paddlefx.frontend.tracer.storage import Storage
+from paddlefx.frontend.tracer.values import ABSENT, NULL, Arguments, Keywords, Raised, Value
 from paddlefx.paddle_dialect.errors import Origin
-
-from . import kinds
-from .bytecode import decode
-from .frames import ENTRY_CODE, Frame, bind
-from .generators import Generator
-from .heap import Deferred, Outside, Unread, Varying
-from .machine import Machine, Paused
-from .models import RULES, Model
-from .storage import Storage
-from .values import ABSENT, NULL, Arguments, Keywords, Raised, Value
 
 _MOST_STEPS = 3_000_000
 _DEEPEST_STACK = 900

@@ -4,15 +4,14 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from paddlefx.lowering.linalg.lowered import Lowered
-
-from .assembler import Program, assemble
-from .launches import Action, generate, optimize
-from .llvm.target import Target, host_target
-from .loops.importer import import_function
-from .machine.threads import get_num_threads, set_num_threads
-from .phases import Phase, cut_into_phases
-from .program_cache import cached
-from .routine import Routine, load_kernels
+from paddlefx.lowering.native.assembler import Program, assemble
+from paddlefx.lowering.native.launches import Action, generate, optimize
+from paddlefx.lowering.native.llvm.target import Target, host_target
+from paddlefx.lowering.native.loops.importer import import_function
+from paddlefx.lowering.native.machine.threads import get_num_threads, set_num_threads
+from paddlefx.lowering.native.phases import Phase, cut_into_phases
+from paddlefx.lowering.native.program_cache import cached
+from paddlefx.lowering.native.routine import Routine, load_kernels
 
 __all__ = [
     "Phase",

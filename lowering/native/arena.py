@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from .loops.buffers import Buffer, Temporary, estimate
+from paddlefx.lowering.native.loops.buffers import Buffer, Temporary, estimate
 
 
 @dataclass(eq=False)

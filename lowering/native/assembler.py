@@ -10,16 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from paddlefx.lowering.native.arena import plan_regions
+from paddlefx.lowering.native.launches import Action, Launch
+from paddlefx.lowering.native.loops.buffers import Argument, Buffer, Weight
+from paddlefx.lowering.native.loops.stages import Fork, Loop, leaves
+from paddlefx.lowering.native.machine.interpreter import Header, Opcode, Slot
+from paddlefx.lowering.native.machine.memory import ALIGNMENT
+from paddlefx.lowering.native.machine.pool import LINE
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import Apply, Symbol
-
-from .arena import plan_regions
-from .launches import Action, Launch
-from .loops.buffers import Argument, Buffer, Weight
-from .loops.stages import Fork, Loop, leaves
-from .machine.interpreter import Header, Opcode, Slot
-from .machine.memory import ALIGNMENT
-from .machine.pool import LINE
 
 _FUNCTIONS = {"floordiv": Opcode.FLOOR_DIVIDE, "min": Opcode.MINIMUM, "max": Opcode.MAXIMUM}
 _LARGEST = 2**63 - 1

@@ -8,28 +8,27 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from paddlefx.lowering.linalg.lowered import Source
+from paddlefx.lowering.native.kernels.bundles import Bundle, bundle
+from paddlefx.lowering.native.kernels.kernel import Kernel, Template, Work
+from paddlefx.lowering.native.kernels.loop_nest import LoopNest
+from paddlefx.lowering.native.kernels.matmul import Matmul
+from paddlefx.lowering.native.kernels.scan import Scan
+from paddlefx.lowering.native.llvm.target import Target
+from paddlefx.lowering.native.loops.axes import merge_axes, split_axes
+from paddlefx.lowering.native.loops.buffers import Buffer
+from paddlefx.lowering.native.loops.concurrency import fork_loops
+from paddlefx.lowering.native.loops.contractions import match_contraction
+from paddlefx.lowering.native.loops.forwarding import forward_copies
+from paddlefx.lowering.native.loops.fusion import fuse
+from paddlefx.lowering.native.loops.layout import assign_layouts
+from paddlefx.lowering.native.loops.packing import Packer
+from paddlefx.lowering.native.loops.partial_sums import split_reductions
+from paddlefx.lowering.native.loops.scalars import Running, points
+from paddlefx.lowering.native.loops.stages import Flow, Stage, Step, expand
+from paddlefx.lowering.native.loops.staging import staged
+from paddlefx.lowering.native.loops.winograd import apply_winograd
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import minimum
-
-from .kernels.bundles import Bundle, bundle
-from .kernels.kernel import Kernel, Template, Work
-from .kernels.loop_nest import LoopNest
-from .kernels.matmul import Matmul
-from .kernels.scan import Scan
-from .llvm.target import Target
-from .loops.axes import merge_axes, split_axes
-from .loops.buffers import Buffer
-from .loops.concurrency import fork_loops
-from .loops.contractions import match_contraction
-from .loops.forwarding import forward_copies
-from .loops.fusion import fuse
-from .loops.layout import assign_layouts
-from .loops.packing import Packer
-from .loops.partial_sums import split_reductions
-from .loops.scalars import Running, points
-from .loops.stages import Flow, Stage, Step, expand
-from .loops.staging import staged
-from .loops.winograd import apply_winograd
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from paddlefx.lowering.native.launches import Action, Launch
+from paddlefx.lowering.native.loops.buffers import Argument, Buffer, Temporary, estimate
+from paddlefx.lowering.native.loops.stages import expand, leaves
 from paddlefx.paddle_dialect import Size
-
-from .launches import Action, Launch
-from .loops.buffers import Argument, Buffer, Temporary, estimate
-from .loops.stages import expand, leaves
 
 _MOST_PHASES = 32
 _LEAST_TURNOVER = 4 << 20

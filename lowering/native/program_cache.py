@@ -20,12 +20,11 @@ import numpy as np
 from paddlefx import paddle_dialect
 from paddlefx.lowering import linalg
 from paddlefx.lowering.linalg.lowered import Lowered
+from paddlefx.lowering.native.launches import Launch
+from paddlefx.lowering.native.llvm import disk_cache
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.size_env import SizeEnv
 from paddlefx.paddle_dialect.sizes import FUNCTIONS, Apply, Expr, Symbol, product
-
-from .launches import Launch
-from .llvm import disk_cache
 
 T = TypeVar("T")
 

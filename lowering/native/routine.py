@@ -9,20 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from paddlefx.lowering.native.assembler import Program
+from paddlefx.lowering.native.launches import Launch
+from paddlefx.lowering.native.llvm import jit
+from paddlefx.lowering.native.llvm.target import Target
+from paddlefx.lowering.native.loops.buffers import Weight, estimate
+from paddlefx.lowering.native.machine.heap import HEAP
+from paddlefx.lowering.native.machine.interpreter import FAULT_BITS, Header, entry_point
+from paddlefx.lowering.native.machine.memory import Block, aligned
+from paddlefx.lowering.native.machine.threads import pool_address
+from paddlefx.lowering.native.progress import with_progress
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.errors import run_time_fault
 from paddlefx.paddle_dialect.weights import Array
-
-from .assembler import Program
-from .launches import Launch
-from .llvm import jit
-from .llvm.target import Target
-from .loops.buffers import Weight, estimate
-from .machine.heap import HEAP
-from .machine.interpreter import FAULT_BITS, Header, entry_point
-from .machine.memory import Block, aligned
-from .machine.threads import pool_address
-from .progress import with_progress
 
 # One for each call that has been in flight at once, shared by all routines. A call that needs more
 # takes long enough to afford a visit to the heap.

@@ -6,10 +6,10 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-from ..llvm import elementary
-from ..llvm.values import F32, Type, Value
-from ..loops.scalars import Constant, Op
-from .storage import register_type, rounded_to
+from paddlefx.lowering.native.kernels.storage import register_type, rounded_to
+from paddlefx.lowering.native.llvm import elementary
+from paddlefx.lowering.native.llvm.values import F32, Type, Value
+from paddlefx.lowering.native.loops.scalars import Constant, Op
 
 Rule = Callable[..., Value]
 

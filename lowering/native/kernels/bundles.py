@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from paddlefx.lowering.native.kernels.kernel import Kernel, Template, Work
+from paddlefx.lowering.native.loops.buffers import Buffer, Temporary
+from paddlefx.lowering.native.loops.scalars import points
+from paddlefx.lowering.native.loops.stages import Flow, Fork, Loop, expand, leaves
 from paddlefx.paddle_dialect.sizes import minimum
-
-from ..loops.buffers import Buffer, Temporary
-from ..loops.scalars import points
-from ..loops.stages import Flow, Fork, Loop, expand, leaves
-from .kernel import Kernel, Template, Work
 
 
 @dataclass(frozen=True)

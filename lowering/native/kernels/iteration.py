@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from paddlefx.lowering.native.llvm.values import Value
+from paddlefx.lowering.native.loops.scalars import Axis
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import exact_quotient
-
-from ..llvm.values import Value
-from ..loops.scalars import Axis
 
 
 @dataclass(frozen=True)

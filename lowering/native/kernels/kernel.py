@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
+from paddlefx.lowering.native.kernels.storage import memory_type
+from paddlefx.lowering.native.llvm.function import Function, module_text
+from paddlefx.lowering.native.llvm.target import Target
+from paddlefx.lowering.native.llvm.values import I8, I64, PTR, Pointer, Value
+from paddlefx.lowering.native.loops.buffers import Buffer
+from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
-
-from ..llvm.function import Function, module_text
-from ..llvm.target import Target
-from ..llvm.values import I8, I64, PTR, Pointer, Value
-from ..loops.buffers import Buffer
-from ..loops.stages import Stage
-from .storage import memory_type
 
 
 class Kernel:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import exact_quotient, product
-
-from ..llvm.target import Target
-from ..llvm.values import Value
-from ..loops.buffers import Buffer, ceil_div, estimate
-from ..loops.contractions import weight_in
-from ..loops.order import in_memory_order, order_of, step_along
-from ..loops.packing import Packer
-from ..loops.scalars import (
+from paddlefx.lowering.native.kernels.iteration import Lanes, storing_loop, sweep
+from paddlefx.lowering.native.kernels.kernel import Kernel, Work
+from paddlefx.lowering.native.kernels.points import Point
+from paddlefx.lowering.native.llvm.target import Target
+from paddlefx.lowering.native.llvm.values import Value
+from paddlefx.lowering.native.loops.buffers import Buffer, ceil_div, estimate
+from paddlefx.lowering.native.loops.contractions import weight_in
+from paddlefx.lowering.native.loops.order import in_memory_order, order_of, step_along
+from paddlefx.lowering.native.loops.packing import Packer
+from paddlefx.lowering.native.loops.scalars import (
     Axis,
     Load,
     Op,
@@ -27,10 +27,9 @@ from ..loops.scalars import (
     substitute,
     walk,
 )
-from ..loops.stages import Stage
-from .iteration import Lanes, storing_loop, sweep
-from .kernel import Kernel, Work
-from .points import Point
+from paddlefx.lowering.native.loops.stages import Stage
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes import exact_quotient, product
 
 _ENOUGH_PIECES = 24
 _COSTLY = 8

@@ -9,24 +9,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from paddlefx.lowering.native.kernels.iteration import Lanes, runs, storing_loop, sweep, vector_loop
+from paddlefx.lowering.native.kernels.kernel import Kernel, Work
+from paddlefx.lowering.native.kernels.loop_nest import count_operations, weigh
+from paddlefx.lowering.native.kernels.points import Point
+from paddlefx.lowering.native.kernels.storage import register_type
+from paddlefx.lowering.native.kernels.tiles import Depth, Prefetch, choose_tile, multiply
+from paddlefx.lowering.native.llvm.target import Target
+from paddlefx.lowering.native.llvm.values import I64, Pointer, Value
+from paddlefx.lowering.native.loops.buffers import Buffer, ceil_div, estimate
+from paddlefx.lowering.native.loops.contractions import Contraction, weight_in
+from paddlefx.lowering.native.loops.order import in_memory_order, step_along
+from paddlefx.lowering.native.loops.packing import Packer
+from paddlefx.lowering.native.loops.scalars import (
+    Axis,
+    Load,
+    Scalar,
+    Variable,
+    affine,
+    points,
+    row_major,
+)
+from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.caching import cached_property
 from paddlefx.paddle_dialect.sizes import exact_quotient, maximum, minimum, product
-
-from ..llvm.target import Target
-from ..llvm.values import I64, Pointer, Value
-from ..loops.buffers import Buffer, ceil_div, estimate
-from ..loops.contractions import Contraction, weight_in
-from ..loops.order import in_memory_order, step_along
-from ..loops.packing import Packer
-from ..loops.scalars import Axis, Load, Scalar, Variable, affine, points, row_major
-from ..loops.stages import Stage
-from .iteration import Lanes, runs, storing_loop, sweep, vector_loop
-from .kernel import Kernel, Work
-from .loop_nest import count_operations, weigh
-from .points import Point
-from .storage import register_type
-from .tiles import Depth, Prefetch, choose_tile, multiply
 
 _WIDEST_BLOCK = 512  # columns, so that a strip of results stays in the first-level cache
 _BAND, _NARROW_BAND = 128, 16  # strips that meet all the weights before the next ones do

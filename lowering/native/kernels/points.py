@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..llvm.values import Pointer, Value
-from ..loops.scalars import Affine, Axis, Constant, Load, Op, Reduce, Scalar
-from . import reductions
-from .arithmetic import compute
-from .iteration import Lanes
-from .kernel import Kernel
-from .storage import from_memory, register_type, to_memory
-from .transposes import read_block, store_block
+from paddlefx.lowering.native.kernels import reductions
+from paddlefx.lowering.native.kernels.arithmetic import compute
+from paddlefx.lowering.native.kernels.iteration import Lanes
+from paddlefx.lowering.native.kernels.kernel import Kernel
+from paddlefx.lowering.native.kernels.storage import from_memory, register_type, to_memory
+from paddlefx.lowering.native.kernels.transposes import read_block, store_block
+from paddlefx.lowering.native.llvm.values import Pointer, Value
+from paddlefx.lowering.native.loops.scalars import Affine, Axis, Constant, Load, Op, Reduce, Scalar
 
 
 class Point:

@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..llvm.values import Value
-from ..loops.buffers import estimate
-from ..loops.order import loads_in, order_of, step_along
-from ..loops.scalars import Axis, Op, Reduce, Variable, identity, points
-from .arithmetic import RULES
-from .iteration import Lanes, vector_loop
+from paddlefx.lowering.native.kernels.arithmetic import RULES
+from paddlefx.lowering.native.kernels.iteration import Lanes, vector_loop
+from paddlefx.lowering.native.llvm.values import Value
+from paddlefx.lowering.native.loops.buffers import estimate
+from paddlefx.lowering.native.loops.order import loads_in, order_of, step_along
+from paddlefx.lowering.native.loops.scalars import Axis, Op, Reduce, Variable, identity, points
 
 if TYPE_CHECKING:
-    from .points import Point
+    from paddlefx.lowering.native.kernels.points import Point
 
 _LONGEST_CHAIN = 256  # additions into one partial sum; longer ones would drift
 _MOST_UNROLLED = 9

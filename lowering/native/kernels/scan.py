@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+from paddlefx.lowering.native.kernels.iteration import Lanes, sweep, vector_loop
+from paddlefx.lowering.native.kernels.kernel import Kernel, Work
+from paddlefx.lowering.native.kernels.loop_nest import count_operations
+from paddlefx.lowering.native.kernels.points import Point
+from paddlefx.lowering.native.llvm.target import Target
+from paddlefx.lowering.native.llvm.values import Value
+from paddlefx.lowering.native.loops.buffers import Buffer, ceil_div
+from paddlefx.lowering.native.loops.order import in_memory_order, step_along
+from paddlefx.lowering.native.loops.scalars import Running, Scalar, points
+from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import product
-
-from ..llvm.target import Target
-from ..llvm.values import Value
-from ..loops.buffers import Buffer, ceil_div
-from ..loops.order import in_memory_order, step_along
-from ..loops.scalars import Running, Scalar, points
-from ..loops.stages import Stage
-from .iteration import Lanes, sweep, vector_loop
-from .kernel import Kernel, Work
-from .loop_nest import count_operations
-from .points import Point
 
 
 class Scan:

@@ -6,9 +6,8 @@ converted with integer instructions, which every target has.
 
 from __future__ import annotations
 
+from paddlefx.lowering.native.llvm.values import F32, F64, I1, I16, I32, Type, Value
 from paddlefx.paddle_dialect import DType
-
-from ..llvm.values import F32, F64, I1, I16, I32, Type, Value
 
 _HALVES = (DType.FLOAT16, DType.BFLOAT16)
 _EXPONENT_SHIFT = 2.0**112  # between the biases of float32 and float16

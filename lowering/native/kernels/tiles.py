@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from paddlefx.lowering.native.llvm.function import Variable
+from paddlefx.lowering.native.llvm.target import Target
+from paddlefx.lowering.native.llvm.values import I8, Pointer, Value
+from paddlefx.lowering.native.loops.buffers import estimate
 from paddlefx.paddle_dialect import Size
-
-from ..llvm.function import Variable
-from ..llvm.target import Target
-from ..llvm.values import I8, Pointer, Value
-from ..loops.buffers import estimate
 
 _UNROLL = 4
 _LONGEST_UNROLLED = 9

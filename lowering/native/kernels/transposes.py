@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..llvm.values import Pointer, Value
+from paddlefx.lowering.native.llvm.values import Pointer, Value
 
 
 def read_block(first: Pointer, stride: Value, lanes: int, count: int) -> list[Value]:

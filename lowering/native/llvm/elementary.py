@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from .values import F32, F64, I32, I64, Value
+from paddlefx.lowering.native.llvm.values import F32, F64, I32, I64, Value
 
 _LN2_HIGH = 0.693359375  # so few bits that its product with any exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH

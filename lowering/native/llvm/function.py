@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from .values import I32, I64, PTR, Operand, Pointer, Type, Value
+from paddlefx.lowering.native.llvm.values import I32, I64, PTR, Operand, Pointer, Type, Value
 
 
 @dataclass(eq=False)

@@ -16,8 +16,8 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding
 
-from . import disk_cache
-from .target import Target, host_target
+from paddlefx.lowering.native.llvm import disk_cache
+from paddlefx.lowering.native.llvm.target import Target, host_target
 
 
 class Library:

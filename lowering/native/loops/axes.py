@@ -5,11 +5,19 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from paddlefx.lowering.native.loops.scalars import (
+    Affine,
+    Axis,
+    Op,
+    Scalar,
+    affine,
+    axes_in,
+    counter,
+    points,
+)
+from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import exact_quotient
-
-from .scalars import Affine, Axis, Op, Scalar, affine, axes_in, counter, points
-from .stages import Stage
 
 
 def is_counter(index: Affine) -> bool:

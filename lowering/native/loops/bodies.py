@@ -18,10 +18,8 @@ from xdsl.ir.affine import (
 
 from paddlefx.lowering.linalg.lowered import Lowered
 from paddlefx.lowering.linalg.types import element_dtype
-from paddlefx.paddle_dialect import DType
-
-from .buffers import Buffer
-from .scalars import (
+from paddlefx.lowering.native.loops.buffers import Buffer
+from paddlefx.lowering.native.loops.scalars import (
     INDEX,
     Affine,
     Constant,
@@ -34,6 +32,7 @@ from .scalars import (
     counter,
     reduction,
 )
+from paddlefx.paddle_dialect import DType
 
 ASSOCIATIVE = frozenset(
     "addf mulf maximumf minimumf addi muli maxsi minsi maxui minui andi ori".split()  # noqa: SIM905

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .buffers import Buffer, estimate
-from .scalars import axes_of, points
-from .stages import Fork, Loop, Step, leaves
+from paddlefx.lowering.native.loops.buffers import Buffer, estimate
+from paddlefx.lowering.native.loops.scalars import axes_of, points
+from paddlefx.lowering.native.loops.stages import Fork, Loop, Step, leaves
 
 _LONGEST_STEP = 2_000_000  # terms; a longer step keeps many threads busy by itself
 _FURTHEST = 16  # steps between two loops

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from paddlefx.lowering.native.loops.buffers import Weight, estimate
+from paddlefx.lowering.native.loops.scalars import Axis, Load, Op, Reduce, Scalar, points
+from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import DType
-
-from .buffers import Weight, estimate
-from .scalars import Axis, Load, Op, Reduce, Scalar, points
-from .stages import Stage
 
 _FEWEST_COLUMNS = 4  # below this, a dot product for each element fills vectors better
 

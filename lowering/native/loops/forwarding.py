@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from .axes import extent_of, is_counter
-from .buffers import Buffer, Temporary
-from .scalars import Load, Scalar, substitute
-from .stages import Stage, Step, expand, leaves
+from paddlefx.lowering.native.loops.axes import extent_of, is_counter
+from paddlefx.lowering.native.loops.buffers import Buffer, Temporary
+from paddlefx.lowering.native.loops.scalars import Load, Scalar, substitute
+from paddlefx.lowering.native.loops.stages import Stage, Step, expand, leaves
 
 
 def forward_copies(steps: Sequence[Step]) -> list[Step]:

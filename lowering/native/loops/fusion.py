@@ -12,10 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from paddlefx.lowering.linalg.lowered import Source
-
-from .axes import extent_of, is_affine_once_split, is_counter
-from .buffers import Buffer, Temporary, estimate
-from .scalars import (
+from paddlefx.lowering.native.loops.axes import extent_of, is_affine_once_split, is_counter
+from paddlefx.lowering.native.loops.buffers import Buffer, Temporary, estimate
+from paddlefx.lowering.native.loops.scalars import (
     Affine,
     Axis,
     Load,
@@ -29,7 +28,7 @@ from .scalars import (
     substitute,
     walk,
 )
-from .stages import Stage, Step, expand, leaves
+from paddlefx.lowering.native.loops.stages import Stage, Step, expand, leaves
 
 _DEEPEST = 64  # bounds a kernel's size, and the recursion that emits it
 _MOST_REPEATS = 3  # a norm reads its input for the mean, the variance and the result

@@ -14,14 +14,13 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from paddlefx.lowering.linalg.lowered import Lowered
 from paddlefx.lowering.linalg.types import dense_array
+from paddlefx.lowering.native.loops.bodies import constant_of, dtype_of, generic_value
+from paddlefx.lowering.native.loops.buffers import Argument, Buffer, Temporary, Weight, estimate
+from paddlefx.lowering.native.loops.running import RunningLoop, match_running
+from paddlefx.lowering.native.loops.scalars import Affine, Load, Scalar, affine, axes_in, counter
+from paddlefx.lowering.native.loops.stages import Loop, Stage, Step
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import Symbol, product
-
-from .bodies import constant_of, dtype_of, generic_value
-from .buffers import Argument, Buffer, Temporary, Weight, estimate
-from .running import RunningLoop, match_running
-from .scalars import Affine, Load, Scalar, affine, axes_in, counter
-from .stages import Loop, Stage, Step
 
 Indices = tuple[Affine, ...]
 

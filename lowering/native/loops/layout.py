@@ -10,12 +10,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from paddlefx.lowering.native.loops.buffers import Buffer, Temporary, contiguous_strides, estimate
+from paddlefx.lowering.native.loops.contractions import match_contraction
+from paddlefx.lowering.native.loops.scalars import Affine, Axis, Load, Scalar, points, weighted_sum
+from paddlefx.lowering.native.loops.stages import Stage, Step, expand, leaves
 from paddlefx.paddle_dialect import Size
-
-from .buffers import Buffer, Temporary, contiguous_strides, estimate
-from .contractions import match_contraction
-from .scalars import Affine, Axis, Load, Scalar, points, weighted_sum
-from .stages import Stage, Step, expand, leaves
 
 _FEWEST_CHANNELS = 4
 

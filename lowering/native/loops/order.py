@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .buffers import estimate
-from .scalars import Axis, Load, Reduce, Scalar, axes_of, points, walk
+from paddlefx.lowering.native.loops.buffers import estimate
+from paddlefx.lowering.native.loops.scalars import Axis, Load, Reduce, Scalar, axes_of, points, walk
 
 _SCATTERED = 1 << 40
 

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from paddlefx.lowering.native.loops.buffers import Weight, estimate
+from paddlefx.lowering.native.loops.scalars import Axis, Load
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.weights import Array
-
-from .buffers import Weight, estimate
-from .scalars import Axis, Load
 
 _Walk = tuple[int, tuple[int, ...], tuple[int, ...]]  # an offset, extents and strides
 

@@ -6,12 +6,10 @@ only on the shapes, so the result does not depend on the number of threads.
 
 from __future__ import annotations
 
-from paddlefx.paddle_dialect import Size
-
-from .buffers import Temporary, estimate
-from .contractions import match_contraction
-from .order import in_memory_order, loads_in, order_of, step_along
-from .scalars import (
+from paddlefx.lowering.native.loops.buffers import Temporary, estimate
+from paddlefx.lowering.native.loops.contractions import match_contraction
+from paddlefx.lowering.native.loops.order import in_memory_order, loads_in, order_of, step_along
+from paddlefx.lowering.native.loops.scalars import (
     Affine,
     Axis,
     Load,
@@ -28,7 +26,8 @@ from .scalars import (
     substitute,
     walk,
 )
-from .stages import Stage
+from paddlefx.lowering.native.loops.stages import Stage
+from paddlefx.paddle_dialect import Size
 
 # The terms in a part: when they lie side by side, when the results do, and in a matmul.
 _ROW_PART, _COLUMN_PART, _CONTRACTION_PART = 8192, 256, 768

@@ -11,10 +11,17 @@ from xdsl.dialects.linalg.ops import FillOp, GenericOp
 from xdsl.ir import Operation, SSAValue
 
 from paddlefx.lowering.linalg.lowered import Lowered
-
-from .bodies import constant_of, dtype_of, generic_value
-from .buffers import Buffer, Temporary
-from .scalars import Affine, Load, Running, Scalar, Variable, affine, substitute
+from paddlefx.lowering.native.loops.bodies import constant_of, dtype_of, generic_value
+from paddlefx.lowering.native.loops.buffers import Buffer, Temporary
+from paddlefx.lowering.native.loops.scalars import (
+    Affine,
+    Load,
+    Running,
+    Scalar,
+    Variable,
+    affine,
+    substitute,
+)
 
 
 @dataclass(frozen=True)

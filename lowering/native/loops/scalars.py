@@ -9,10 +9,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
+from paddlefx.lowering.native.loops.buffers import Buffer
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.sizes import bounds, exact_quotient, product
-
-from .buffers import Buffer
 
 INDEX = DType.INT64
 _T = TypeVar("_T")

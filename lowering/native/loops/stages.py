@@ -7,12 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeAlias, TypeVar
 
 from paddlefx.lowering.linalg.lowered import Source
-from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.caching import cached_property
-from paddlefx.paddle_dialect.sizes import Symbol, minimum
-
-from .buffers import Buffer
-from .scalars import (
+from paddlefx.lowering.native.loops.buffers import Buffer
+from paddlefx.lowering.native.loops.scalars import (
     Axis,
     Load,
     Reduce,
@@ -25,6 +21,9 @@ from .scalars import (
     substitute,
     walk,
 )
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.caching import cached_property
+from paddlefx.paddle_dialect.sizes import Symbol, minimum
 
 
 @dataclass(frozen=True, eq=False)

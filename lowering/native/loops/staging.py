@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .buffers import Temporary, estimate
-from .contractions import Contraction, weight_in
-from .order import in_memory_order, loads_in, step_along
-from .scalars import Axis, Load, Scalar, axes_of, points, row_major
-from .stages import Stage
+from paddlefx.lowering.native.loops.buffers import Temporary, estimate
+from paddlefx.lowering.native.loops.contractions import Contraction, weight_in
+from paddlefx.lowering.native.loops.order import in_memory_order, loads_in, step_along
+from paddlefx.lowering.native.loops.scalars import Axis, Load, Scalar, axes_of, points, row_major
+from paddlefx.lowering.native.loops.stages import Stage
 
 _WORTH_TRANSPOSING = 8  # elements along each side
 _MANY = 128

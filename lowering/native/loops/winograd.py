@@ -14,14 +14,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paddlefx.paddle_dialect import DType, Size
-from paddlefx.paddle_dialect.sizes import exact_quotient
-from paddlefx.paddle_dialect.weights import Array
-
-from .buffers import Temporary, Weight, ceil_div, estimate
-from .contractions import Contraction, match_contraction, weight_in
-from .packing import Packer
-from .scalars import (
+from paddlefx.lowering.native.loops.buffers import Temporary, Weight, ceil_div, estimate
+from paddlefx.lowering.native.loops.contractions import Contraction, match_contraction, weight_in
+from paddlefx.lowering.native.loops.packing import Packer
+from paddlefx.lowering.native.loops.scalars import (
     INDEX,
     Affine,
     Axis,
@@ -37,7 +33,10 @@ from .scalars import (
     row_major,
     substitute,
 )
-from .stages import Stage
+from paddlefx.lowering.native.loops.stages import Stage
+from paddlefx.paddle_dialect import DType, Size
+from paddlefx.paddle_dialect.sizes import exact_quotient
+from paddlefx.paddle_dialect.weights import Array
 
 _FLOAT = DType.FLOAT32
 _NEAR, _FAR = 0.625, 1.5  # the nodes of F(4, 3); the usual 1 and 2 have twice the rounding error

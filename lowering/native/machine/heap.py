@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .memory import HUGE_PAGE, Block, aligned
+from paddlefx.lowering.native.machine.memory import HUGE_PAGE, Block, aligned
 
 CHUNK_BYTES = 256 << 20
 """The least that is mapped at a time, and how much may lie idle beside the largest workspace."""

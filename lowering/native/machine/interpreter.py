@@ -14,11 +14,11 @@ import functools
 from collections.abc import Callable
 from enum import IntEnum, auto
 
-from ..llvm import jit
-from ..llvm.function import Function, module_text
-from ..llvm.target import Target, host_target
-from ..llvm.values import I1, I64, PTR, Pointer, Type, Value
-from .pool import Field, nanoseconds, pool_functions
+from paddlefx.lowering.native.llvm import jit
+from paddlefx.lowering.native.llvm.function import Function, module_text
+from paddlefx.lowering.native.llvm.target import Target, host_target
+from paddlefx.lowering.native.llvm.values import I1, I64, PTR, Pointer, Type, Value
+from paddlefx.lowering.native.machine.pool import Field, nanoseconds, pool_functions
 
 
 class Opcode(IntEnum):

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from ..llvm import jit
-from ..llvm.function import Function, module_text
-from ..llvm.target import host_target
-from ..llvm.values import F32, I64, PTR
-from .memory import Block
+from paddlefx.lowering.native.llvm import jit
+from paddlefx.lowering.native.llvm.function import Function, module_text
+from paddlefx.lowering.native.llvm.target import host_target
+from paddlefx.lowering.native.llvm.values import F32, I64, PTR
+from paddlefx.lowering.native.machine.memory import Block
 
 _CHAINS = 12  # independent sums, enough to hide the latency of an FMA
 _STEPS = 1 << 19  # short, so that some attempt runs undisturbed on a busy machine

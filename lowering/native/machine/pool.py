@@ -10,9 +10,9 @@ from __future__ import annotations
 import time
 from enum import IntEnum
 
-from ..llvm.function import Function
-from ..llvm.target import Target
-from ..llvm.values import I32, I64, PTR, Pointer, Value
+from paddlefx.lowering.native.llvm.function import Function
+from paddlefx.lowering.native.llvm.target import Target
+from paddlefx.lowering.native.llvm.values import I32, I64, PTR, Pointer, Value
 
 LINE = 16  # words between fields that different threads write
 

@@ -11,8 +11,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from .interpreter import machine_library
-from .pool import LINE, Field, Share
+from paddlefx.lowering.native.machine.interpreter import machine_library
+from paddlefx.lowering.native.machine.pool import LINE, Field, Share
 
 _MOST_THREADS = 1024
 

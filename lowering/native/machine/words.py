@@ -8,10 +8,10 @@ import itertools
 import struct
 from collections.abc import Callable, Mapping
 
-from ..llvm import jit
-from ..llvm.function import Function, module_text
-from ..llvm.target import host_target
-from ..llvm.values import PTR
+from paddlefx.lowering.native.llvm import jit
+from paddlefx.lowering.native.llvm.function import Function, module_text
+from paddlefx.lowering.native.llvm.target import host_target
+from paddlefx.lowering.native.llvm.values import PTR
 
 
 def pack_words(words: Mapping[int, int]) -> bytes:

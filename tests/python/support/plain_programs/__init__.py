@@ -3,8 +3,8 @@
 Each takes a list, a dict and a number, and may change the first two.
 """
 
-from . import containers, exceptions, expressions, functions, library, objects
-from .registry import PROGRAMS
+from plain_programs import containers, exceptions, expressions, functions, library, objects
+from plain_programs.registry import PROGRAMS
 
 __all__ = ["MODULES", "PROGRAMS"]
 

@@ -6,7 +6,7 @@ import itertools
 import operator
 import types
 
-from .registry import program
+from plain_programs.registry import program
 
 
 class Countdown:

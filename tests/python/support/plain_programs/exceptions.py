@@ -2,7 +2,7 @@
 
 import contextlib
 
-from .registry import program
+from plain_programs.registry import program
 
 
 class Logged:

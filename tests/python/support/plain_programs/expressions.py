@@ -2,7 +2,7 @@
 
 import math
 
-from .registry import program
+from plain_programs.registry import program
 
 
 @program

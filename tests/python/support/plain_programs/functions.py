@@ -3,8 +3,8 @@
 import functools
 import types
 
-from .objects import Animal
-from .registry import program
+from plain_programs.objects import Animal
+from plain_programs.registry import program
 
 
 @program

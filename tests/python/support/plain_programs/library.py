@@ -12,9 +12,9 @@ import weakref
 
 import numpy as np
 
-from .exceptions import Logged, setting
-from .objects import Bird
-from .registry import program
+from plain_programs.exceptions import Logged, setting
+from plain_programs.objects import Bird
+from plain_programs.registry import program
 
 
 @program

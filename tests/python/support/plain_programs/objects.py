@@ -10,7 +10,7 @@ import math
 import operator
 import types
 
-from .registry import program
+from plain_programs.registry import program
 
 Point = collections.namedtuple("Point", "x y")
 
