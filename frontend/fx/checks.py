@@ -8,7 +8,7 @@ from typing import Any
 
 import paddle
 
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 
 class GraphError(PaddlefxError, RuntimeError):

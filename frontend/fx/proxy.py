@@ -15,7 +15,7 @@ import paddle
 
 from paddlefx.frontend.fx.codegen import BINARY, COMPARISONS, UNARY
 from paddlefx.frontend.fx.node import Node
-from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, Origin, PaddlefxError
+from paddlefx.paddle_dialect.support.errors import UNKNOWN_ORIGIN, Origin, PaddlefxError
 
 if TYPE_CHECKING:
     from paddlefx.frontend.fx.tracer import Tracer

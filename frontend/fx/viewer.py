@@ -7,9 +7,9 @@ import pydot
 
 from paddlefx.frontend.fx.graph_layer import GraphLayer, fetch
 from paddlefx.frontend.fx.node import Node, target_name
-from paddlefx.paddle_dialect import files
-from paddlefx.paddle_dialect.errors import PaddlefxError
-from paddlefx.paddle_dialect.picture import Picture, describe_type
+from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.picture import Picture, describe_type
 
 _KINDS = {"placeholder": "input", "get_param": "parameter", "output": "output"}
 

@@ -12,7 +12,7 @@ from paddlefx.frontend.importer.builder import build
 from paddlefx.frontend.importer.files import SavedModel, find_models, is_saved_model, locate
 from paddlefx.frontend.importer.pdiparams import read_weights
 from paddlefx.paddle_dialect import Module
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 __all__ = ["SavedModel", "find_models", "import_model", "is_saved_model", "locate"]
 

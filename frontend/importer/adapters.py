@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import ParamSpec
 
 from paddlefx.frontend.paddle_ops import Kernel
-from paddlefx.paddle_dialect import DType, Size, Tensor, lod, ops
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect import DType, Size, Tensor, ops
+from paddlefx.paddle_dialect.ir import lod
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes, replaced
-from paddlefx.paddle_dialect.sizes import product
+from paddlefx.paddle_dialect.sizes.expressions import product
+from paddlefx.paddle_dialect.support.errors import require
 
 P = ParamSpec("P")
 Numbers = tuple[bool | int | float, ...]

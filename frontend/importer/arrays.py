@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from paddlefx.frontend.importer.saved import UNKNOWN, ArrayType, SavedOp, TensorType, Type
 from paddlefx.frontend.importer.scope import Handler, Item, Scope
-from paddlefx.paddle_dialect import DType, Size, Tensor, control, ops
-from paddlefx.paddle_dialect.errors import InvalidOp, require
+from paddlefx.paddle_dialect import DType, Size, Tensor, ops
+from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.ops.checks import checked_axis
 from paddlefx.paddle_dialect.ops.composing import converted, span
-from paddlefx.paddle_dialect.sizes import maximum, minimum
+from paddlefx.paddle_dialect.sizes.expressions import maximum, minimum
+from paddlefx.paddle_dialect.support.errors import InvalidOp, require
 
 _ROW = 9
 """Paddle's highest rank. A shape is filled up with ones."""

@@ -17,10 +17,12 @@ from paddlefx.frontend.importer.saved import (
 )
 from paddlefx.frontend.importer.scope import Handler, Item, Scope, Shared
 from paddlefx.frontend.importer.usage import Usage, is_training
-from paddlefx.paddle_dialect import DType, Module, Tensor, control, limits, ops
-from paddlefx.paddle_dialect.errors import InvalidOp, PaddlefxError
-from paddlefx.paddle_dialect.graph import State
-from paddlefx.paddle_dialect.weights import Array, Stored, Weights
+from paddlefx.paddle_dialect import DType, Module, Tensor, ops
+from paddlefx.paddle_dialect.ir.graph import State
+from paddlefx.paddle_dialect.ir.weights import Array, Stored, Weights
+from paddlefx.paddle_dialect.ops import control
+from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError
+from paddlefx.paddle_dialect.text import limits
 
 _INPUTS = ("data", "feed")
 _OUTPUT = "fetch"

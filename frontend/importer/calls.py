@@ -8,8 +8,8 @@ from paddlefx.frontend.importer.scope import Item, Scope
 from paddlefx.frontend.importer.signatures import Parameter, Signature, signature_of
 from paddlefx.frontend.paddle_ops import KERNELS, PLACE, Kernel, Reader, read_numbers
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
-from paddlefx.paddle_dialect.errors import InvalidOp, PaddlefxError, Undecidable, require
+from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError, Undecidable, require
 
 _KERNELS = KERNELS | SAVED_KERNELS
 _INCIDENTAL = {"place", "op_role", "chunk_id", "origin_id", "use_cudnn"}

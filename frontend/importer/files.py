@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 # A model that was saved in both formats is read in the first.
 _ENDINGS = (".json", ".pdmodel")

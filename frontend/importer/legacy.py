@@ -15,8 +15,8 @@ from pathlib import Path
 
 from paddlefx.frontend.importer import pir_json
 from paddlefx.frontend.importer.saved import SavedProgram
-from paddlefx.paddle_dialect import files
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 _TRANSLATOR = Path(__file__).with_name("translator.py")
 

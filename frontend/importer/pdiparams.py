@@ -13,8 +13,8 @@ import numpy as np
 from paddlefx.frontend.importer.files import SavedModel
 from paddlefx.frontend.importer.saved import UNKNOWN, TensorType
 from paddlefx.paddle_dialect import DType
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 _LONGEST_DESCRIPTION = 256
 _MOST_LOD_LEVELS = 16

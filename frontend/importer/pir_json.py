@@ -21,8 +21,9 @@ from paddlefx.frontend.importer.saved import (
     walk,
 )
 from paddlefx.frontend.paddle_ops import PLACE
-from paddlefx.paddle_dialect import DType, files
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect import DType
+from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 NEWEST_VERSION = 4
 """Earlier versions differ only in the widths of attributes, and in lacking some with defaults."""

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 from paddlefx.frontend.importer.saved import Block, SavedOp
 from paddlefx.frontend.importer.scope import Handler, Item, Scope
-from paddlefx.paddle_dialect import DType, Size, Tensor, control, ops
-from paddlefx.paddle_dialect.arguments import leaves, map_leaves
-from paddlefx.paddle_dialect.body import Body
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect import DType, Size, Tensor, ops
+from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
+from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.ops.composing import converted, reshaped
-from paddlefx.paddle_dialect.sizes import Expr
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.sizes.expressions import Expr
+from paddlefx.paddle_dialect.support.errors import require
 
 _MOST_ATTEMPTS = 8
 _MOST_REGIONS = 10_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from paddlefx.paddle_dialect import DType
-from paddlefx.paddle_dialect.errors import Origin
+from paddlefx.paddle_dialect.support.errors import Origin
 
 UNKNOWN = -1
 """A dimension that is known only at run time."""

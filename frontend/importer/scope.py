@@ -11,10 +11,11 @@ from paddlefx.frontend.importer.saved import ABSENT, UNKNOWN, SavedOp, TensorTyp
 from paddlefx.frontend.importer.usage import Usage
 from paddlefx.frontend.paddle_ops import elements
 from paddlefx.frontend.paddle_ops.elements import MOST_ELEMENTS
-from paddlefx.paddle_dialect import Graph, Tensor, control, ops
-from paddlefx.paddle_dialect.errors import InvalidOp, PaddlefxError, require
+from paddlefx.paddle_dialect import Graph, Tensor, ops
+from paddlefx.paddle_dialect.ir.weights import Array, Weights
+from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.ops.composing import reshaped
-from paddlefx.paddle_dialect.weights import Array, Weights
+from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError, require
 
 Item: TypeAlias = Tensor | tuple[Tensor, ...] | None
 """What a saved value becomes: a tensor, several, or nothing where an operand is left out."""

@@ -7,12 +7,12 @@ import numpy as np
 
 from paddlefx.frontend.paddle_ops.promotion import promote
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
-from paddlefx.paddle_dialect.errors import InvalidOp, require
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes
 from paddlefx.paddle_dialect.ops.composing import converted, expanded, single
 from paddlefx.paddle_dialect.ops.windows import spatial_axes
-from paddlefx.paddle_dialect.size_env import hint_of, require_at_least
-from paddlefx.paddle_dialect.sizes import Expr, maximum
+from paddlefx.paddle_dialect.sizes.environment import hint_of, require_at_least
+from paddlefx.paddle_dialect.sizes.expressions import Expr, maximum
+from paddlefx.paddle_dialect.support.errors import InvalidOp, require
 
 P = ParamSpec("P")
 Results: TypeAlias = Tensor | tuple[Tensor, ...]

@@ -10,14 +10,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from paddlefx.paddle_dialect import DType, Node, Size, Tensor, ops, sizes
-from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
-from paddlefx.paddle_dialect.definition import AnyOp, emitting
-from paddlefx.paddle_dialect.errors import Undecidable
-from paddlefx.paddle_dialect.size_env import equal, hint_of, simplify
-from paddlefx.paddle_dialect.sizes import Expr
-from paddlefx.paddle_dialect.structural import constant_array
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect import DType, Node, Size, Tensor, ops
+from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.ir.definition import AnyOp, emitting
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.ops.structural import constant_array
+from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes.environment import equal, hint_of, simplify
+from paddlefx.paddle_dialect.sizes.expressions import Expr
+from paddlefx.paddle_dialect.support.errors import Undecidable
 
 Reader: TypeAlias = Callable[[Tensor], Array | None]
 """Gives a tensor's elements, some of which may be symbolic sizes, or None if they are unknown."""

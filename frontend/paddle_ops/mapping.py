@@ -9,10 +9,10 @@ from paddlefx.frontend.paddle_ops.adapters import ADAPTERS, Results
 from paddlefx.frontend.paddle_ops.elements import Reader, elements, read_numbers
 from paddlefx.frontend.paddle_ops.promotion import PROMOTING, promote
 from paddlefx.paddle_dialect import Tensor
-from paddlefx.paddle_dialect.arguments import Arguments, Mismatch, converter, mentions_tensor
-from paddlefx.paddle_dialect.caching import cached_property
-from paddlefx.paddle_dialect.definition import OPS, Op
-from paddlefx.paddle_dialect.errors import InvalidOp, require
+from paddlefx.paddle_dialect.ir.arguments import Arguments, Mismatch, converter, mentions_tensor
+from paddlefx.paddle_dialect.ir.definition import OPS, Op
+from paddlefx.paddle_dialect.support.caching import cached_property
+from paddlefx.paddle_dialect.support.errors import InvalidOp, require
 
 PLACE = "<place>"
 """Among a kernel's arguments, the device that the graph runs on."""

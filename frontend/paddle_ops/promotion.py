@@ -3,8 +3,8 @@
 import numpy as np
 
 from paddlefx.paddle_dialect import DType, Tensor
-from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.composing import converted
+from paddlefx.paddle_dialect.support.errors import require
 
 # For these, a tensor of rank 0 mixes with any dtype, as a Python number does.
 _TAKE_SCALARS = frozenset(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from paddle.base import core
 
 from paddlefx.paddle_dialect import DType
-from paddlefx.paddle_dialect.mixed_precision import CASTABLE, Policy
+from paddlefx.paddle_dialect.passes.mixed_precision import CASTABLE, Policy
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from paddlefx.frontend.tensors.bindings import shares_memory
 from paddlefx.frontend.tensors.tape import Tape, answer
 from paddlefx.frontend.tensors.traced import Outside, TracedTensor
 from paddlefx.paddle_dialect import Graph, Size, Tensor
-from paddlefx.paddle_dialect.sizes import Symbol, source
-from paddlefx.paddle_dialect.weights import live_sources
+from paddlefx.paddle_dialect.ir.weights import live_sources
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, source
 
 _HAS_ONE_DEVICE = not (
     paddle.is_compiled_with_cuda()

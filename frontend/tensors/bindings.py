@@ -8,9 +8,9 @@ import paddle
 from paddle.base import core
 
 from paddlefx.paddle_dialect import DType
-from paddlefx.paddle_dialect.arguments import Converter
-from paddlefx.paddle_dialect.errors import InvalidOp, require
-from paddlefx.paddle_dialect.sizes import Expr, Symbol, evaluate
+from paddlefx.paddle_dialect.ir.arguments import Converter
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate
+from paddlefx.paddle_dialect.support.errors import InvalidOp, require
 
 _PADDLE_DTYPES = {dtype: getattr(paddle, dtype.value) for dtype in DType}
 _DTYPES = {theirs: ours for ours, theirs in _PADDLE_DTYPES.items()}

@@ -17,7 +17,7 @@ from paddlefx.frontend.tensors.operators import OPERATORS, call_operator
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import View
-from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 Handler: TypeAlias = Callable[..., Any]
 """Takes the tape, and then the call's own arguments."""

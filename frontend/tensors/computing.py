@@ -17,10 +17,11 @@ from paddlefx.frontend.tensors.tape import Tape, carries_gradient
 from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import View
 from paddlefx.frontend.tensors.writes import require_dense
-from paddlefx.paddle_dialect import DType, Tensor, lod, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.definition import OPS
-from paddlefx.paddle_dialect.errors import InvalidOp, require
+from paddlefx.paddle_dialect import DType, Tensor, ops
+from paddlefx.paddle_dialect.ir import lod
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.definition import OPS
+from paddlefx.paddle_dialect.support.errors import InvalidOp, require
 
 _RETURN_LISTS = frozenset({"split", "split_with_num", "unstack", "meshgrid"})
 _WITHOUT_GRADIENT = frozenset(

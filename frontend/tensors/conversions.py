@@ -23,10 +23,10 @@ from paddlefx.frontend.tensors.tape import Tape, as_place
 from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import View
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.weights import Live
 from paddlefx.paddle_dialect.ops.composing import converted
-from paddlefx.paddle_dialect.sizes import Expr
-from paddlefx.paddle_dialect.weights import Live
+from paddlefx.paddle_dialect.sizes.expressions import Expr
 
 NEW_LEAF = "make the tensor that needs a gradient outside the compiled function"
 

@@ -14,11 +14,11 @@ from paddlefx.frontend.tensors.tape import Tape, carries_gradient
 from paddlefx.frontend.tensors.traced import Outside, TracedTensor
 from paddlefx.frontend.tensors.views import Path
 from paddlefx.paddle_dialect import DType, Graph, Size, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.graph import State
-from paddlefx.paddle_dialect.interpret import Values, add_input_like, blank_like, transcribe
-from paddlefx.paddle_dialect.size_env import simplify
-from paddlefx.paddle_dialect.sizes import Expr, Symbol, symbols_of
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.graph import State
+from paddlefx.paddle_dialect.ir.interpret import Values, add_input_like, blank_like, transcribe
+from paddlefx.paddle_dialect.sizes.environment import simplify
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, symbols_of
 
 
 @dataclass(frozen=True)

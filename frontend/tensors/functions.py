@@ -18,8 +18,9 @@ from paddlefx.frontend.tensors.numbers import (
     type_of,
     wrap,
 )
-from paddlefx.paddle_dialect import Size, sizes
-from paddlefx.paddle_dialect.size_env import broadcast
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes.environment import broadcast
 
 
 def keeps_symbolic(fn: object) -> bool:

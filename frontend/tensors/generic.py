@@ -14,10 +14,10 @@ from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.trials import Claim, Operand, Outcome, Trial
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
-from paddlefx.paddle_dialect.arguments import map_leaves
-from paddlefx.paddle_dialect.caching import cached_property
-from paddlefx.paddle_dialect.size_env import hint_of, require_equal
-from paddlefx.paddle_dialect.sizes import Expr, Symbol, evaluate, product
+from paddlefx.paddle_dialect.ir.arguments import map_leaves
+from paddlefx.paddle_dialect.sizes.environment import hint_of, require_equal
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate, product
+from paddlefx.paddle_dialect.support.caching import cached_property
 
 # The kernels that talk to other processes, or need more than dense tensors: a LoD, for one.
 _FOREIGN = re.compile(

@@ -5,7 +5,7 @@ from typing import Any
 
 from paddlefx.frontend.tensors.trials import Operand
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.definition import OPS
+from paddlefx.paddle_dialect.ir.definition import OPS
 
 SIZED_BY_DATA = frozenset(
     {"nonzero", "masked_select", "unique", "unique_consecutive", "bincount", "sequence_mask"}

@@ -12,11 +12,11 @@ from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import View, follow, scatter
 from paddlefx.frontend.tensors.writes import write
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
-from paddlefx.paddle_dialect.definition import emitting
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import emitting
 from paddlefx.paddle_dialect.ops.checks import Sizes, replaced, require_shape
 from paddlefx.paddle_dialect.ops.composing import choose, converted, expanded, reshaped
-from paddlefx.paddle_dialect.size_env import broadcast
+from paddlefx.paddle_dialect.sizes.environment import broadcast
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def get_item(tape: Tape, x: TracedTensor, index: object) -> TracedTensor:

@@ -16,9 +16,9 @@ from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import VIEW_KERNELS, View
 from paddlefx.frontend.tensors.writes import assign, extend_path, write
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves, map_leaves
-from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable
-from paddlefx.paddle_dialect.size_env import hint_of
+from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.support.errors import InvalidOp, Undecidable
 
 # What the legacy bindings that `nn.BatchNorm(act=...)` calls do when given no attributes.
 _LEGACY_ACTIVATIONS: dict[str, tuple[Any, ...]] = {

@@ -8,11 +8,11 @@ import paddle
 
 from paddlefx.frontend.paddle_ops import elements, history
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.interpret import Values, transcribe
-from paddlefx.paddle_dialect.size_env import hint_of
-from paddlefx.paddle_dialect.sizes import Expr
-from paddlefx.paddle_dialect.weights import Array, Stored
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.interpret import Values, transcribe
+from paddlefx.paddle_dialect.ir.weights import Array, Stored
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.sizes.expressions import Expr
 
 Evaluator: TypeAlias = Callable[[Graph, Sequence[Any]], Sequence[paddle.Tensor]]
 """Runs a graph on Paddle's eager ops."""

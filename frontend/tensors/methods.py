@@ -24,8 +24,8 @@ from paddlefx.frontend.tensors.writes import (
     require_dense,
 )
 from paddlefx.paddle_dialect import Tensor, ops
-from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import require_shape
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def get_attribute(tape: Tape, x: TracedTensor, name: str) -> Any:

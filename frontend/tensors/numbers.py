@@ -12,10 +12,10 @@ import paddle
 
 from paddlefx.frontend.tensors.breaks import GraphBreak, depends_on_data
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
-from paddlefx.paddle_dialect.errors import Undecidable
 from paddlefx.paddle_dialect.ops.composing import converted
-from paddlefx.paddle_dialect.size_env import equal, simplify
-from paddlefx.paddle_dialect.sizes import Expr, product
+from paddlefx.paddle_dialect.sizes.environment import equal, simplify
+from paddlefx.paddle_dialect.sizes.expressions import Expr, product
+from paddlefx.paddle_dialect.support.errors import Undecidable
 
 Builder: TypeAlias = Callable[[Sequence[int]], Any]
 

@@ -20,9 +20,9 @@ from paddlefx.frontend.tensors.recording import Recording
 from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import Outside, Storage, TracedTensor
 from paddlefx.paddle_dialect import DType, Tensor
-from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, InvalidOp, Origin, Undecidable
-from paddlefx.paddle_dialect.size_env import require_at_least
-from paddlefx.paddle_dialect.weights import Live
+from paddlefx.paddle_dialect.ir.weights import Live
+from paddlefx.paddle_dialect.sizes.environment import require_at_least
+from paddlefx.paddle_dialect.support.errors import UNKNOWN_ORIGIN, InvalidOp, Origin, Undecidable
 
 _LARGEST_SYMBOLIC = 2**31
 

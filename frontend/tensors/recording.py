@@ -8,7 +8,7 @@ from paddle.base import core
 
 from paddlefx.frontend.tensors.assumptions import Assumptions
 from paddlefx.frontend.tensors.finishing import NumberSource, Plan, TensorSource
-from paddlefx.paddle_dialect.sizes import evaluate
+from paddlefx.paddle_dialect.sizes.expressions import evaluate
 
 
 class Recording:

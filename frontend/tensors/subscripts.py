@@ -15,8 +15,8 @@ from paddlefx.frontend.tensors.tape import Tape
 from paddlefx.frontend.tensors.traced import TracedTensor
 from paddlefx.frontend.tensors.views import View
 from paddlefx.paddle_dialect import DType, Size, Tensor
-from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import INDICES
+from paddlefx.paddle_dialect.support.errors import require
 
 
 @dataclass

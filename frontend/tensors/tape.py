@@ -19,9 +19,9 @@ from paddlefx.frontend.tensors.traced import Outside, Storage, TracedTensor
 from paddlefx.frontend.tensors.trials import Claim
 from paddlefx.frontend.tensors.views import View
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.structural import constant_of
-from paddlefx.paddle_dialect.weights import Array, Stored
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.weights import Array, Stored
+from paddlefx.paddle_dialect.ops.structural import constant_of
 
 _PLACES = (core.Place, core.CPUPlace, core.CUDAPlace, core.XPUPlace, core.CustomPlace)
 _MOST_WRITTEN_OUT = 64

@@ -14,8 +14,8 @@ from paddlefx.frontend.paddle_ops import PLACE
 from paddlefx.frontend.tensors.bindings import dtype_of, paddle_dtype, real_arguments, shares_memory
 from paddlefx.frontend.tensors.known import random_state_kept
 from paddlefx.paddle_dialect import DType, Size
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.sizes import Expr, Symbol, evaluate, symbols_of
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate, symbols_of
 
 
 @dataclass(frozen=True, eq=False)

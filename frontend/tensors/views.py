@@ -10,10 +10,10 @@ from paddlefx.frontend import paddle_ops
 from paddlefx.frontend.tensors.bindings import real_arguments
 from paddlefx.frontend.tensors.breaks import GraphBreak
 from paddlefx.paddle_dialect import Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.definition import emitting
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.definition import emitting
 from paddlefx.paddle_dialect.ops.composing import along, choose
-from paddlefx.paddle_dialect.sizes import Expr, Symbol
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol
 
 RESHAPES = frozenset({"reshape", "view_shape", "flatten", "squeeze", "unsqueeze"})
 VIEW_KERNELS = RESHAPES | {"transpose", "slice", "strided_slice"}

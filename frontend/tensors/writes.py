@@ -9,7 +9,7 @@ from paddlefx.frontend.tensors.traced import Storage, TracedTensor
 from paddlefx.frontend.tensors.views import Path, View, follow, scatter
 from paddlefx.paddle_dialect import Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import require_shape
-from paddlefx.paddle_dialect.size_env import equal, hint_of
+from paddlefx.paddle_dialect.sizes.environment import equal, hint_of
 
 _USE_A_COPY = "use the op that returns a new tensor, or write to a clone()"
 

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 import paddle
 from paddle.base.dygraph.base import in_to_static_mode
 
-from paddlefx._collector import collector_paused
-from paddlefx._stats import COUNTERS
 from paddlefx.frontend.tensors import GraphBreak
 from paddlefx.frontend.tracer.eager import EagerMachine, unwrapped
 from paddlefx.frontend.tracer.frames import (
@@ -33,13 +31,15 @@ from paddlefx.frontend.tracer.segments import (
 )
 from paddlefx.frontend.tracer.trace import Trace
 from paddlefx.frontend.tracer.values import Arguments, Value
-from paddlefx.paddle_dialect.errors import (
+from paddlefx.paddle_dialect.support.collector import collector_paused
+from paddlefx.paddle_dialect.support.errors import (
     BackendRaised,
     CompileError,
     Origin,
     PaddlefxError,
     ParameterRetyped,
 )
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 MOST_SEGMENTS = 24
 """How many variants are kept for one position."""

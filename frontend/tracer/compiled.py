@@ -9,7 +9,7 @@ import paddle
 from paddlefx.frontend.tensors import TracedTensor
 from paddlefx.frontend.tracer.trace import Trace
 from paddlefx.paddle_dialect import Graph, Tensor
-from paddlefx.paddle_dialect.weights import Live
+from paddlefx.paddle_dialect.ir.weights import Live
 
 Runner: TypeAlias = Callable[..., Sequence[paddle.Tensor]]
 

@@ -8,7 +8,7 @@ from types import CodeType
 
 from paddlefx.frontend.tracer.bytecode import Code, Instruction
 from paddlefx.frontend.tracer.values import ABSENT, NULL, Arguments, Keywords, Raised, Value
-from paddlefx.paddle_dialect.errors import Origin
+from paddlefx.paddle_dialect.support.errors import Origin
 
 
 @dataclass(slots=True, eq=False)

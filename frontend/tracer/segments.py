@@ -25,7 +25,7 @@ from paddlefx.frontend.tracer.storage import Storage
 from paddlefx.frontend.tracer.trace import Trace
 from paddlefx.frontend.tracer.values import NULL, Arguments, Raised, Value
 from paddlefx.paddle_dialect import Graph
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 import paddle
 
-from paddlefx._stats import COUNTERS
 from paddlefx.frontend.tensors import GraphBreak, Recorder
 from paddlefx.frontend.tracer.cache import signature_of
 from paddlefx.frontend.tracer.calls import call_other
@@ -20,7 +19,8 @@ from paddlefx.frontend.tracer.storage import Storage
 from paddlefx.frontend.tracer.trace import Trace
 from paddlefx.frontend.tracer.values import Arguments, Keywords, Raised, Value
 from paddlefx.paddle_dialect import Graph
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 
 @dataclasses.dataclass(frozen=True)

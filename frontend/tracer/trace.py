@@ -19,7 +19,7 @@ from paddlefx.frontend.tracer.machine import Machine, Paused
 from paddlefx.frontend.tracer.models import RULES, Model
 from paddlefx.frontend.tracer.storage import Storage
 from paddlefx.frontend.tracer.values import ABSENT, NULL, Arguments, Keywords, Raised, Value
-from paddlefx.paddle_dialect.errors import Origin
+from paddlefx.paddle_dialect.support.errors import Origin
 
 _MOST_STEPS = 3_000_000
 _DEEPEST_STACK = 900

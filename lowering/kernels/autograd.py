@@ -22,7 +22,7 @@ from typing import Any, Protocol
 import paddle
 
 from paddlefx.lowering.kernels.tensors import PaddleTensor
-from paddlefx.paddle_dialect.caching import cached_property
+from paddlefx.paddle_dialect.support.caching import cached_property
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _LARGEST_NODE = 1 << 16

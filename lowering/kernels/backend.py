@@ -22,7 +22,7 @@ from paddlefx.lowering.kernels.tensors import (
     place_of,
 )
 from paddlefx.paddle_dialect import Graph
-from paddlefx.paddle_dialect.caching import cached_property
+from paddlefx.paddle_dialect.support.caching import cached_property
 
 
 class Replay:

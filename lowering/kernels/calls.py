@@ -15,8 +15,8 @@ from paddlefx.lowering.kernels import gradients
 from paddlefx.lowering.kernels.lod import with_offsets, without_lod
 from paddlefx.lowering.kernels.tensors import PaddleTensor, Place, copy_of, paddle_dtype
 from paddlefx.paddle_dialect import DType, Node, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.errors import InvalidOp, PaddlefxError
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError
 
 _PLACE = "<place>"
 """Stands for the graph's device among the arguments of a generic op."""

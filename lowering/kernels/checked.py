@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 
 from paddlefx.lowering.kernels.tensors import PaddleTensor
-from paddlefx.paddle_dialect.errors import CompileError
+from paddlefx.paddle_dialect.support.errors import CompileError
 
 Run: TypeAlias = Callable[..., list[PaddleTensor]]
 

@@ -9,8 +9,8 @@ from paddle import _C_ops
 
 from paddlefx.lowering.kernels.autograd import attach, is_inside_paddle_grad
 from paddlefx.lowering.kernels.tensors import PaddleTensor
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 _Seeded: TypeAlias = list[tuple[PaddleTensor, PaddleTensor]]
 

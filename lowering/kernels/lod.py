@@ -3,7 +3,7 @@
 import itertools
 
 from paddlefx.lowering.kernels.tensors import PaddleTensor, copy_of
-from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 
 def with_offsets(x: PaddleTensor, offsets: PaddleTensor) -> PaddleTensor:

@@ -16,12 +16,12 @@ from paddlefx.lowering.kernels.program_calls import ProgramCalls, dimension_valu
 from paddlefx.lowering.kernels.selection import Selection, Target, select
 from paddlefx.lowering.kernels.steps import weight_of
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.body import Body
-from paddlefx.paddle_dialect.definition import AnyOp
-from paddlefx.paddle_dialect.errors import PaddlefxError
-from paddlefx.paddle_dialect.sizes import Expr, Symbol
-from paddlefx.paddle_dialect.weights import Weight
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.definition import AnyOp
+from paddlefx.paddle_dialect.ir.weights import Weight
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 _BUILDING = threading.RLock()
 """Paddle adds ops at one insertion point, which all threads share."""

@@ -14,7 +14,7 @@ from paddle.base.libpaddle import pir
 from paddlefx.lowering.kernels.calls import Calls
 from paddlefx.lowering.kernels.pir_ops import Value
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import Apply, Symbol
+from paddlefx.paddle_dialect.sizes.expressions import Apply, Symbol
 
 Body: TypeAlias = Callable[..., list[Value]]
 

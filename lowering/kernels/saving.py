@@ -13,10 +13,10 @@ from paddlefx.lowering.kernels.program import Program, build_program
 from paddlefx.lowering.kernels.selection import Target
 from paddlefx.lowering.kernels.tensors import cpu_place, to_tensor
 from paddlefx.paddle_dialect import DType, Graph, Tensor
-from paddlefx.paddle_dialect.files import replacing
-from paddlefx.paddle_dialect.graph import State
+from paddlefx.paddle_dialect.ir.graph import State
+from paddlefx.paddle_dialect.ir.weights import Stored
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device
-from paddlefx.paddle_dialect.weights import Stored
+from paddlefx.paddle_dialect.support.files import replacing
 
 
 def save_inference_model(graph: Graph, path: Path, device: Device | None = None) -> None:

@@ -8,10 +8,10 @@ from paddle.base import core
 
 from paddlefx.lowering.kernels.calls import lacks_kernel
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.interpret import rebuild
+from paddlefx.paddle_dialect.ir.interpret import rebuild
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device, Kernel, NanSign
-from paddlefx.paddle_dialect.size_env import hint_of
-from paddlefx.paddle_dialect.sizes import bounds
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.sizes.expressions import bounds
 
 
 @dataclass(frozen=True)

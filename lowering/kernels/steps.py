@@ -7,12 +7,13 @@ from paddlefx.lowering.kernels.bindings import binding_for
 from paddlefx.lowering.kernels.calls import Calls
 from paddlefx.lowering.kernels.selection import Selection, select
 from paddlefx.lowering.kernels.tensors import DeviceWeights, PaddleTensor, fresh, lenders, to_tensor
-from paddlefx.paddle_dialect import Node, Size, Tensor, control, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.body import Body
-from paddlefx.paddle_dialect.sizes import Expr, Symbol, source
-from paddlefx.paddle_dialect.structural import constant_array
-from paddlefx.paddle_dialect.weights import Stored, Weight
+from paddlefx.paddle_dialect import Node, Size, Tensor, ops
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.weights import Stored, Weight
+from paddlefx.paddle_dialect.ops import control
+from paddlefx.paddle_dialect.ops.structural import constant_array
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, source
 
 
 def weight_of(node: Node) -> Weight | None:

@@ -7,8 +7,8 @@ import numpy as np
 import paddle
 
 from paddlefx.paddle_dialect import DType, Graph, Node, Tensor, ops
+from paddlefx.paddle_dialect.ir.weights import Array, Live, Weight
 from paddlefx.paddle_dialect.ops.fused.declaration import Device
-from paddlefx.paddle_dialect.weights import Array, Live, Weight
 
 PaddleTensor: TypeAlias = Any
 Place: TypeAlias = Any

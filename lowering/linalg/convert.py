@@ -13,13 +13,13 @@ from paddlefx.lowering.linalg.types import tensor_type
 from paddlefx.lowering.linalg.upstream import exact_text
 from paddlefx.lowering.linalg.values import Value, empty
 from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops
-from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
-from paddlefx.paddle_dialect.definition import AnyOp, emitting
-from paddlefx.paddle_dialect.errors import PaddlefxError
-from paddlefx.paddle_dialect.fingerprint import fingerprint
-from paddlefx.paddle_dialect.interpret import decompose, rebuild
-from paddlefx.paddle_dialect.size_ops import Binder
-from paddlefx.paddle_dialect.sizes import Symbol
+from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.ir.definition import AnyOp, emitting
+from paddlefx.paddle_dialect.ir.fingerprint import fingerprint
+from paddlefx.paddle_dialect.ir.interpret import decompose, rebuild
+from paddlefx.paddle_dialect.sizes.expressions import Symbol
+from paddlefx.paddle_dialect.sizes.index_values import Binder
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 
 class _Survey:

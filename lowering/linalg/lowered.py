@@ -76,9 +76,9 @@ from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 
-from paddlefx.paddle_dialect.errors import Origin
-from paddlefx.paddle_dialect.sizes import Size, Symbol
-from paddlefx.paddle_dialect.weights import Weights
+from paddlefx.paddle_dialect.ir.weights import Weights
+from paddlefx.paddle_dialect.sizes.expressions import Size, Symbol
+from paddlefx.paddle_dialect.support.errors import Origin
 
 
 @dataclass(frozen=True)

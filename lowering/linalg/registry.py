@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from paddlefx.lowering.linalg.values import Value
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.definition import AnyOp
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.definition import AnyOp
 
 Emit: TypeAlias = Callable[..., Value | Sequence[Value]]
 """Takes the op's first result, for its type, and then its arguments, with a Value for a Tensor."""

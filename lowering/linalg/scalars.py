@@ -24,7 +24,7 @@ from paddlefx.lowering.linalg.types import (
 from paddlefx.lowering.linalg.upstream import RemfOp
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.ops.checks import Number
-from paddlefx.paddle_dialect.sizes import Expr
+from paddlefx.paddle_dialect.sizes.expressions import Expr
 
 Operand: TypeAlias = "Scalar | Number"
 _Binary: TypeAlias = Callable[[SSAValue, SSAValue], Operation]

@@ -12,11 +12,11 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.ir.affine import AffineExpr
 
 from paddlefx.lowering.linalg.lowered import Source
-from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN
-from paddlefx.paddle_dialect.node import location_of
-from paddlefx.paddle_dialect.size_env import SizeEnv
-from paddlefx.paddle_dialect.size_ops import Binder, SizeEmitter
-from paddlefx.paddle_dialect.sizes import Size, Symbol
+from paddlefx.paddle_dialect.ir.node import location_of
+from paddlefx.paddle_dialect.sizes.environment import SizeEnv
+from paddlefx.paddle_dialect.sizes.expressions import Size, Symbol
+from paddlefx.paddle_dialect.sizes.index_values import Binder, SizeEmitter
+from paddlefx.paddle_dialect.support.errors import UNKNOWN_ORIGIN
 
 T = TypeVar("T")
 

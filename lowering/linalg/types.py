@@ -9,8 +9,8 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
 from paddlefx.paddle_dialect import DType, Size
+from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.ops.checks import HALVES
-from paddlefx.paddle_dialect.weights import Array
 
 UNSIGNED = (DType.BOOL, DType.UINT8)
 

@@ -30,7 +30,7 @@ from paddlefx.lowering.linalg.types import (
 )
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.ops.checks import Number, Sizes
-from paddlefx.paddle_dialect.size_env import hint_of
+from paddlefx.paddle_dialect.sizes.environment import hint_of
 
 Indices: TypeAlias = tuple[Index, ...]
 Position: TypeAlias = Sequence[Operand]

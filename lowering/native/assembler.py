@@ -18,7 +18,7 @@ from paddlefx.lowering.native.machine.interpreter import Header, Opcode, Slot
 from paddlefx.lowering.native.machine.memory import ALIGNMENT
 from paddlefx.lowering.native.machine.pool import LINE
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import Apply, Symbol
+from paddlefx.paddle_dialect.sizes.expressions import Apply, Symbol
 
 _FUNCTIONS = {"floordiv": Opcode.FLOOR_DIVIDE, "min": Opcode.MINIMUM, "max": Opcode.MAXIMUM}
 _LARGEST = 2**63 - 1

@@ -28,7 +28,7 @@ from paddlefx.lowering.native.loops.stages import Flow, Stage, Step, expand
 from paddlefx.lowering.native.loops.staging import staged
 from paddlefx.lowering.native.loops.winograd import apply_winograd
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import minimum
+from paddlefx.paddle_dialect.sizes.expressions import minimum
 
 
 @dataclass(frozen=True, eq=False)

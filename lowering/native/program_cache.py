@@ -23,8 +23,8 @@ from paddlefx.lowering.linalg.lowered import Lowered
 from paddlefx.lowering.native.launches import Launch
 from paddlefx.lowering.native.llvm import disk_cache
 from paddlefx.paddle_dialect import DType
-from paddlefx.paddle_dialect.size_env import SizeEnv
-from paddlefx.paddle_dialect.sizes import FUNCTIONS, Apply, Expr, Symbol, product
+from paddlefx.paddle_dialect.sizes.environment import SizeEnv
+from paddlefx.paddle_dialect.sizes.expressions import FUNCTIONS, Apply, Expr, Symbol, product
 
 T = TypeVar("T")
 

@@ -20,8 +20,8 @@ from paddlefx.lowering.native.machine.memory import Block, aligned
 from paddlefx.lowering.native.machine.threads import pool_address
 from paddlefx.lowering.native.progress import with_progress
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.errors import run_time_fault
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.support.errors import run_time_fault
 
 # One for each call that has been in flight at once, shared by all routines. A call that needs more
 # takes long enough to afford a visit to the heap.

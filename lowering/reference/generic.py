@@ -18,8 +18,8 @@ from xdsl.ir.affine import (
 )
 
 from paddlefx.lowering.reference.scalars import FUNCTIONS, apply, unsigned
-from paddlefx.paddle_dialect.errors import run_time_fault
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.support.errors import run_time_fault
 
 Values: TypeAlias = Mapping[SSAValue, Array]
 Tile: TypeAlias = Sequence[range]

@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.reference.generic import Values, run_generic
 from paddlefx.lowering.reference.scalars import apply
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
 
 
 def interpret(function: func.FuncOp, arguments: Sequence[Array]) -> list[Array]:

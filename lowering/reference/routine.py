@@ -10,9 +10,10 @@ from xdsl.ir import SSAValue
 from paddlefx.lowering.linalg import Lowered, lower
 from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.reference.interpreter import interpret
-from paddlefx.paddle_dialect import Graph, sizes
-from paddlefx.paddle_dialect.sizes import Symbol
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes.expressions import Symbol
 
 
 def _weights(lowered: Lowered) -> list[Array]:

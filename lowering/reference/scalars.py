@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Operation
 
 from paddlefx.lowering.linalg.types import dense_array, element_dtype
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
 
 Function: TypeAlias = Callable[..., Array]
 

@@ -3,10 +3,10 @@
 from paddlefx.paddle_dialect.autodiff.flow import is_differentiable, whole
 from paddlefx.paddle_dialect.autodiff.reverse import Pullback, differentiate, prepare
 from paddlefx.paddle_dialect.autodiff.split import Splitter
-from paddlefx.paddle_dialect.errors import PaddlefxError
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.structural import parameter
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ops.structural import parameter
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 
 def autodiff(graph: Graph) -> int:

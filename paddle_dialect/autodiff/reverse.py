@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from paddlefx.paddle_dialect import control, ops
-from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.flow import Stage, carriers, depending_on, receivers
 from paddlefx.paddle_dialect.autodiff.rule import (
     CONSTANTS,
@@ -14,12 +13,14 @@ from paddlefx.paddle_dialect.autodiff.rule import (
     unbroadcast,
     zeros_like,
 )
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import PaddlefxError, Undecidable
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.ops.composing import choose, converted, single
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.support.errors import PaddlefxError, Undecidable
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import AnyOp
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.ir.definition import AnyOp
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Number, Sizes
 from paddlefx.paddle_dialect.ops.composing import reshaped, scalar
-from paddlefx.paddle_dialect.sizes import Size, maximum
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Size, maximum
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 Formula: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 """For an argument that is a tuple of tensors, it returns a gradient for each."""

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.node import Node
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 
 # A copy is not one: users make it so that they may overwrite the original before backward.
 _VIEWS = frozenset({ops.reshape, ops.transpose, ops.detach})

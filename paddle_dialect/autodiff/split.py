@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.autodiff.reverse import Pullback
 from paddlefx.paddle_dialect.autodiff.saving import Recipe, Saving, borrowing, viewed
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.interpret import Values, add_input_like, transcribe
-from paddlefx.paddle_dialect.node import Node
-from paddlefx.paddle_dialect.sizes import Expr, Size, Symbol
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.interpret import Values, add_input_like, transcribe
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Size, Symbol
 
 
 @dataclass

@@ -22,7 +22,7 @@ from paddlefx.paddle_dialect.ops.sampling import *
 from paddlefx.paddle_dialect.ops.sequences import *
 from paddlefx.paddle_dialect.ops.shapes import *
 from paddlefx.paddle_dialect.ops.slicing import *
+from paddlefx.paddle_dialect.ops.structural import constant as constant
+from paddlefx.paddle_dialect.ops.structural import generic as generic
+from paddlefx.paddle_dialect.ops.structural import parameter as parameter
 from paddlefx.paddle_dialect.ops.unary import *
-from paddlefx.paddle_dialect.structural import constant as constant
-from paddlefx.paddle_dialect.structural import generic as generic
-from paddlefx.paddle_dialect.structural import parameter as parameter

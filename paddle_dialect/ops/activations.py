@@ -4,13 +4,13 @@ import math
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.definition import composite, effectful, primitive
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.definition import composite, effectful, primitive
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import require_float, require_shape
 from paddlefx.paddle_dialect.ops.composing import along, choose, on_floats, reshaped, scalar, single
-from paddlefx.paddle_dialect.size_env import require_equal
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import require_equal
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _above(x: Tensor, threshold: float) -> Tensor:

@@ -3,13 +3,13 @@
 import math
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import composite, primitive
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Number, common_dtype, require_float, require_shape
-from paddlefx.paddle_dialect.size_env import broadcast
-from paddlefx.paddle_dialect.sizes import Expr
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import broadcast
+from paddlefx.paddle_dialect.sizes.expressions import Expr
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _binary(x: Tensor, y: Tensor) -> Tensor:

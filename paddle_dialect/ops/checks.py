@@ -3,11 +3,16 @@
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.size_env import equal, hint_of, require_at_least, require_equal
-from paddlefx.paddle_dialect.sizes import Size, bounds
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import (
+    equal,
+    hint_of,
+    require_at_least,
+    require_equal,
+)
+from paddlefx.paddle_dialect.sizes.expressions import Size, bounds
+from paddlefx.paddle_dialect.support.errors import require
 
 Number: TypeAlias = bool | float | Size
 """A Python number, or a size that is known only at run time."""

@@ -7,11 +7,11 @@ from typing import ParamSpec
 import numpy as np
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import HALVES, Number, Sizes, checked_axis, require_float
-from paddlefx.paddle_dialect.size_env import broadcast
-from paddlefx.paddle_dialect.sizes import Size
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import broadcast
+from paddlefx.paddle_dialect.sizes.expressions import Size
 
 P = ParamSpec("P")
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import composite, primitive
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
     Sizes,
@@ -24,9 +24,9 @@ from paddlefx.paddle_dialect.ops.windows import (
     slide,
     with_sizes,
 )
-from paddlefx.paddle_dialect.size_env import require_at_least, require_equal
-from paddlefx.paddle_dialect.sizes import Size
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import require_at_least, require_equal
+from paddlefx.paddle_dialect.sizes.expressions import Size
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _convolved(

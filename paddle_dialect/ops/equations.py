@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import composite
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Sizes, require_rank
 from paddlefx.paddle_dialect.ops.composing import reshaped
-from paddlefx.paddle_dialect.size_env import require_equal
-from paddlefx.paddle_dialect.sizes import product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import require_equal
+from paddlefx.paddle_dialect.sizes.expressions import product
+from paddlefx.paddle_dialect.support.errors import require
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import OPS, primitive
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import OPS, primitive
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
     Sizes,
@@ -21,7 +21,7 @@ from paddlefx.paddle_dialect.ops.windows import (
     slide,
     with_sizes,
 )
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.support.errors import require
 
 
 @primitive

@@ -1,8 +1,8 @@
 """Ops that read at positions held in a tensor. A position out of range raises."""
 
-from paddlefx.paddle_dialect.definition import primitive
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import primitive
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import (
     checked_axis,
     extent,
@@ -10,9 +10,9 @@ from paddlefx.paddle_dialect.ops.checks import (
     require_index,
     require_rank,
 )
-from paddlefx.paddle_dialect.size_env import require_at_least, require_equal
-from paddlefx.paddle_dialect.sizes import Size
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import require_at_least, require_equal
+from paddlefx.paddle_dialect.sizes.expressions import Size
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _indexed_axis(x: Tensor, index: Tensor, axis: int) -> int:

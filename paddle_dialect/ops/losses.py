@@ -3,9 +3,9 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import composite
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import (
     checked_axis,
     replaced,
@@ -23,7 +23,7 @@ from paddlefx.paddle_dialect.ops.composing import (
     single,
     widened,
 )
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _at_labels(x: Tensor, label: Tensor, axis: int, ignore_index: int) -> Tensor:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from paddlefx.paddle_dialect import ops, sizes
-from paddlefx.paddle_dialect.definition import composite
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.ir.definition import composite
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
     Sizes,
@@ -28,9 +28,10 @@ from paddlefx.paddle_dialect.ops.composing import (
     widened,
 )
 from paddlefx.paddle_dialect.ops.windows import ImageLayout
-from paddlefx.paddle_dialect.size_env import hint_of
-from paddlefx.paddle_dialect.sizes import product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.sizes.expressions import product
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _below(peak: Tensor, x: Tensor) -> Tensor:

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from paddlefx.paddle_dialect.definition import primitive
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import primitive
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, extent, require_float
 from paddlefx.paddle_dialect.ops.windows import (
     ImageLayout,
@@ -14,7 +14,7 @@ from paddlefx.paddle_dialect.ops.windows import (
     spatial_axes,
     with_sizes,
 )
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _pooled(

@@ -1,13 +1,13 @@
 """Matrix products."""
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import composite, primitive
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import common_dtype, require_rank, require_shape
 from paddlefx.paddle_dialect.ops.composing import expanded, single
-from paddlefx.paddle_dialect.size_env import broadcast, require_equal
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import broadcast, require_equal
+from paddlefx.paddle_dialect.support.errors import require
 
 
 @primitive

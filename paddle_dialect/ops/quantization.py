@@ -3,13 +3,13 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import composite
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import checked_axis, require_float
 from paddlefx.paddle_dialect.ops.composing import along, choose, converted, reshaped
-from paddlefx.paddle_dialect.size_env import require_equal
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import require_equal
+from paddlefx.paddle_dialect.support.errors import require
 
 _FLOAT8_LIMITS = 448, 57344
 

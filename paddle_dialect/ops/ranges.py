@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, checked_axes
-from paddlefx.paddle_dialect.size_env import hint_of
-from paddlefx.paddle_dialect.sizes import Size, maximum, minimum
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.sizes.expressions import Size, maximum, minimum
+from paddlefx.paddle_dialect.support.errors import require
 
 # Paddle writes an open end as the largest int32 or int64, and so means no real bound by it.
 _OPEN = 2**31 - 1

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.definition import effectful, primitive
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.definition import effectful, primitive
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import (
     common_dtype,
     require_float,
@@ -12,7 +12,7 @@ from paddlefx.paddle_dialect.ops.checks import (
     require_rank,
     require_shape,
 )
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.support.errors import require
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 

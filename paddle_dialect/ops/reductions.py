@@ -3,13 +3,13 @@
 import math
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import composite, primitive
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import INDICES, Ints, checked_axes, checked_axis
 from paddlefx.paddle_dialect.ops.composing import on_floats, reshaped, single
-from paddlefx.paddle_dialect.sizes import product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import product
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def reduced_axes(axis: Ints, rank: int) -> Ints:

@@ -3,13 +3,13 @@
 from fractions import Fraction
 from typing import Literal
 
-from paddlefx.paddle_dialect.definition import primitive
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import primitive
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Sizes, require_float, require_rank
 from paddlefx.paddle_dialect.ops.windows import ImageLayout, with_sizes
-from paddlefx.paddle_dialect.size_env import require_at_least
-from paddlefx.paddle_dialect.sizes import Size
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import require_at_least
+from paddlefx.paddle_dialect.sizes.expressions import Size
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _scaled(size: Size, scale: float) -> Size:

@@ -4,12 +4,12 @@ import itertools
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import composite
-from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.ir.definition import composite
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import require_rank, require_shape
 from paddlefx.paddle_dialect.ops.composing import choose, expanded, on_floats, span
-from paddlefx.paddle_dialect.sizes import Size
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Size
 
 
 def _in_pixels(coordinate: Tensor, size: Size, padding_mode: str, align_corners: bool) -> Tensor:

@@ -7,14 +7,14 @@ from 0 to the number of rows, and sequence `i` is `x[offsets[i] : offsets[i + 1]
 from typing import Literal, TypeAlias
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.definition import composite, primitive
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import common_dtype, require_rank, require_shape
 from paddlefx.paddle_dialect.ops.composing import span
-from paddlefx.paddle_dialect.size_env import require_at_least, require_equal
-from paddlefx.paddle_dialect.sizes import Size
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import require_at_least, require_equal
+from paddlefx.paddle_dialect.sizes.expressions import Size
+from paddlefx.paddle_dialect.support.errors import require
 
 PoolType: TypeAlias = Literal["SUM", "AVERAGE", "SQRT", "MAX", "FIRST", "LAST"]
 GateActivation: TypeAlias = Literal["identity", "sigmoid", "tanh", "relu"]

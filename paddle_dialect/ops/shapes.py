@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from paddlefx.paddle_dialect.definition import composite, primitive
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
     Sizes,
@@ -18,9 +18,9 @@ from paddlefx.paddle_dialect.ops.checks import (
     require_rank,
     require_shape,
 )
-from paddlefx.paddle_dialect.size_env import hint_of, require_equal
-from paddlefx.paddle_dialect.sizes import Size, product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import hint_of, require_equal
+from paddlefx.paddle_dialect.sizes.expressions import Size, product
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _spelled_out(shape: Sizes) -> list[Size]:

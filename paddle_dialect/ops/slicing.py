@@ -3,10 +3,9 @@
 import itertools
 from typing import Literal
 
-from paddlefx.paddle_dialect import ops, sizes
-from paddlefx.paddle_dialect.definition import composite, primitive
-from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.limits import MOST_OPS
+from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops import ranges
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
@@ -23,9 +22,11 @@ from paddlefx.paddle_dialect.ops.checks import (
     require_rank,
 )
 from paddlefx.paddle_dialect.ops.composing import reshaped, span
-from paddlefx.paddle_dialect.size_env import hint_of, require_at_least, require_equal
-from paddlefx.paddle_dialect.sizes import Size
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes.environment import hint_of, require_at_least, require_equal
+from paddlefx.paddle_dialect.sizes.expressions import Size
+from paddlefx.paddle_dialect.support.errors import require
+from paddlefx.paddle_dialect.text.limits import MOST_OPS
 
 
 def _without(shape: Sizes, axes: Ints) -> Sizes:

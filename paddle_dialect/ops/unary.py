@@ -1,10 +1,10 @@
 """Elementwise functions of one tensor."""
 
-from paddlefx.paddle_dialect.definition import composite, primitive
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import require_float
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _same(x: Tensor) -> Tensor:

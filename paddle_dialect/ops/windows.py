@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, known_less
-from paddlefx.paddle_dialect.sizes import Size, maximum
+from paddlefx.paddle_dialect.sizes.expressions import Size, maximum
+from paddlefx.paddle_dialect.support.errors import require
 
 PaddingAlgorithm: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
 ImageLayout: TypeAlias = Literal["NCHW", "NHWC"]

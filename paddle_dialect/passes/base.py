@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.module import Module
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.module import Module
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.patterns.report import Report
 from paddlefx.paddle_dialect.patterns.rewriting import Rule, fuse, simplify
-from paddlefx.paddle_dialect.weights import Array
 
 Function: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable
 
-from paddlefx.paddle_dialect.arguments import map_leaves
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.interpret import decompose
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import map_leaves
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.interpret import decompose
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.passes.base import Context, Pass
 from paddlefx.paddle_dialect.patterns.report import Report
-from paddlefx.paddle_dialect.sizes import Expr
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Expr
 
 
 def _merge_duplicates(graph: Graph, context: Context, report: Report) -> None:

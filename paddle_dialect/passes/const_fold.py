@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.weights import Array, Derived, Stored, Weight
+from paddlefx.paddle_dialect.ops.structural import constant, constant_of, generic, parameter
 from paddlefx.paddle_dialect.passes.base import Context, Pass
 from paddlefx.paddle_dialect.passes.recipes import Recipe, cut_out
 from paddlefx.paddle_dialect.patterns.report import Refusal, Report
 from paddlefx.paddle_dialect.patterns.rewriting import erase_if_dead
-from paddlefx.paddle_dialect.sizes import Expr
-from paddlefx.paddle_dialect.structural import constant, constant_of, generic, parameter
-from paddlefx.paddle_dialect.tensor import Tensor
-from paddlefx.paddle_dialect.weights import Array, Derived, Stored, Weight
+from paddlefx.paddle_dialect.sizes.expressions import Expr
 
 _WRITTEN_OUT = 64
 """The most elements of a result that go into the text. Larger ones become parameters."""

@@ -6,15 +6,15 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
-from paddlefx.paddle_dialect.caching import cached_property
-from paddlefx.paddle_dialect.definition import DECLARED, AnyOp
-from paddlefx.paddle_dialect.errors import Origin
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.ir.definition import DECLARED, AnyOp
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.passes.base import Function
-from paddlefx.paddle_dialect.tensor import Tensor
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.support.caching import cached_property
+from paddlefx.paddle_dialect.support.errors import Origin
 
 
 @dataclass(frozen=True)

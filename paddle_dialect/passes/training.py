@@ -1,13 +1,13 @@
 """The passes for training: mixed precision, differentiation and the split in two."""
 
 from paddlefx.paddle_dialect import DType, Graph, Module, Node, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves, map_leaves
 from paddlefx.paddle_dialect.autodiff.interface import autodiff, split_forward_backward
-from paddlefx.paddle_dialect.errors import PaddlefxError
-from paddlefx.paddle_dialect.mixed_precision import NORMS, Policy
+from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
 from paddlefx.paddle_dialect.ops.composing import converted
 from paddlefx.paddle_dialect.passes.base import Context, Pass
+from paddlefx.paddle_dialect.passes.mixed_precision import NORMS, Policy
 from paddlefx.paddle_dialect.patterns.report import Report
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 # Paddle's default lists, as far as the dialect has those ops.
 ALLOWED = {"conv2d", "einsum", "matmul", "max_pool2d_with_index"}

@@ -8,7 +8,6 @@
 docs/passes.md is the guide.
 """
 
-from paddlefx.paddle_dialect.errors import require
 from paddlefx.paddle_dialect.patterns.idioms import Idiom, chain, idiom, through
 from paddlefx.paddle_dialect.patterns.language import (
     ANY,
@@ -22,6 +21,7 @@ from paddlefx.paddle_dialect.patterns.language import (
     v,
 )
 from paddlefx.paddle_dialect.patterns.rewriting import Rule, rule
+from paddlefx.paddle_dialect.support.errors import require
 
 __all__ = [
     "ANY",

@@ -9,11 +9,11 @@ from typing import Any, Generic, TypeVar
 
 from xdsl.ir import Operation
 
-from paddlefx.paddle_dialect.definition import AnyOp
-from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.definition import AnyOp
+from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.patterns.language import Applied, Pattern, best, match_all
 from paddlefx.paddle_dialect.patterns.match import Match, escape
+from paddlefx.paddle_dialect.support.errors import InvalidOp, Undecidable
 
 T = TypeVar("T")
 _MOST_STEPS = 8

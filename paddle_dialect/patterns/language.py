@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import Arguments, same_literal
-from paddlefx.paddle_dialect.definition import OPS, AnyOp
+from paddlefx.paddle_dialect.ir.arguments import Arguments, same_literal
+from paddlefx.paddle_dialect.ir.definition import OPS, AnyOp
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.patterns.match import Match, behind_identities
-from paddlefx.paddle_dialect.tensor import Tensor
 
 _COMMUTATIVE = frozenset({ops.add, ops.multiply, ops.maximum, ops.minimum})
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import Operation
 
-from paddlefx.paddle_dialect.node import Node
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 
 
 class Match(NamedTuple):

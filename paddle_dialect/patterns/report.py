@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from paddlefx.paddle_dialect.errors import Origin
+from paddlefx.paddle_dialect.support.errors import Origin
 
 
 @dataclass(frozen=True)

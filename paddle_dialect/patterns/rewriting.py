@@ -10,15 +10,15 @@ from typing import TypeAlias
 from xdsl.ir import Operation
 from xdsl.traits import is_side_effect_free
 
-from paddlefx.paddle_dialect.definition import AnyOp
-from paddlefx.paddle_dialect.errors import InvalidOp, Origin, Undecidable, require
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.definition import AnyOp
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.patterns.language import Pattern
 from paddlefx.paddle_dialect.patterns.match import Match, escape
 from paddlefx.paddle_dialect.patterns.report import Refusal, Report
-from paddlefx.paddle_dialect.syntax import PaddleOperation
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.support.errors import InvalidOp, Origin, Undecidable, require
+from paddlefx.paddle_dialect.text.syntax import PaddleOperation
 
 Result: TypeAlias = Tensor | Mapping[Tensor, Tensor]
 """What replaces the pattern's root, or each of several matched tensors, the root among them."""

@@ -3,10 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from paddlefx._collector import collector_paused as _collector_paused
 from paddlefx._paddle import require_paddle as _require_paddle
-from paddlefx._stats import stats as stats
-from paddlefx.paddle_dialect.errors import PaddlefxError as PaddlefxError
+from paddlefx.paddle_dialect.support.collector import collector_paused as _collector_paused
+from paddlefx.paddle_dialect.support.errors import PaddlefxError as PaddlefxError
+from paddlefx.paddle_dialect.support.stats import stats as stats
 
 version_tuple = (0, 1, 0)
 __version__ = ".".join(map(str, version_tuple))

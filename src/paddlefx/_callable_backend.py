@@ -6,7 +6,6 @@ from typing import Any
 import paddle
 
 from paddlefx._runtime.state import Updates
-from paddlefx._stats import COUNTERS
 from paddlefx.frontend.fx.graph import Graph as FxGraph
 from paddlefx.frontend.fx.graph_layer import GraphLayer
 from paddlefx.frontend.fx.naming import Namespace
@@ -18,8 +17,9 @@ from paddlefx.lowering.kernels.selection import select
 from paddlefx.lowering.kernels.steps import weight_of
 from paddlefx.lowering.kernels.tensors import DeviceWeights, fresh, place_of
 from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.errors import BackendRaised, PaddlefxError
-from paddlefx.paddle_dialect.sizes import Expr, Symbol, source, symbols_of
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, source, symbols_of
+from paddlefx.paddle_dialect.support.errors import BackendRaised, PaddlefxError
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 Backend = Callable[[GraphLayer, list[Any]], Callable[..., Any]]
 

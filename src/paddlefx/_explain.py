@@ -12,7 +12,7 @@ from paddlefx._runtime.timing import kernel_timings
 from paddlefx._wrappers import unwrap
 from paddlefx.frontend.tracer import Break, Cache, Recompilation
 from paddlefx.paddle_dialect import Graph
-from paddlefx.paddle_dialect.errors import Origin
+from paddlefx.paddle_dialect.support.errors import Origin
 
 _MOST_LISTED = 6
 

@@ -14,8 +14,8 @@ from paddlefx.frontend.tracer import capture
 from paddlefx.frontend.tracer.standalone import Varying
 from paddlefx.lowering.kernels import replay
 from paddlefx.paddle_dialect import Module
-from paddlefx.paddle_dialect.parsing import parse
-from paddlefx.paddle_dialect.weights import Stored
+from paddlefx.paddle_dialect.ir.weights import Stored
+from paddlefx.paddle_dialect.text.parsing import parse
 
 
 def varying(tensor: paddle.Tensor, *axes: int) -> Varying:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from paddlefx.paddle_dialect import Graph
-from paddlefx.paddle_dialect.errors import InvalidOp, PaddlefxError
-from paddlefx.paddle_dialect.size_env import simplify
+from paddlefx.paddle_dialect.sizes.environment import simplify
+from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError
 
 _DIMENSION = re.compile(r"dim\((\d+), (\d+)\)")
 # The text may come from a file, and with these tokens it can do nothing but arithmetic.

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from paddlefx.paddle_dialect import Graph, Node, ops
-from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.passes import PASSES, Context, Pass, fusion
 from paddlefx.paddle_dialect.passes.base import Function
 from paddlefx.paddle_dialect.patterns import Rule
 from paddlefx.paddle_dialect.patterns.report import Refusal, Report
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 Passes = Sequence[str | Pass | Rule]
 """Names of passes and pipelines, and a user's own passes and rules."""

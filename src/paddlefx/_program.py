@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import paddle
 
-from paddlefx._collector import collector_paused
 from paddlefx._open_axes import Assumptions
 from paddlefx._pipeline import Passes, resolve
 from paddlefx._runtime import Executable, check_backend
 from paddlefx._structure import assemble, named_leaves, ordered_leaves
 from paddlefx.frontend import importer
-from paddlefx.paddle_dialect import DType, Graph, Module, Size, Tensor, storage
-from paddlefx.paddle_dialect.errors import InvalidOp, Origin, PaddlefxError
-from paddlefx.paddle_dialect.parsing import parse
-from paddlefx.paddle_dialect.weights import Array, Live, Stored, Weights
+from paddlefx.paddle_dialect import DType, Graph, Module, Size, Tensor
+from paddlefx.paddle_dialect.ir.weights import Array, Live, Stored, Weights
+from paddlefx.paddle_dialect.support.collector import collector_paused
+from paddlefx.paddle_dialect.support.errors import InvalidOp, Origin, PaddlefxError
+from paddlefx.paddle_dialect.text import storage
+from paddlefx.paddle_dialect.text.parsing import parse
 
 
 class Program:

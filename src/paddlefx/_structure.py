@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 _PLAIN = (type(None), bool, int, float, str)
 

@@ -15,7 +15,7 @@ from paddlefx._pipeline import Passes
 from paddlefx._program import Program, array_of, module_of, read_module
 from paddlefx._structure import flatten
 from paddlefx.paddle_dialect import Module
-from paddlefx.paddle_dialect.definition import OPS
+from paddlefx.paddle_dialect.ir.definition import OPS
 
 __all__ = ["Outcome", "assert_passes"]
 

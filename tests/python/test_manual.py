@@ -8,7 +8,7 @@ from paddle import nn
 
 import paddlefx
 from paddlefx._cli.opt import main as pfx_opt
-from paddlefx.paddle_dialect.parsing import parse
+from paddlefx.paddle_dialect.text.parsing import parse
 from paddlefx.testing import assert_passes
 
 ROOT = Path(__file__).parents[2]

@@ -22,7 +22,7 @@ from paddlefx.frontend.fx.to_torch.functions import (
     torch_tensor,
 )
 from paddlefx.frontend.fx.to_torch.layers import COMPOSITES, MODULES
-from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, PaddlefxError
+from paddlefx.paddle_dialect.support.errors import UNKNOWN_ORIGIN, PaddlefxError
 
 
 class Conversion(Interpreter):

@@ -15,7 +15,7 @@ from paddlefx.lowering.linalg.scalars import Scalar, check, select
 from paddlefx.lowering.linalg.types import UNSIGNED
 from paddlefx.lowering.linalg.values import Indices, Value, generic
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.definition import AnyOp
+from paddlefx.paddle_dialect.ir.definition import AnyOp
 from paddlefx.paddle_dialect.ops.activations import draws_a_mask
 from paddlefx.paddle_dialect.ops.checks import Number
 

@@ -12,7 +12,7 @@ from paddlefx.lowering.linalg.values import MIN, SUM, Indices, Position, Value, 
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, checked_axis
 from paddlefx.paddle_dialect.ops.windows import slide, with_sizes
-from paddlefx.paddle_dialect.sizes import maximum
+from paddlefx.paddle_dialect.sizes.expressions import maximum
 
 
 @lowers(ops.index_add)

@@ -13,7 +13,7 @@ from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops import ranges
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes, checked_axes, checked_axis
 from paddlefx.paddle_dialect.ops.slicing import assigned_shape
-from paddlefx.paddle_dialect.structural import constant_array
+from paddlefx.paddle_dialect.ops.structural import constant_array
 
 
 @lowers(ops.full)

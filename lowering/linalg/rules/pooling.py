@@ -18,7 +18,7 @@ from paddlefx.lowering.linalg.values import MAX, MIN, SUM, Indices, Splat, Value
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes
 from paddlefx.paddle_dialect.ops.windows import Window, slide, spatial_axes
-from paddlefx.paddle_dialect.sizes import exact_quotient, product
+from paddlefx.paddle_dialect.sizes.expressions import exact_quotient, product
 
 Read: TypeAlias = Callable[[Indices, Indices], Scalar]
 

@@ -22,7 +22,7 @@ from paddlefx.lowering.linalg.values import (
     generic,
 )
 from paddlefx.paddle_dialect import Size, Tensor, ops
-from paddlefx.paddle_dialect.definition import AnyOp
+from paddlefx.paddle_dialect.ir.definition import AnyOp
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, checked_axis, replaced
 from paddlefx.paddle_dialect.ops.reductions import reduced_axes
 

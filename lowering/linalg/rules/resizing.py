@@ -16,7 +16,7 @@ from paddlefx.lowering.linalg.values import Indices, Value, convert, generic
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import replaced
 from paddlefx.paddle_dialect.ops.resizing import resized_axes
-from paddlefx.paddle_dialect.sizes import bounds, exact_quotient
+from paddlefx.paddle_dialect.sizes.expressions import bounds, exact_quotient
 
 Taps: TypeAlias = list[tuple[Scalar, Scalar]]
 """Positions in the input, each with its weight."""

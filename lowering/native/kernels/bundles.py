@@ -12,7 +12,7 @@ from paddlefx.lowering.native.kernels.kernel import Kernel, Template, Work
 from paddlefx.lowering.native.loops.buffers import Buffer, Temporary
 from paddlefx.lowering.native.loops.scalars import points
 from paddlefx.lowering.native.loops.stages import Flow, Fork, Loop, expand, leaves
-from paddlefx.paddle_dialect.sizes import minimum
+from paddlefx.paddle_dialect.sizes.expressions import minimum
 
 
 @dataclass(frozen=True)

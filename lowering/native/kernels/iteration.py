@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from paddlefx.lowering.native.llvm.values import Value
 from paddlefx.lowering.native.loops.scalars import Axis
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import exact_quotient
+from paddlefx.paddle_dialect.sizes.expressions import exact_quotient
 
 
 @dataclass(frozen=True)

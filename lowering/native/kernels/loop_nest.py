@@ -29,7 +29,7 @@ from paddlefx.lowering.native.loops.scalars import (
 )
 from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import exact_quotient, product
+from paddlefx.paddle_dialect.sizes.expressions import exact_quotient, product
 
 _ENOUGH_PIECES = 24
 _COSTLY = 8

@@ -32,8 +32,8 @@ from paddlefx.lowering.native.loops.scalars import (
 )
 from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.caching import cached_property
-from paddlefx.paddle_dialect.sizes import exact_quotient, maximum, minimum, product
+from paddlefx.paddle_dialect.sizes.expressions import exact_quotient, maximum, minimum, product
+from paddlefx.paddle_dialect.support.caching import cached_property
 
 _WIDEST_BLOCK = 512  # columns, so that a strip of results stays in the first-level cache
 _BAND, _NARROW_BAND = 128, 16  # strips that meet all the weights before the next ones do

@@ -13,7 +13,7 @@ from paddlefx.lowering.native.loops.order import in_memory_order, step_along
 from paddlefx.lowering.native.loops.scalars import Running, Scalar, points
 from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import product
+from paddlefx.paddle_dialect.sizes.expressions import product
 
 
 class Scan:

@@ -17,7 +17,7 @@ from paddlefx.lowering.native.loops.scalars import (
 )
 from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import exact_quotient
+from paddlefx.paddle_dialect.sizes.expressions import exact_quotient
 
 
 def is_counter(index: Affine) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from paddlefx.paddle_dialect import DType, Size
-from paddlefx.paddle_dialect.sizes import evaluate, product, symbols_of
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.sizes.expressions import evaluate, product, symbols_of
 
 _TYPICAL_SIZE = 32
 

@@ -20,7 +20,7 @@ from paddlefx.lowering.native.loops.running import RunningLoop, match_running
 from paddlefx.lowering.native.loops.scalars import Affine, Load, Scalar, affine, axes_in, counter
 from paddlefx.lowering.native.loops.stages import Loop, Stage, Step
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import Symbol, product
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, product
 
 Indices = tuple[Affine, ...]
 

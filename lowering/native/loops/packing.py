@@ -10,7 +10,7 @@ import numpy as np
 from paddlefx.lowering.native.loops.buffers import Weight, estimate
 from paddlefx.lowering.native.loops.scalars import Axis, Load
 from paddlefx.paddle_dialect import DType
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
 
 _Walk = tuple[int, tuple[int, ...], tuple[int, ...]]  # an offset, extents and strides
 

@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 
 from paddlefx.lowering.native.loops.buffers import Buffer
 from paddlefx.paddle_dialect import DType, Size
-from paddlefx.paddle_dialect.sizes import bounds, exact_quotient, product
+from paddlefx.paddle_dialect.sizes.expressions import bounds, exact_quotient, product
 
 INDEX = DType.INT64
 _T = TypeVar("_T")

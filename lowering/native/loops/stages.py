@@ -22,8 +22,8 @@ from paddlefx.lowering.native.loops.scalars import (
     walk,
 )
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.caching import cached_property
-from paddlefx.paddle_dialect.sizes import Symbol, minimum
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, minimum
+from paddlefx.paddle_dialect.support.caching import cached_property
 
 
 @dataclass(frozen=True, eq=False)

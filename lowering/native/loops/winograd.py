@@ -35,8 +35,8 @@ from paddlefx.lowering.native.loops.scalars import (
 )
 from paddlefx.lowering.native.loops.stages import Stage
 from paddlefx.paddle_dialect import DType, Size
-from paddlefx.paddle_dialect.sizes import exact_quotient
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.sizes.expressions import exact_quotient
 
 _FLOAT = DType.FLOAT32
 _NEAR, _FAR = 0.625, 1.5  # the nodes of F(4, 3); the usual 1 and 2 have twice the rounding error

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from paddlefx.paddle_dialect.errors import SizeOverflow
+from paddlefx.paddle_dialect.support.errors import SizeOverflow
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20

@@ -4,8 +4,8 @@ import math
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import above, below, derivative, masked
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.composing import choose, on_floats, single
-from paddlefx.paddle_dialect.tensor import Tensor
 
 
 @on_floats

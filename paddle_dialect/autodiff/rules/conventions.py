@@ -2,9 +2,9 @@
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import derivative
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.composing import span
-from paddlefx.paddle_dialect.size_env import require_at_least
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import require_at_least
 
 
 def _cvm(grad: Tensor, cvm: Tensor, use_cvm: bool) -> Tensor:

@@ -11,9 +11,9 @@ from paddlefx.paddle_dialect.autodiff.rule import (
     masked,
     zeros_like,
 )
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Number
 from paddlefx.paddle_dialect.ops.composing import choose, scalar
-from paddlefx.paddle_dialect.tensor import Tensor
 
 
 def _share(grad: Tensor, larger: Tensor, smaller: Tensor) -> Tensor:

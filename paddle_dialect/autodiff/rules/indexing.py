@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import below, derivative, zeros_like
-from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import checked_axis, replaced
 from paddlefx.paddle_dialect.ops.composing import (
     along,
@@ -14,8 +15,7 @@ from paddlefx.paddle_dialect.ops.composing import (
     reshaped,
     scalar,
 )
-from paddlefx.paddle_dialect.sizes import Size, product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Size, product
 
 
 def _gather(grad: Tensor, x: Tensor, index: Tensor, axis: int) -> Tensor:

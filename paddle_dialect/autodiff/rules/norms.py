@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import derivative, supply, zeros_like
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, checked_axis
 from paddlefx.paddle_dialect.ops.composing import along, choose, reshaped, scalar, single, widened
 from paddlefx.paddle_dialect.ops.norms import (
@@ -16,8 +17,7 @@ from paddlefx.paddle_dialect.ops.norms import (
     passes_through,
     unless_passed_through,
 )
-from paddlefx.paddle_dialect.sizes import product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import product
 
 
 def _total(x: Tensor, axes: Ints) -> Tensor:

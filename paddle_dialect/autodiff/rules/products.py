@@ -2,9 +2,9 @@
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import derivative, unbroadcast
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.composing import reshaped
-from paddlefx.paddle_dialect.sizes import product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import product
 
 
 def _as_matrices(grad: Tensor, x: Tensor, y: Tensor, transpose_x: bool) -> tuple[Tensor, ...]:

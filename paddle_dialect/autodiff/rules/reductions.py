@@ -5,11 +5,11 @@ from functools import partial
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import above, derivative, is_zero, masked, zeros_like
-from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Ints
 from paddlefx.paddle_dialect.ops.composing import choose, expanded, reshaped
 from paddlefx.paddle_dialect.ops.reductions import reduced_axes
-from paddlefx.paddle_dialect.tensor import Tensor
 
 
 def _kept(reduced: Tensor, x: Tensor, axis: Ints) -> Tensor:

@@ -2,11 +2,11 @@
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import derivative, zeros_like
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops import ranges
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, checked_axes
 from paddlefx.paddle_dialect.ops.composing import reshaped, scalar
 from paddlefx.paddle_dialect.ops.slicing import assigned_shape
-from paddlefx.paddle_dialect.tensor import Tensor
 
 
 def _transpose(grad: Tensor, perm: Ints) -> Tensor:

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import Arguments
 from paddlefx.paddle_dialect.autodiff.rule import NoFormula, below, derivative, supply
 from paddlefx.paddle_dialect.autodiff.rules.indexing import scatter_along
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Ints, known_equal, replaced
 from paddlefx.paddle_dialect.ops.composing import (
     choose,
@@ -23,8 +24,7 @@ from paddlefx.paddle_dialect.ops.composing import (
 from paddlefx.paddle_dialect.ops.convolution import swap_filter_roles
 from paddlefx.paddle_dialect.ops.resizing import resized_axes
 from paddlefx.paddle_dialect.ops.windows import Window, slide, spatial_axes, with_sizes
-from paddlefx.paddle_dialect.sizes import product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import product
 
 
 def _geometry(windows: Sequence[Window]) -> dict[str, Any]:

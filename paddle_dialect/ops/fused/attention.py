@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.composing import expanded
 from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, Kernel, fused
 from paddlefx.paddle_dialect.ops.fused.linear import fc
@@ -20,7 +20,7 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
     normalize,
     require_layout,
 )
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def attend(packed: Tensor, alpha: float, mask: Tensor | None = None) -> Tensor:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.definition import AnyOp, Op, P, R, composite
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.definition import AnyOp, Op, P, R, composite
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.node import Node
 
 Device: TypeAlias = Literal["cpu", "gpu"]
 NanSign: TypeAlias = Literal["operands", "result"]

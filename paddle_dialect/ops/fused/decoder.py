@@ -3,9 +3,10 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.fused.attention import fused_attention, fused_feedforward
 from paddlefx.paddle_dialect.ops.fused.declaration import BF16, F16, Kernel, fused
 from paddlefx.paddle_dialect.ops.fused.parts import (
@@ -16,7 +17,6 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
     require_layout,
     require_same_length,
 )
-from paddlefx.paddle_dialect.tensor import Tensor
 
 INFERENCE = {
     "dropout_rate": 0.0,

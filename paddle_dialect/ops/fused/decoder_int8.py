@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.weights import Array, Stored
 from paddlefx.paddle_dialect.ops.composing import converted, expanded, span
 from paddlefx.paddle_dialect.ops.fused.attention import attend, residual_block
 from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, Kernel, fused
@@ -19,9 +21,7 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
     require_layout,
     require_same_length,
 )
-from paddlefx.paddle_dialect.structural import constant_array, parameter
-from paddlefx.paddle_dialect.tensor import Tensor
-from paddlefx.paddle_dialect.weights import Array, Stored
+from paddlefx.paddle_dialect.ops.structural import constant_array, parameter
 
 _WEIGHTS = "qkv_w", "out_linear_w", "ffn1_weight", "ffn2_weight"
 _PRODUCTS = "qkv", "out_linear", "ffn1", "ffn2"

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, Kernel, fused
 from paddlefx.paddle_dialect.ops.fused.parts import (
     Tensors,
@@ -10,7 +11,6 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
     flatten_from,
     require_same_length,
 )
-from paddlefx.paddle_dialect.tensor import Tensor
 
 
 @fused(

@@ -3,9 +3,10 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.composing import expanded
 from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, Kernel, fused
 from paddlefx.paddle_dialect.ops.fused.linear import fc
@@ -18,7 +19,6 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
     require_layout,
     require_same_length,
 )
-from paddlefx.paddle_dialect.tensor import Tensor
 
 _ONE_DTYPE = {"one float dtype": lambda n: have_one_dtype(n.operands)}
 _LAST_AXIS = {"the last axis": lambda n: n["begin_norm_axis"] in (-1, n.result.ndim - 1)}

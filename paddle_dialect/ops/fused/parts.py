@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import require_rank, require_shape
-from paddlefx.paddle_dialect.sizes import Size, product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Size, product
+from paddlefx.paddle_dialect.support.errors import require
 
 Tensors = tuple[Tensor, ...]
 

@@ -3,13 +3,13 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.fused.declaration import F32, F64, Kernel, fused
 from paddlefx.paddle_dialect.ops.fused.linear import fc
 from paddlefx.paddle_dialect.ops.fused.parts import Tensors, require_layout, require_same_length
 from paddlefx.paddle_dialect.ops.sequences import GateActivation, PoolType
-from paddlefx.paddle_dialect.tensor import Tensor
 
 
 def _bias_as_a_weight(node: Node) -> Arguments:

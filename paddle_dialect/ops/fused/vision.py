@@ -3,9 +3,9 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.arguments import Arguments, leaves
-from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.node import Node
+from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.composing import expanded
 from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, Kernel, fused
 from paddlefx.paddle_dialect.ops.fused.parts import (
@@ -14,8 +14,8 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
     norm_parameter,
     require_layout,
 )
-from paddlefx.paddle_dialect.sizes import product
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import product
+from paddlefx.paddle_dialect.support.errors import require
 
 
 def _residual_fits(node: Node) -> bool:

@@ -7,7 +7,7 @@ from paddlefx.paddle_dialect.passes.base import fusion
 from paddlefx.paddle_dialect.passes.idioms.arithmetic import lies_along
 from paddlefx.paddle_dialect.passes.idioms.views import reshaping
 from paddlefx.paddle_dialect.patterns import each, op, optional, require, rule, v
-from paddlefx.paddle_dialect.sizes import product
+from paddlefx.paddle_dialect.sizes.expressions import product
 
 _CONV = op.conv2d(...).node("conv")
 _SUM = optional((_CONV + v.bias) + v.residual) | _CONV + v.residual

@@ -3,11 +3,11 @@
 import math
 
 from paddlefx.paddle_dialect import Tensor, ops
-from paddlefx.paddle_dialect.errors import InvalidOp
 from paddlefx.paddle_dialect.ops.checks import Number, Sizes
+from paddlefx.paddle_dialect.ops.structural import generic
 from paddlefx.paddle_dialect.patterns import ANY, Idiom, idiom, op, require, shared, v
-from paddlefx.paddle_dialect.sizes import Expr
-from paddlefx.paddle_dialect.structural import generic
+from paddlefx.paddle_dialect.sizes.expressions import Expr
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 _MOST_OPS_ON_WEIGHTS = 256
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from paddlefx.paddle_dialect import Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import INDICES
-from paddlefx.paddle_dialect.structural import constant_array
+from paddlefx.paddle_dialect.ops.structural import constant_array
 
 _SILENCING = -1e9
 """A score with this much added has no weight left. At -1e4, as some models use, it still may."""

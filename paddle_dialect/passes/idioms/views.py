@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from paddlefx.paddle_dialect import Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.errors import InvalidOp
 from paddlefx.paddle_dialect.ops import ranges
 from paddlefx.paddle_dialect.ops.checks import Sizes, replaced
 from paddlefx.paddle_dialect.passes.idioms.arithmetic import scaled
 from paddlefx.paddle_dialect.patterns import ANY, Idiom, idiom, op, require, v
 from paddlefx.paddle_dialect.patterns.match import behind_identities
-from paddlefx.paddle_dialect.sizes import exact_quotient, product
+from paddlefx.paddle_dialect.sizes.expressions import exact_quotient, product
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 _RESHAPING = (
     op.reshape(v.input, ANY)

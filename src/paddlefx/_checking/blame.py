@@ -8,13 +8,14 @@ import numpy as np
 from paddlefx._checking.distance import Expectation, error_of
 from paddlefx._checking.running import Inputs, our_engine, seeded
 from paddlefx._pipeline import CONTEXT
-from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, control, ops
-from paddlefx.paddle_dialect.arguments import Arguments, leaves
-from paddlefx.paddle_dialect.body import Body
-from paddlefx.paddle_dialect.interpret import add_input_like, rebuild
+from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops
+from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves
+from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.interpret import add_input_like, rebuild
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.passes import Pass
-from paddlefx.paddle_dialect.sizes import Symbol, evaluate, symbols_of
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
 
 _TRUSTED = "paddle"
 """The back end on which a pass is judged, so that our own is not a second suspect."""

@@ -13,9 +13,9 @@ from paddlefx._checking.blame import Culprit, Inquiry, copy_module
 from paddlefx._checking.distance import expect, largest_error
 from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine, seeded
 from paddlefx._pipeline import CONTEXT, Passes, Statistics, resolve, suited_pipeline
-from paddlefx._stats import COUNTERS
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Graph, Module, ops
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 
 @dataclass

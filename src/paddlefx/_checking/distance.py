@@ -9,7 +9,7 @@ import numpy as np
 
 from paddlefx._checking.running import Engine, Inputs
 from paddlefx.paddle_dialect import DType, Graph
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
 
 _TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
 _USUAL_TOLERANCE = 2e-4

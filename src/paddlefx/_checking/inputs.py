@@ -9,10 +9,11 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from paddlefx.paddle_dialect import DType, Graph, Size, Tensor, files, ops
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
-from paddlefx.paddle_dialect.sizes import Symbol, evaluate, symbols_of
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect import DType, Graph, Size, Tensor, ops
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
+from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 T = TypeVar("T")
 Shape: TypeAlias = tuple[int, ...]

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import TypeAlias, TypeVar
 
 from paddlefx._checking.running import summary
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 T = TypeVar("T")
 Announce: TypeAlias = Callable[[str], object]

@@ -12,9 +12,9 @@ from paddlefx._pipeline import Passes
 from paddlefx._program import Program, array_of, tensor_of
 from paddlefx.frontend.importer import SavedModel
 from paddlefx.paddle_dialect import Graph, Module
-from paddlefx.paddle_dialect.errors import CompileError, Origin, PaddlefxError
-from paddlefx.paddle_dialect.interpret import rebuild
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.interpret import rebuild
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.support.errors import CompileError, Origin, PaddlefxError
 
 Inputs: TypeAlias = Sequence[Array | int]
 Engine: TypeAlias = Callable[[Inputs], list[Array]]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 _LONGEST_MESSAGE = 800
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from paddlefx._cli.diagnostics import Diagnostic, diagnose, guarded, verify
 from paddlefx._cli.opt_options import SEPARATOR, Options, parse_options
-from paddlefx._collector import collector_paused
 from paddlefx._pipeline import CONTEXT, Statistics
 from paddlefx.frontend import importer
-from paddlefx.paddle_dialect import Module, files, storage
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
-from paddlefx.paddle_dialect.parsing import parse
-from paddlefx.paddle_dialect.weights import Weights
+from paddlefx.paddle_dialect import Module
+from paddlefx.paddle_dialect.ir.weights import Weights
+from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support.collector import collector_paused
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.text import storage
+from paddlefx.paddle_dialect.text.parsing import parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -119,7 +121,7 @@ def _write(results: Sequence[Module | str], options: Options) -> None:
 
 
 def _picture(module: Module, form: str) -> str:
-    from paddlefx.paddle_dialect.drawing import draw  # which takes a while to import
+    from paddlefx.paddle_dialect.text.drawing import draw  # which takes a while to import
 
     return draw(module).to_dot() if form == "dot" else draw(module).to_svg()
 

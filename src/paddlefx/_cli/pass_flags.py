@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from paddlefx._pipeline import PIPELINES
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
 from paddlefx.paddle_dialect.passes import PASSES, Pass
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 
 def parser_with_passes(

@@ -15,8 +15,8 @@ from paddlefx._cli.tables import table
 from paddlefx.frontend import importer
 from paddlefx.lowering.native import get_num_threads
 from paddlefx.paddle_dialect import Module
-from paddlefx.paddle_dialect.errors import PaddlefxError
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 _SECONDS, _FEWEST_CALLS, _MOST_CALLS = 2.0, 5, 1000
 _OURS = "paddlefx"

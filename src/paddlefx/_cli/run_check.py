@@ -17,8 +17,9 @@ from paddlefx._cli.run_options import Options
 from paddlefx._cli.tables import table
 from paddlefx._program import read_module
 from paddlefx.frontend import importer
-from paddlefx.paddle_dialect import Graph, files
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 _OWN_INPUTS = "inputs.npz"
 _CLOCKS = ("load", "passes", "run", "paddle")

@@ -10,9 +10,10 @@ from paddlefx._checking.running import Inputs, flat_program, our_engine, summary
 from paddlefx._cli.run_bench import bench
 from paddlefx._cli.run_options import Options
 from paddlefx._program import read_module
-from paddlefx.paddle_dialect import Module, files
-from paddlefx.paddle_dialect.errors import PaddlefxError
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect import Module
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 
 def run_model(options: Options) -> int:

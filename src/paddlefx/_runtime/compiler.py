@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from paddlefx import _pipeline
-from paddlefx._collector import collector_paused
 from paddlefx._runtime.control import control_runner, has_control_flow
 from paddlefx._runtime.partition import Piece, chain, partition
 from paddlefx._runtime.routines import Routine, routine_runner, whole
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.timing import time_whole
 from paddlefx._runtime.variants import Variants
-from paddlefx._stats import COUNTERS
 from paddlefx.lowering import kernels, linalg, native, reference
 from paddlefx.paddle_dialect import Graph, Node, Tensor
-from paddlefx.paddle_dialect.errors import CompileError, PaddlefxError, is_run_time_fault
-from paddlefx.paddle_dialect.interpret import rebuild
+from paddlefx.paddle_dialect.ir.interpret import rebuild
+from paddlefx.paddle_dialect.support.collector import collector_paused
+from paddlefx.paddle_dialect.support.errors import CompileError, PaddlefxError, is_run_time_fault
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 _ROUTINE_COMPILERS: dict[str, Callable[[linalg.Lowered], Routine]] = {
     "native": native.compile_routine,

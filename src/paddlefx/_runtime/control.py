@@ -8,9 +8,10 @@ import paddle
 from paddlefx._runtime.partition import chain, partition
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.variants import Variants
-from paddlefx.paddle_dialect import Graph, Node, Tensor, control, ops
-from paddlefx.paddle_dialect.arguments import map_leaves
-from paddlefx.paddle_dialect.interpret import Values, rebuild
+from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
+from paddlefx.paddle_dialect.ir.arguments import map_leaves
+from paddlefx.paddle_dialect.ir.interpret import Values, rebuild
+from paddlefx.paddle_dialect.ops import control
 
 Build = Callable[[Graph], Runner]
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import paddle
 
-from paddlefx._collector import collector_paused
 from paddlefx._pipeline import Passes, Statistics
 from paddlefx._runtime.autograd import Gradients
 from paddlefx._runtime.compiler import Compiler
-from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.sequences import Sequences
 from paddlefx._runtime.state import Updates, lift_parameters
 from paddlefx._runtime.watch import Watch, kind_of, require_kinds
-from paddlefx._stats import COUNTERS
 from paddlefx.paddle_dialect import Graph, Node
-from paddlefx.paddle_dialect.errors import PaddlefxError
-from paddlefx.paddle_dialect.weights import Live, live_sources
+from paddlefx.paddle_dialect.ir.weights import Live, live_sources
+from paddlefx.paddle_dialect.support.collector import collector_paused
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 BACKENDS = ("auto", "native", "paddle", "reference")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from paddlefx._runtime.runner import Runner
 from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.interpret import Values, add_input_like, transcribe
-from paddlefx.paddle_dialect.sizes import Symbol, evaluate
+from paddlefx.paddle_dialect.ir.interpret import Values, add_input_like, transcribe
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate
 
 
 @dataclass

@@ -11,7 +11,7 @@ from paddlefx._runtime.timing import TIMINGS, timed
 from paddlefx.lowering.linalg import Lowered
 from paddlefx.lowering.native import Phase
 from paddlefx.paddle_dialect import DType, Graph, Tensor
-from paddlefx.paddle_dialect.sizes import Symbol, evaluate, source
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, source
 
 
 class Routine(Protocol):

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 import paddle
 
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.errors import InvalidOp
-from paddlefx.paddle_dialect.interpret import add_input_like, blank_like, rebuild
-from paddlefx.paddle_dialect.lod import Source, source_of
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.interpret import add_input_like, blank_like, rebuild
+from paddlefx.paddle_dialect.ir.lod import Source, source_of
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 Levels: TypeAlias = list[list[int]]
 

@@ -6,9 +6,9 @@ from typing import Any
 import paddle
 
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.interpret import add_input_like, blank_like, rebuild
-from paddlefx.paddle_dialect.weights import Live
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.interpret import add_input_like, blank_like, rebuild
+from paddlefx.paddle_dialect.ir.weights import Live
 
 
 def lift_parameters(graph: Graph, names: Collection[str]) -> Graph:

@@ -9,7 +9,7 @@ from typing import Any
 
 from paddlefx.lowering import native
 from paddlefx.paddle_dialect import Graph, Origin, Size, ops
-from paddlefx.paddle_dialect.sizes import Symbol, evaluate, symbols_of
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
 
 
 @dataclass(frozen=True)

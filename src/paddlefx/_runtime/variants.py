@@ -7,13 +7,13 @@ sizes that pass the guards share that variant.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.runner import Runner
 from paddlefx.paddle_dialect import Graph, Size, Tensor
-from paddlefx.paddle_dialect.errors import InvalidOp
-from paddlefx.paddle_dialect.interpret import Values, blank_like, rebuild
-from paddlefx.paddle_dialect.size_env import hint_of
-from paddlefx.paddle_dialect.sizes import Symbol, evaluate, source
+from paddlefx.paddle_dialect.ir.interpret import Values, blank_like, rebuild
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, source
+from paddlefx.paddle_dialect.support.errors import InvalidOp
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
 _MOST_VARIANTS = 16
 

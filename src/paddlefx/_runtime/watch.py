@@ -14,11 +14,11 @@ from typing import Any
 
 import paddle
 
-from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.tensor_words import tensor_words
 from paddlefx.lowering.native.machine.words import pack_words, words_hold
-from paddlefx.paddle_dialect.errors import ParameterRetyped
-from paddlefx.paddle_dialect.weights import Live
+from paddlefx.paddle_dialect.ir.weights import Live
+from paddlefx.paddle_dialect.support.errors import ParameterRetyped
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
 _SAMPLES = 8
 _WORD = ctypes.sizeof(ctypes.c_size_t)

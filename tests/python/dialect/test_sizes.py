@@ -3,9 +3,15 @@ import random
 
 import pytest
 
-from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable
-from paddlefx.paddle_dialect.size_env import SizeEnv, broadcast, equal, require_equal, simplify
-from paddlefx.paddle_dialect.sizes import bounds, evaluate, maximum, minimum, source
+from paddlefx.paddle_dialect.sizes.environment import (
+    SizeEnv,
+    broadcast,
+    equal,
+    require_equal,
+    simplify,
+)
+from paddlefx.paddle_dialect.sizes.expressions import bounds, evaluate, maximum, minimum, source
+from paddlefx.paddle_dialect.support.errors import InvalidOp, Undecidable
 
 OPERATIONS = [
     (operator.add, operator.add),

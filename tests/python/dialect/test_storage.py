@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from paddlefx import PaddlefxError
-from paddlefx.paddle_dialect import DType, Graph, Module, Tensor, ops, storage
-from paddlefx.paddle_dialect.errors import Origin
-from paddlefx.paddle_dialect.parsing import parse
-from paddlefx.paddle_dialect.structural import constant_array, constant_of
-from paddlefx.paddle_dialect.weights import Stored
+from paddlefx.paddle_dialect import DType, Graph, Module, Tensor, ops
+from paddlefx.paddle_dialect.ir.weights import Stored
+from paddlefx.paddle_dialect.ops.structural import constant_array, constant_of
+from paddlefx.paddle_dialect.support.errors import Origin
+from paddlefx.paddle_dialect.text import storage
+from paddlefx.paddle_dialect.text.parsing import parse
 
 
 def scaled_by(value, name="scale"):

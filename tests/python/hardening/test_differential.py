@@ -10,7 +10,7 @@ from native_harness import Case, randn
 from paddlefx.lowering import reference
 from paddlefx.lowering.native.loops.buffers import Temporary
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 from processes import exit_code
 
 

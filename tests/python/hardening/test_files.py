@@ -14,8 +14,9 @@ import mlir_fuzz
 import paddlefx
 from paddlefx import PaddlefxError
 from paddlefx._cli import opt, run
-from paddlefx.paddle_dialect import Graph, limits
-from paddlefx.paddle_dialect.parsing import parse
+from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.text import limits
+from paddlefx.paddle_dialect.text.parsing import parse
 from saved_models import floats, save_small_net
 
 IMAGE = floats(2, 3, 5, 4)

@@ -22,7 +22,7 @@ from paddle import nn
 import paddlefx
 from paddlefx import PaddlefxError, _pipeline
 from paddlefx._cli import opt
-from paddlefx.paddle_dialect import storage
+from paddlefx.paddle_dialect.text import storage
 from processes import disk_full_after, exit_code, resident_bytes
 
 CALLS, MODELS = (100_000, 200) if os.environ.get("PADDLEFX_TEST_LONG") else (3_000, 6)

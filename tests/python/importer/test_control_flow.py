@@ -4,7 +4,7 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx.paddle_dialect.parsing import parse
+from paddlefx.paddle_dialect.text.parsing import parse
 from saved_models import assert_close, eager, floats, run, save
 
 COUNT = ([], "int64")

@@ -11,7 +11,7 @@ from kernel_contracts import CONTRACTS
 from paddlefx.lowering import kernels
 from paddlefx.lowering.kernels.selection import is_registered
 from paddlefx.paddle_dialect import DType, ops
-from paddlefx.paddle_dialect.definition import OPS
+from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 
 CPU_KERNELS = {op.name: fusion.kernel for op, fusion in FUSIONS.items() if fusion.kernel.cpu}

@@ -10,8 +10,8 @@ from fused_cases import CASES, Example, assert_close
 from paddlefx.lowering import kernels
 from paddlefx.lowering.kernels.calls import Calls
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
-from paddlefx.paddle_dialect.weights import Derived, Live
+from paddlefx.paddle_dialect.ir.weights import Derived, Live
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 F32 = DType.FLOAT32
 

@@ -17,8 +17,8 @@ from paddlefx.lowering.kernels import backend, selection
 from paddlefx.lowering.kernels.checked import Checked
 from paddlefx.lowering.kernels.executor import ProgramRunner
 from paddlefx.paddle_dialect import DType, ops
-from paddlefx.paddle_dialect.errors import CompileError
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
+from paddlefx.paddle_dialect.support.errors import CompileError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

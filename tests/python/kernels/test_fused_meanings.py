@@ -7,11 +7,11 @@ from fused_cases import CASES, Example, assert_close
 from paddlefx._runtime import Executable
 from paddlefx.lowering import kernels
 from paddlefx.paddle_dialect import Module, Tensor
-from paddlefx.paddle_dialect.arguments import leaves, map_leaves
-from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
-from paddlefx.paddle_dialect.parsing import parse
 from paddlefx.paddle_dialect.passes import PASSES
+from paddlefx.paddle_dialect.support.errors import InvalidOp
+from paddlefx.paddle_dialect.text.parsing import parse
 
 PLAIN_CASES = [case for case in CASES if "/" not in case]
 

@@ -18,8 +18,8 @@ from paddlefx.lowering.kernels.executor import ProgramRunner
 from paddlefx.lowering.kernels.program import build_program
 from paddlefx.lowering.kernels.selection import Target
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 from saved_programs import SavedModel
 
 

@@ -8,10 +8,10 @@ from paddle import _C_ops, _legacy_C_ops
 
 import paddlefx
 from fused_cases import assert_close
-from paddlefx._stats import COUNTERS
 from paddlefx.lowering import kernels
-from paddlefx.paddle_dialect import storage
-from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.support.stats import COUNTERS
+from paddlefx.paddle_dialect.text import storage
 from saved_programs import SavedModel
 
 BACKENDS = ["reference", "native", "paddle"]

@@ -11,8 +11,8 @@ import op_docs
 import paddlefx
 from op_cases import CASES
 from op_inputs import SIZES
-from paddlefx._stats import COUNTERS
-from paddlefx.paddle_dialect.arguments import leaves
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 BACKENDS = ["reference", "native", "paddle"]
 TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1e-2}

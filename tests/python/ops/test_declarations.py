@@ -4,10 +4,10 @@ import pytest
 
 import op_docs
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.definition import OPS
-from paddlefx.paddle_dialect.errors import InvalidOp
-from paddlefx.paddle_dialect.size_env import SizeEnv, simplify
-from paddlefx.paddle_dialect.sizes import Symbol, evaluate
+from paddlefx.paddle_dialect.ir.definition import OPS
+from paddlefx.paddle_dialect.sizes.environment import SizeEnv, simplify
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 
 def f(*shape):

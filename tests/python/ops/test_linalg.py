@@ -10,8 +10,8 @@ from paddlefx.lowering.linalg import lower, supports, to_linalg
 from paddlefx.lowering.reference import evaluate
 from paddlefx.lowering.reference.interpreter import interpret
 from paddlefx.paddle_dialect import DType, Graph, Module, Tensor, ops
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
-from paddlefx.paddle_dialect.structural import constant_of
+from paddlefx.paddle_dialect.ops.structural import constant_of
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,8 +5,8 @@ import numpy as np
 from paddlefx._pipeline import CONTEXT, optimize
 from paddlefx.lowering.reference import evaluate
 from paddlefx.paddle_dialect import Module, ops
+from paddlefx.paddle_dialect.ir.weights import Derived
 from paddlefx.paddle_dialect.passes import PASSES, Context
-from paddlefx.paddle_dialect.weights import Derived
 from random_graphs import Sample, assert_keeps_results, labels
 
 

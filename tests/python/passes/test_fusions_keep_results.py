@@ -7,7 +7,7 @@ import pytest
 
 from paddlefx.paddle_dialect import DType, ops
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
-from paddlefx.paddle_dialect.size_env import hint_of
+from paddlefx.paddle_dialect.sizes.environment import hint_of
 from random_graphs import Sample, assert_keeps_results, labels
 
 SEEDS = range(int(os.environ.get("PADDLEFX_TEST_SEEDS", "4")))

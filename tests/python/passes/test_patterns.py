@@ -4,8 +4,8 @@ import pytest
 
 from paddlefx._pipeline import optimize
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.errors import PaddlefxError
 from paddlefx.paddle_dialect.patterns import language, op, require, rule, v
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 from random_graphs import Sample, assert_keeps_results, labels
 
 

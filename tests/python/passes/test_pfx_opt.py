@@ -11,8 +11,9 @@ import pytest
 from paddlefx._cli.opt import main
 from paddlefx._pipeline import PIPELINES
 from paddlefx.lowering.reference import evaluate
-from paddlefx.paddle_dialect import Module, ops, storage
+from paddlefx.paddle_dialect import Module, ops
 from paddlefx.paddle_dialect.passes import PASSES
+from paddlefx.paddle_dialect.text import storage
 from random_graphs import Sample
 
 LINEAR = """\

@@ -13,10 +13,10 @@ from paddlefx import compiler, testing
 from paddlefx._cli import opt, run
 from paddlefx._explain import Fallback, Report
 from paddlefx._profile import KernelProfile, Profile
-from paddlefx._stats import Stats
 from paddlefx.frontend.fx.subgraphs import Match
 from paddlefx.frontend.tracer import Break, Recompilation
 from paddlefx.paddle_dialect import Origin, passes, patterns
+from paddlefx.paddle_dialect.support.stats import Stats
 
 ROOT = Path(__file__).parents[3]
 

@@ -12,7 +12,7 @@ from paddle import nn
 import paddlefx
 from paddlefx._runtime import tensor_words
 from paddlefx._runtime.watch import Watch
-from paddlefx.paddle_dialect.weights import Live
+from paddlefx.paddle_dialect.ir.weights import Live
 
 
 def spiked(weight):

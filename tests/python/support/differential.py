@@ -24,8 +24,8 @@ from paddlefx._program import array_of, tensor_of
 from paddlefx._runtime import Executable
 from paddlefx.lowering.reference import evaluator
 from paddlefx.paddle_dialect import Module
-from paddlefx.paddle_dialect.interpret import rebuild
-from paddlefx.paddle_dialect.parsing import parse
+from paddlefx.paddle_dialect.ir.interpret import rebuild
+from paddlefx.paddle_dialect.text.parsing import parse
 
 CHUNK = 250
 NO_KERNEL = re.compile(r"The kernel with key \(CPU, \S+ (?!float32)\w+\) of kernel")

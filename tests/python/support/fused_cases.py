@@ -4,11 +4,11 @@ import numpy as np
 import paddle
 
 from paddlefx.paddle_dialect import DType, Graph, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.definition import OPS
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.definition import OPS
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.weights import Stored
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
-from paddlefx.paddle_dialect.tensor import Tensor
-from paddlefx.paddle_dialect.weights import Stored
 
 CASES = {}
 """By "op" or "op/variant"."""

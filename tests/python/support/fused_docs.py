@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from paddlefx.paddle_dialect.definition import spelling
+from paddlefx.paddle_dialect.ir.definition import spelling
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 
 PAGE = Path(__file__).parents[3] / "docs" / "fused-ops.md"

@@ -12,11 +12,11 @@ import numpy as np
 
 import native_fuzz
 from paddlefx.paddle_dialect import DType, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ops.checks import replaced
-from paddlefx.paddle_dialect.size_env import hint_of
-from paddlefx.paddle_dialect.sizes import evaluate
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.sizes.expressions import evaluate
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 from random_graphs import Sample
 
 DTYPES = (

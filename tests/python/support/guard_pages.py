@@ -22,8 +22,8 @@ from paddlefx.lowering.native.loops.stages import leaves
 from paddlefx.lowering.native.machine.interpreter import Opcode, Slot
 from paddlefx.lowering.native.machine.memory import aligned
 from paddlefx.lowering.native.routine import Routine
-from paddlefx.paddle_dialect.size_env import SizeEnv
-from paddlefx.paddle_dialect.sizes import evaluate
+from paddlefx.paddle_dialect.sizes.environment import SizeEnv
+from paddlefx.paddle_dialect.sizes.expressions import evaluate
 
 
 def install(monkeypatch):

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from graph_fuzz import WildSample
 from paddlefx._pipeline import optimize
-from paddlefx.paddle_dialect import Module, storage
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect import Module
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.text import storage
 from processes import memory_left
 
 PATIENCE = 5

@@ -6,9 +6,9 @@ import random
 from native_harness import Case, randn
 from native_programs import conv, linear
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.errors import InvalidOp
-from paddlefx.paddle_dialect.size_env import hint_of
-from paddlefx.paddle_dialect.sizes import product
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.sizes.expressions import product
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 SIZES = [1, 2, 3, 4, 6, 8, 9, 12, 17, 32]
 

@@ -10,8 +10,8 @@ from paddlefx.lowering import reference
 from paddlefx.lowering.linalg import lower
 from paddlefx.lowering.native import compile_routine
 from paddlefx.paddle_dialect import DType, Graph, Tensor
-from paddlefx.paddle_dialect.sizes import Symbol, evaluate
-from paddlefx.paddle_dialect.weights import Stored
+from paddlefx.paddle_dialect.ir.weights import Stored
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate
 
 _random = np.random.default_rng(0)
 _libc = ctypes.CDLL(None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from paddlefx.lowering.linalg.registry import RULES
 from paddlefx.paddle_dialect import DType
-from paddlefx.paddle_dialect.definition import OPS
+from paddlefx.paddle_dialect.ir.definition import OPS
 
 PAGE = Path(__file__).parents[3] / "docs" / "ops.md"
 

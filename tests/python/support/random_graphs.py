@@ -5,10 +5,10 @@ import numpy as np
 from paddlefx._pipeline import optimize
 from paddlefx.lowering.reference import evaluate
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
-from paddlefx.paddle_dialect.arguments import leaves
-from paddlefx.paddle_dialect.interpret import rebuild
-from paddlefx.paddle_dialect.size_env import hint_of
-from paddlefx.paddle_dialect.weights import Stored
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.interpret import rebuild
+from paddlefx.paddle_dialect.ir.weights import Stored
+from paddlefx.paddle_dialect.sizes.environment import hint_of
 
 
 class Sample:

@@ -12,8 +12,8 @@ from paddlefx import _pipeline
 from paddlefx.frontend.tensors.functions import call_on_numbers
 from paddlefx.frontend.tensors.numbers import Symbolic, SymbolicInt
 from paddlefx.paddle_dialect import DType, Graph, ops
-from paddlefx.paddle_dialect.size_env import SizeEnv
-from paddlefx.paddle_dialect.sizes import evaluate
+from paddlefx.paddle_dialect.sizes.environment import SizeEnv
+from paddlefx.paddle_dialect.sizes.expressions import evaluate
 from tensor_parity import assert_same_as_eager, function, rand
 
 CALLS = [lambda n=n: [rand(n, n + 3, 4)] for n in (3, 5, 6, 9, 8)]

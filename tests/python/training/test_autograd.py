@@ -11,7 +11,7 @@ from paddle import nn
 
 import paddlefx
 from paddlefx._runtime.autograd import pair, replay
-from paddlefx._stats import COUNTERS
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 from training_cases import conv_net, gradients, leaf, mlp, rand
 from training_parity import assert_as_eager, assert_same
 

@@ -12,9 +12,9 @@ from paddle.base import core
 import paddlefx
 from paddlefx._cli.opt import main
 from paddlefx.frontend.tensors import amp, computing
-from paddlefx.paddle_dialect import storage
-from paddlefx.paddle_dialect.definition import OPS
+from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.passes import training
+from paddlefx.paddle_dialect.text import storage
 from training_cases import gradients, leaf, mlp, rand, state
 from training_parity import assert_as_eager
 

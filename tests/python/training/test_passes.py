@@ -6,7 +6,8 @@ from paddle import nn
 
 import paddlefx
 from paddlefx._cli.opt import main
-from paddlefx.paddle_dialect import Module, storage
+from paddlefx.paddle_dialect import Module
+from paddlefx.paddle_dialect.text import storage
 from training_cases import leaf, rand, randomized
 from training_parity import assert_same
 

@@ -10,10 +10,10 @@ import paddlefx
 from op_cases import CASES as FORWARD_CASES
 from op_cases import IMAGE, MATRIX, Case, named
 from op_inputs import SIZES, between, floats, ints
-from paddlefx._stats import COUNTERS
-from paddlefx.paddle_dialect.arguments import leaves
 from paddlefx.paddle_dialect.autodiff import reverse
 from paddlefx.paddle_dialect.autodiff.rule import RULES, supply
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

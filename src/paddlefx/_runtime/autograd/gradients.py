@@ -3,21 +3,21 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from paddlefx._collector import collector_paused
 from paddlefx._runtime.autograd.habit import Habit
 from paddlefx._runtime.autograd.pair import Pair
 from paddlefx._runtime.autograd.replay import Call, Replayed, Replayer
 from paddlefx._runtime.autograd.wiring import Request, Wiring
 from paddlefx._runtime.compiler import Compiler
-from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.variants import Variants
-from paddlefx._stats import COUNTERS
 from paddlefx.lowering import kernels
 from paddlefx.lowering.kernels.backend import without_amp
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.autodiff import is_differentiable, is_obstacle
-from paddlefx.paddle_dialect.interpret import rebuild
+from paddlefx.paddle_dialect.ir.interpret import rebuild
+from paddlefx.paddle_dialect.support.collector import collector_paused
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
+from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 Run: TypeAlias = Callable[..., list[Any]]
 

@@ -15,12 +15,12 @@ from paddlefx._runtime.autograd.replay import (
 )
 from paddlefx._runtime.autograd.wiring import Request
 from paddlefx._runtime.compiler import Compiler
-from paddlefx._runtime.locks import fork_safe_lock
 from paddlefx._runtime.outputs import may_be_large
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate
-from paddlefx.paddle_dialect.interpret import Values
-from paddlefx.paddle_dialect.sizes import evaluate
+from paddlefx.paddle_dialect.ir.interpret import Values
+from paddlefx.paddle_dialect.sizes.expressions import evaluate
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
 
 class Pair:

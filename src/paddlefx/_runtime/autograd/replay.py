@@ -18,7 +18,7 @@ from paddlefx._runtime.variants import Variants
 from paddlefx.lowering import kernels
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import pull_back
-from paddlefx.paddle_dialect.interpret import rebuild
+from paddlefx.paddle_dialect.ir.interpret import rebuild
 
 version_of = paddle.Tensor._inplace_version
 

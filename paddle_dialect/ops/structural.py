@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from paddlefx.paddle_dialect.definition import effectful, primitive
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import require
-from paddlefx.paddle_dialect.tensor import Tensor
-from paddlefx.paddle_dialect.weights import Array
+from paddlefx.paddle_dialect.ir.definition import effectful, primitive
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.support.errors import require
 
 
 @primitive

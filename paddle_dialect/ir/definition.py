@@ -18,7 +18,7 @@ from xdsl.ir import Operation
 from xdsl.irdl import traits_def
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
-from paddlefx.paddle_dialect.arguments import (
+from paddlefx.paddle_dialect.ir.arguments import (
     Arguments,
     Converter,
     Mismatch,
@@ -26,10 +26,10 @@ from paddlefx.paddle_dialect.arguments import (
     leaves,
     mentions_tensor,
 )
-from paddlefx.paddle_dialect.caching import cached_property
-from paddlefx.paddle_dialect.errors import InvalidOp
-from paddlefx.paddle_dialect.syntax import PaddleOperation
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.support.caching import cached_property
+from paddlefx.paddle_dialect.support.errors import InvalidOp
+from paddlefx.paddle_dialect.text.syntax import PaddleOperation
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Tensor | tuple[Tensor, ...])

@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
-from paddlefx.paddle_dialect.caching import cached_property
-from paddlefx.paddle_dialect.errors import InvalidOp
+from paddlefx.paddle_dialect.support.caching import cached_property
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 
 class DType(Enum):

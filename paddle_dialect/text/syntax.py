@@ -16,12 +16,12 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
-from paddlefx.paddle_dialect.arguments import Arguments, leaves, map_leaves
-from paddlefx.paddle_dialect.body import FunctionName
-from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.ir.body import FunctionName
+from paddlefx.paddle_dialect.ir.dtypes import DType
 
 if TYPE_CHECKING:
-    from paddlefx.paddle_dialect.definition import AnyOp
+    from paddlefx.paddle_dialect.ir.definition import AnyOp
 
 
 class Hole(Enum):

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import Undecidable
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import known_less
 from paddlefx.paddle_dialect.ops.sequences import PoolType
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.support.errors import Undecidable
 
 _POOLING = {"sequence_pool", "fusion_seqpool_concat", "fusion_seqpool_cvm_concat"}
 _WITHOUT_LOD = {

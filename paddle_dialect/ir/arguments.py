@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from paddlefx.paddle_dialect.body import Body
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.size_env import simplify
-from paddlefx.paddle_dialect.sizes import Expr
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import simplify
+from paddlefx.paddle_dialect.sizes.expressions import Expr
 
 Arguments: TypeAlias = dict[str, Any]
 """By parameter name. Each value conforms to that parameter's annotation."""

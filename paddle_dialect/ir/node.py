@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
-from paddlefx.paddle_dialect.arguments import Arguments, leaves
-from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, Origin
-from paddlefx.paddle_dialect.sizes import Expr, Symbol
-from paddlefx.paddle_dialect.syntax import PaddleOperation
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol
+from paddlefx.paddle_dialect.support.errors import UNKNOWN_ORIGIN, Origin
+from paddlefx.paddle_dialect.text.syntax import PaddleOperation
 
 if TYPE_CHECKING:
-    from paddlefx.paddle_dialect.graph import Graph
+    from paddlefx.paddle_dialect.ir.graph import Graph
 
 
 class Node:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import pydot
 
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 # The first pattern that an op's name holds gives its fill and its outline.
 _COLOURS = {

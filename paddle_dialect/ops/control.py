@@ -9,15 +9,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from paddlefx.paddle_dialect.arguments import Arguments
-from paddlefx.paddle_dialect.body import Body
-from paddlefx.paddle_dialect.definition import effectful, primitive
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import InvalidOp, require
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.node import Node
-from paddlefx.paddle_dialect.sizes import Size
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.definition import effectful, primitive
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Size
+from paddlefx.paddle_dialect.support.errors import InvalidOp, require
 
 Operands: TypeAlias = tuple[Tensor | Size, ...]
 Call: TypeAlias = Callable[[Graph, Sequence[Any]], Sequence[Any]]

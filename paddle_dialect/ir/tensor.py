@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.ir import Attribute, SSAValue
 
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.size_env import simplify
-from paddlefx.paddle_dialect.sizes import Size, product
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.sizes.environment import simplify
+from paddlefx.paddle_dialect.sizes.expressions import Size, product
 
 if TYPE_CHECKING:
-    from paddlefx.paddle_dialect.graph import Graph
-    from paddlefx.paddle_dialect.node import Node
+    from paddlefx.paddle_dialect.ir.graph import Graph
+    from paddlefx.paddle_dialect.ir.node import Node
 
 
 class Tensor:

@@ -12,17 +12,17 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, SSAValue
 
-from paddlefx.paddle_dialect.arguments import Arguments, map_leaves, same_literal
-from paddlefx.paddle_dialect.definition import AnyOp, emitting
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import UNKNOWN_ORIGIN, Origin, require
-from paddlefx.paddle_dialect.node import Node, location_of
-from paddlefx.paddle_dialect.size_env import SizeEnv, simplify
-from paddlefx.paddle_dialect.size_ops import Binder, SizeEmitter
-from paddlefx.paddle_dialect.sizes import Expr, Size, Symbol
-from paddlefx.paddle_dialect.structural import parameter
-from paddlefx.paddle_dialect.tensor import Tensor
-from paddlefx.paddle_dialect.weights import Weight, Weights
+from paddlefx.paddle_dialect.ir.arguments import Arguments, map_leaves, same_literal
+from paddlefx.paddle_dialect.ir.definition import AnyOp, emitting
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.node import Node, location_of
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.weights import Weight, Weights
+from paddlefx.paddle_dialect.ops.structural import parameter
+from paddlefx.paddle_dialect.sizes.environment import SizeEnv, simplify
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Size, Symbol
+from paddlefx.paddle_dialect.sizes.index_values import Binder, SizeEmitter
+from paddlefx.paddle_dialect.support.errors import UNKNOWN_ORIGIN, Origin, require
 
 State: TypeAlias = int | str
 """What an update writes to: an input by position, or a parameter by name."""
@@ -115,7 +115,7 @@ class Graph:
         return any(use.operation is self._return for use in tensor.value.uses)
 
     def __str__(self) -> str:
-        from paddlefx.paddle_dialect.printing import print_graph  # which reads graphs
+        from paddlefx.paddle_dialect.text.printing import print_graph  # which reads graphs
 
         return print_graph(self)
 

@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 import safetensors
 
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
-from paddlefx.paddle_dialect.limits import MOST_TEXT_BYTES
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.text.limits import MOST_TEXT_BYTES
 
 
 @contextmanager

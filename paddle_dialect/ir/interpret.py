@@ -4,14 +4,14 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from paddlefx.paddle_dialect.arguments import Arguments, map_leaves
-from paddlefx.paddle_dialect.definition import DECLARED
-from paddlefx.paddle_dialect.errors import InvalidOp
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.node import Node
-from paddlefx.paddle_dialect.size_env import SizeEnv
-from paddlefx.paddle_dialect.sizes import Expr, Size, Symbol, evaluate
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.arguments import Arguments, map_leaves
+from paddlefx.paddle_dialect.ir.definition import DECLARED
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.environment import SizeEnv
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Size, Symbol, evaluate
+from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 
 class Shaped(Protocol):

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import PaddlefxError
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 Array: TypeAlias = NDArray[Any]
 

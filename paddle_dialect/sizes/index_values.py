@@ -8,7 +8,7 @@ from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
-from paddlefx.paddle_dialect.sizes import FUNCTIONS, Apply, Size, Symbol
+from paddlefx.paddle_dialect.sizes.expressions import FUNCTIONS, Apply, Size, Symbol
 
 _FUNCTION_OPS = {"floordiv": arith.FloorDivSIOp, "min": arith.MinSIOp, "max": arith.MaxSIOp}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from paddlefx.paddle_dialect.graph import Graph
+    from paddlefx.paddle_dialect.ir.graph import Graph
 
 
 @dataclass(frozen=True)

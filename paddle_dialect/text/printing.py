@@ -10,11 +10,11 @@ from xdsl.dialects import builtin, func
 from xdsl.ir import Attribute, Operation, Region
 from xdsl.printer import Printer
 
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.interpret import rebuild
-from paddlefx.paddle_dialect.sizes import Symbol
-from paddlefx.paddle_dialect.syntax import LiteralAttr, PaddleOperation
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.interpret import rebuild
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Symbol
+from paddlefx.paddle_dialect.text.syntax import LiteralAttr, PaddleOperation
 
 FORMAT_VERSION = 1
 

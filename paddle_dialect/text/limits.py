@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError, require
-from paddlefx.paddle_dialect.sizes import Apply, Size, terms_of
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Apply, Size, terms_of
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError, require
 
 MOST_TEXT_BYTES = 32 << 20
 MOST_OPS = 200_000

@@ -2,9 +2,9 @@
 
 import hashlib
 
-from paddlefx.paddle_dialect.arguments import map_leaves
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.tensor import Tensor
+from paddlefx.paddle_dialect.ir.arguments import map_leaves
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.tensor import Tensor
 
 
 def fingerprint(graph: Graph) -> bytes:

@@ -15,12 +15,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from paddlefx.paddle_dialect import files
-from paddlefx.paddle_dialect.errors import Origin, PaddlefxError
-from paddlefx.paddle_dialect.module import Module
-from paddlefx.paddle_dialect.parsing import parse
-from paddlefx.paddle_dialect.printing import print_graphs
-from paddlefx.paddle_dialect.weights import Array, Stored, Weights
+from paddlefx.paddle_dialect.ir.module import Module
+from paddlefx.paddle_dialect.ir.weights import Array, Stored, Weights
+from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.text.parsing import parse
+from paddlefx.paddle_dialect.text.printing import print_graphs
 
 _STORED_DTYPES = {"BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64", "C64"}
 

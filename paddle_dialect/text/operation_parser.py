@@ -11,12 +11,12 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
 
-from paddlefx.paddle_dialect import limits
-from paddlefx.paddle_dialect.definition import OPS
-from paddlefx.paddle_dialect.errors import InvalidOp, Origin, PaddlefxError
-from paddlefx.paddle_dialect.node import origin_of
-from paddlefx.paddle_dialect.printing import FORMAT_VERSION
-from paddlefx.paddle_dialect.syntax import LiteralAttr
+from paddlefx.paddle_dialect.ir.definition import OPS
+from paddlefx.paddle_dialect.ir.node import origin_of
+from paddlefx.paddle_dialect.support.errors import InvalidOp, Origin, PaddlefxError
+from paddlefx.paddle_dialect.text import limits
+from paddlefx.paddle_dialect.text.printing import FORMAT_VERSION
+from paddlefx.paddle_dialect.text.syntax import LiteralAttr
 
 # xDSL and the ops' rules meet absurd input with these as well as with errors of their own.
 _SYMPTOMS = (

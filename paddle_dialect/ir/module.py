@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from paddlefx.paddle_dialect.errors import PaddlefxError
-from paddlefx.paddle_dialect.graph import Graph
-from paddlefx.paddle_dialect.printing import print_graphs
-from paddlefx.paddle_dialect.weights import Weight
+from paddlefx.paddle_dialect.ir.graph import Graph
+from paddlefx.paddle_dialect.ir.weights import Weight
+from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.text.printing import print_graphs
 
 
 @dataclass

@@ -6,22 +6,22 @@ from typing import Any
 from xdsl.dialects import arith, builtin, func, tensor
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from paddlefx.paddle_dialect import limits
-from paddlefx.paddle_dialect.arguments import leaves, map_leaves
-from paddlefx.paddle_dialect.body import Body, FunctionName
-from paddlefx.paddle_dialect.definition import DECLARED
-from paddlefx.paddle_dialect.dtypes import DType
-from paddlefx.paddle_dialect.errors import InvalidOp, require
-from paddlefx.paddle_dialect.graph import Graph, State
-from paddlefx.paddle_dialect.module import Module
-from paddlefx.paddle_dialect.size_env import require_equal
-from paddlefx.paddle_dialect.size_ops import ARITHMETIC, SIZE_OPS
-from paddlefx.paddle_dialect.sizes import Size
-from paddlefx.paddle_dialect.structural import parameter
-from paddlefx.paddle_dialect.syntax import LiteralAttr, PaddleOperation
-from paddlefx.paddle_dialect.tensor import Tensor
-from paddlefx.paddle_dialect.text_parser import TextParser
-from paddlefx.paddle_dialect.weights import Stored, Weights
+from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
+from paddlefx.paddle_dialect.ir.body import Body, FunctionName
+from paddlefx.paddle_dialect.ir.definition import DECLARED
+from paddlefx.paddle_dialect.ir.dtypes import DType
+from paddlefx.paddle_dialect.ir.graph import Graph, State
+from paddlefx.paddle_dialect.ir.module import Module
+from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.weights import Stored, Weights
+from paddlefx.paddle_dialect.ops.structural import parameter
+from paddlefx.paddle_dialect.sizes.environment import require_equal
+from paddlefx.paddle_dialect.sizes.expressions import Size
+from paddlefx.paddle_dialect.sizes.index_values import ARITHMETIC, SIZE_OPS
+from paddlefx.paddle_dialect.support.errors import InvalidOp, require
+from paddlefx.paddle_dialect.text import limits
+from paddlefx.paddle_dialect.text.operation_parser import TextParser
+from paddlefx.paddle_dialect.text.syntax import LiteralAttr, PaddleOperation
 
 
 def parse(

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from paddlefx.paddle_dialect.errors import InvalidOp, Undecidable, require
-from paddlefx.paddle_dialect.sizes import (
+from paddlefx.paddle_dialect.sizes.expressions import (
     Atom,
     Expr,
     Size,
@@ -20,6 +19,7 @@ from paddlefx.paddle_dialect.sizes import (
     substitute,
     symbols_of,
 )
+from paddlefx.paddle_dialect.support.errors import InvalidOp, Undecidable, require
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
-from paddlefx.paddle_dialect.picture import Picture, describe_type
+from paddlefx.paddle_dialect.support.picture import Picture, describe_type
 
 
 def draw(module: Module) -> Picture:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from paddlefx.paddle_dialect.dtypes import DType
+from paddlefx.paddle_dialect.ir.dtypes import DType
 
 CASTABLE = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
 

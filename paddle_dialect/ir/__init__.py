@@ -1,0 +1,1 @@
+"""Graphs, their nodes, tensors and weights, and how an op is declared."""

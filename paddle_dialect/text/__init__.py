@@ -1,0 +1,1 @@
+"""Modules as MLIR text, as files and as drawings."""
