@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import ParamSpec
 
-from paddlefx.frontend.paddle_ops import Kernel
+from paddlefx.frontend.mapping import Kernel
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir import lod
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes, replaced

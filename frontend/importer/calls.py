@@ -6,7 +6,7 @@ from paddlefx.frontend.importer.adapters import SAVED_KERNELS
 from paddlefx.frontend.importer.saved import SavedOp, TensorType, Value
 from paddlefx.frontend.importer.scope import Item, Scope
 from paddlefx.frontend.importer.signatures import Parameter, Signature, signature_of
-from paddlefx.frontend.paddle_ops import KERNELS, PLACE, Kernel, Reader, read_numbers
+from paddlefx.frontend.mapping import KERNELS, PLACE, Kernel, Reader, read_numbers
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
 from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError, Undecidable, require

@@ -20,7 +20,7 @@ from paddlefx.frontend.importer.saved import (
     Value,
     walk,
 )
-from paddlefx.frontend.paddle_ops import PLACE
+from paddlefx.frontend.mapping import PLACE
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.support import files
 from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError

@@ -9,8 +9,8 @@ import numpy as np
 
 from paddlefx.frontend.importer.saved import ABSENT, UNKNOWN, SavedOp, TensorType, Type
 from paddlefx.frontend.importer.usage import Usage
-from paddlefx.frontend.paddle_ops import elements
-from paddlefx.frontend.paddle_ops.elements import MOST_ELEMENTS
+from paddlefx.frontend.mapping import elements
+from paddlefx.frontend.mapping.elements import MOST_ELEMENTS
 from paddlefx.paddle_dialect import Graph, Tensor, ops
 from paddlefx.paddle_dialect.ir.weights import Array, Weights
 from paddlefx.paddle_dialect.ops import control

@@ -5,10 +5,10 @@ for real, and `trace` runs it on a `heap` that records reads as guards and holds
 `segments` turns a trace into one generated function, and `cache` strings those together.
 """
 
-from paddlefx.frontend.tracer import framework, functions, layers, stdlib  # noqa: F401 (this enters their rules)
-from paddlefx.frontend.tracer.cache import Cache, Recompilation, run_eagerly
+from paddlefx.frontend.tracer.builtins import framework, functions, layers, stdlib  # noqa: F401 (this enters their rules)
+from paddlefx.frontend.tracer.cache.dispatch import Cache, Recompilation, run_eagerly
+from paddlefx.frontend.tracer.cache.segments import Break, GraphBreakError, Options, Segment
 from paddlefx.frontend.tracer.hook import FrameHook
-from paddlefx.frontend.tracer.segments import Break, GraphBreakError, Options, Segment
 from paddlefx.frontend.tracer.standalone import capture
 
 __all__ = [

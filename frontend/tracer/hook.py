@@ -9,8 +9,8 @@ from types import CodeType, FunctionType
 
 import paddle
 
-from paddlefx.frontend.tracer.kinds import is_library
-from paddlefx.frontend.tracer.values import Arguments, Keywords, Value
+from paddlefx.frontend.tracer.guards.kinds import is_library
+from paddlefx.frontend.tracer.interpreter.values import Arguments, Keywords, Value
 
 Handler = Callable[..., Value]
 """Takes a function, and then the arguments that it was called with."""

@@ -5,19 +5,19 @@ from collections.abc import Callable, Sequence
 
 import paddle
 
-from paddlefx.frontend.tensors import GraphBreak, Recorder
-from paddlefx.frontend.tracer.cache import signature_of
-from paddlefx.frontend.tracer.calls import call_other
-from paddlefx.frontend.tracer.frames import entry_position, put_together
-from paddlefx.frontend.tracer.heap import Unread
-from paddlefx.frontend.tracer.history import History
-from paddlefx.frontend.tracer.kinds import module_of
-from paddlefx.frontend.tracer.prologue import generate
-from paddlefx.frontend.tracer.rebuild import Recipe
-from paddlefx.frontend.tracer.segments import GraphBreakError, describe_break
-from paddlefx.frontend.tracer.storage import Storage
+from paddlefx.frontend.tracer.builtins.calls import call_other
+from paddlefx.frontend.tracer.cache.dispatch import signature_of
+from paddlefx.frontend.tracer.cache.prologue import generate
+from paddlefx.frontend.tracer.cache.rebuild import Recipe
+from paddlefx.frontend.tracer.cache.segments import GraphBreakError, describe_break
+from paddlefx.frontend.tracer.guards.heap import Unread
+from paddlefx.frontend.tracer.guards.history import History
+from paddlefx.frontend.tracer.guards.kinds import module_of
+from paddlefx.frontend.tracer.guards.storage import Storage
+from paddlefx.frontend.tracer.interpreter.frames import entry_position, put_together
+from paddlefx.frontend.tracer.interpreter.values import Arguments, Keywords, Raised, Value
+from paddlefx.frontend.tracer.tensors import GraphBreak, Recorder
 from paddlefx.frontend.tracer.trace import Trace
-from paddlefx.frontend.tracer.values import Arguments, Keywords, Raised, Value
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 from paddlefx.paddle_dialect.support.stats import COUNTERS

@@ -8,17 +8,24 @@ from collections.abc import Callable
 import numpy as np
 import paddle
 
-from paddlefx.frontend import tensors
-from paddlefx.frontend.tensors import GraphBreak, Symbolic, TracedTensor
-from paddlefx.frontend.tracer import kinds
-from paddlefx.frontend.tracer.bytecode import decode
-from paddlefx.frontend.tracer.frames import ENTRY_CODE, Frame, bind
-from paddlefx.frontend.tracer.generators import Generator
-from paddlefx.frontend.tracer.heap import Deferred, Outside, Unread, Varying
-from paddlefx.frontend.tracer.machine import Machine, Paused
-from paddlefx.frontend.tracer.models import RULES, Model
-from paddlefx.frontend.tracer.storage import Storage
-from paddlefx.frontend.tracer.values import ABSENT, NULL, Arguments, Keywords, Raised, Value
+from paddlefx.frontend.tracer import tensors
+from paddlefx.frontend.tracer.builtins.models import RULES, Model
+from paddlefx.frontend.tracer.guards import kinds
+from paddlefx.frontend.tracer.guards.heap import Deferred, Outside, Unread, Varying
+from paddlefx.frontend.tracer.guards.storage import Storage
+from paddlefx.frontend.tracer.interpreter.bytecode import decode
+from paddlefx.frontend.tracer.interpreter.frames import ENTRY_CODE, Frame, bind
+from paddlefx.frontend.tracer.interpreter.generators import Generator
+from paddlefx.frontend.tracer.interpreter.machine import Machine, Paused
+from paddlefx.frontend.tracer.interpreter.values import (
+    ABSENT,
+    NULL,
+    Arguments,
+    Keywords,
+    Raised,
+    Value,
+)
+from paddlefx.frontend.tracer.tensors import GraphBreak, Symbolic, TracedTensor
 from paddlefx.paddle_dialect.support.errors import Origin
 
 _MOST_STEPS = 3_000_000

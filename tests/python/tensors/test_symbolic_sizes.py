@@ -9,8 +9,8 @@ import pytest
 
 import paddlefx
 from paddlefx import _pipeline
-from paddlefx.frontend.tensors.functions import call_on_numbers
-from paddlefx.frontend.tensors.numbers import Symbolic, SymbolicInt
+from paddlefx.frontend.tracer.tensors.functions import call_on_numbers
+from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt
 from paddlefx.paddle_dialect import DType, Graph, ops
 from paddlefx.paddle_dialect.sizes.environment import SizeEnv
 from paddlefx.paddle_dialect.sizes.expressions import evaluate

@@ -243,7 +243,9 @@ def test_a_warning_that_is_an_error_stops_the_call():
 
 def test_an_interrupt_after_a_break_runs_the_users_cleanup(monkeypatch):
     def interrupt():
-        monkeypatch.setattr("paddlefx.frontend.tracer.cache.trace_segment", lambda *_: sys.exit())
+        monkeypatch.setattr(
+            "paddlefx.frontend.tracer.cache.dispatch.trace_segment", lambda *_: sys.exit()
+        )
 
     def function(x):
         with paddle.no_grad():

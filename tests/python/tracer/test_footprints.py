@@ -10,7 +10,7 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx.frontend.tracer import footprints
+from paddlefx.frontend.tracer.guards import footprints
 
 
 class Doubling(nn.ReLU):

@@ -11,7 +11,7 @@ from paddle.base import core
 
 import paddlefx
 from paddlefx._cli.opt import main
-from paddlefx.frontend.tensors import amp, computing
+from paddlefx.frontend.tracer.tensors import amp, computing
 from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.passes import training
 from paddlefx.paddle_dialect.text import storage

@@ -1,0 +1,1 @@
+"""What C code means in a trace: Python's, the standard library's and Paddle's."""

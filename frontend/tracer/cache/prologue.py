@@ -1,0 +1,72 @@
+"""Compiles a trace's guards, and the code that they guard, into one function."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from paddlefx.frontend.tracer.guards import footprints
+from paddlefx.frontend.tracer.guards.checks import Guards, Source, Statement
+from paddlefx.frontend.tracer.guards.footprints import LayerGuards, WatchWords
+from paddlefx.frontend.tracer.interpreter.values import Value
+
+_WORTH_A_FOOTPRINT = 16  # statements
+_VARIABLE = re.compile(r"\bv\d+\b")
+
+
+def generate(
+    guards: Guards,
+    inputs: Sequence[Source],
+    body: Sequence[str],
+    watch_words: WatchWords | None = None,
+) -> Value:
+    """Compile a function of the slots that checks the guards, fetches `inputs`, and runs `body`."""
+    fetch = Statement(f"inputs = [{', '.join(map(guards.variable, inputs))}]")
+    statements = [*guards.statements, fetch]
+    if watch_words and footprints.ARE_SOUND:
+        statements = _still_needed(_by_layer(guards, statements, watch_words), body)
+    return _define(guards, "slots, only_inputs=False", statements, body)
+
+
+def _by_layer(
+    guards: Guards, statements: Sequence[Statement], watch_words: WatchWords
+) -> list[tuple[Statement, bool]]:
+    """Put one check for each layer before its statements, and say which it makes redundant."""
+    groups: dict[Source | None, list[Statement]] = {}
+    for statement in statements:
+        groups.setdefault(statement.layer, []).append(statement)
+    marked = []
+    for statement in statements:
+        layer, group = statement.layer, groups[statement.layer]
+        is_grouped = layer is not None and len(group) >= _WORTH_A_FOOTPRINT
+        if layer and is_grouped and statement is group[0]:
+            name = guards.variable(layer)
+            seen = ", ".join([name, *(each.variable for each in group if each.variable)])
+            check = _define(guards, name, group, [f"return [{seen}]"])
+            accept = guards.constant(LayerGuards(check, watch_words).accept)
+            marked.append((Statement(f"if not {accept}({name}): return None"), False))
+        marked.append((statement, is_grouped))
+    return marked
+
+
+def _still_needed(marked: Sequence[tuple[Statement, bool]], body: Sequence[str]) -> list[Statement]:
+    """Drop the redundant statements, except those that fetch what the others use."""
+    kept, used = [], set(_VARIABLE.findall("\n".join(body)))
+    for statement, is_redundant in reversed(marked):
+        if not is_redundant or statement.variable in used:
+            kept.append(statement)
+            used.update(_VARIABLE.findall(statement.text))
+    return kept[::-1]
+
+
+def _define(
+    guards: Guards, parameters: str, statements: Iterable[Statement], body: Sequence[str]
+) -> Value:
+    lines = [
+        f"def segment({parameters}):",
+        "    try:",
+        *(f"        {statement.text}" for statement in statements),
+        "    except Exception: return None",
+        *(f"    {line}" for line in body),
+    ]
+    defined: dict[str, Value] = {}
+    exec(compile("\n".join(lines), "<compiled segment>", "exec"), guards.namespace, defined)
+    return defined["segment"]

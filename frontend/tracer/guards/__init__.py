@@ -1,0 +1,1 @@
+"""Objects from outside a trace: reads become guards, and writes are held back."""

@@ -1,0 +1,118 @@
+"""Skips the thousands of guards on a model's layers while none of those layers has changed.
+
+A footprint is the words of memory that CPython must write to change a layer, or a dict or a list
+in it. Comparing them in native code takes a tenth of the time of the guards.
+"""
+
+import collections
+import ctypes
+import struct
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from paddle.nn import Layer
+
+from paddlefx.frontend.tracer.guards.kinds import is_constant
+from paddlefx.frontend.tracer.interpreter.values import Value
+
+# From 3.13 on, setting an attribute may leave the version of the object's dict as it was.
+ARE_SOUND = sys.implementation.name == "cpython" and sys.version_info < (3, 13)
+
+WatchWords: TypeAlias = Callable[[Mapping[int, int]], Callable[[], bool]]
+"""From the value at each address, makes a test of whether memory still holds them.
+
+The test must keep the GIL and stop at the first difference, after which an address may be stale.
+"""
+
+_WORD = struct.calcsize("P")
+_TYPE, _LIST_LENGTH, _LIST_ITEMS, _DICT_VERSION, _ORDER_VERSION = (
+    words * _WORD for words in (1, 2, 3, 3, 11)
+)
+_HITS_THAT_REPAY = 16
+
+_place_of_dict = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(
+    ("_PyObject_GetDictPtr", ctypes.pythonapi)
+)
+
+
+def shows_changes(container: Value) -> bool:
+    """Whether a footprint can vouch for what is read from this container."""
+    if type(container) is list:
+        # Another item may come to lie at a dead one's address. We keep constants alive, and a
+        # layer is told by its dict.
+        return all(is_constant(item) or issubclass(type(item), Layer) for item in container)
+    return type(container) in (dict, collections.OrderedDict)
+
+
+class _Footprint(NamedTuple):
+    layer: int
+    holds: Callable[[], bool]
+    constants: list[Value]
+
+
+class LayerGuards:
+    """All the guards on what one layer holds. It keeps no layer alive."""
+
+    def __init__(
+        self, check: Callable[[Layer], Sequence[Value] | None], watch_words: WatchWords
+    ) -> None:
+        self._check = check
+        """Gives None, or the objects that it looked at, each after the one that holds it."""
+
+        self._watch_words = watch_words
+        self._footprint = _Footprint(0, lambda: False, [])
+        self._hits = self._misses = 0
+        self._patience = 1
+
+    def accept(self, layer: Layer) -> bool:
+        footprint = self._footprint
+        if footprint.layer == id(layer) and footprint.holds():
+            self._hits += 1
+            return True
+        if (seen := self._check(layer)) is None:
+            return False
+        self._misses += 1
+        if self._hits >= _HITS_THAT_REPAY or self._misses >= self._patience:
+            # A layer that changes in each call gets a new footprint ever more rarely.
+            self._patience = 1 if self._hits >= _HITS_THAT_REPAY else 2 * self._patience
+            self._hits = self._misses = 0
+            self._take_footprint(layer, _changeable(seen))
+        return True
+
+    def _take_footprint(self, layer: Layer, objects: list[Value]) -> None:
+        words: dict[int, int] = {}
+        constants: list[Value] = []
+        for value in objects:
+            words.update((place, _read(place)) for place in _places(value))
+            if type(value) is list:
+                items, first = list(value), words[id(value) + _LIST_ITEMS]
+                words.update((first + n * _WORD, id(item)) for n, item in enumerate(items))
+                constants += filter(is_constant, items)
+        holds = self._watch_words(words)
+        # Another thread may have changed something since the check.
+        again = _changeable(self._check(layer) or ())
+        if list(map(id, again)) == list(map(id, objects)) and holds():
+            self._footprint = _Footprint(id(layer), holds, constants)
+
+
+def _changeable(objects: Sequence[Value]) -> list[Value]:
+    return [value for value in objects if type(value) is not tuple and not is_constant(value)]
+
+
+def _places(value: Value) -> Iterator[int]:
+    cls, address = type(value), id(value)
+    if cls is list:
+        yield from (address + _LIST_LENGTH, address + _LIST_ITEMS)
+    elif issubclass(cls, dict):
+        yield address + _DICT_VERSION
+    if issubclass(cls, collections.OrderedDict) and dict.__len__(value) > 1:
+        yield address + _ORDER_VERSION
+    if cls not in (list, dict, collections.OrderedDict):
+        yield address + _TYPE
+    if issubclass(cls, Layer):
+        yield _place_of_dict(value)
+
+
+def _read(place: int) -> int:
+    return ctypes.c_size_t.from_address(place).value

@@ -1,0 +1,269 @@
+"""The trace's view of objects that existed before it: reads leave guards, and writes are held back.
+
+Objects that the trace made itself are real and are simply used. Outside objects are real too, but
+whatever looks inside one must ask the Heap.
+"""
+
+import functools
+import types
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import paddle
+from paddle.base.framework import EagerParamBase
+
+from paddlefx.frontend.tracer.guards import kinds
+from paddlefx.frontend.tracer.guards.checks import Guards, Source, describe
+from paddlefx.frontend.tracer.guards.footprints import shows_changes
+from paddlefx.frontend.tracer.guards.history import History
+from paddlefx.frontend.tracer.interpreter.values import ABSENT, NULL, Value
+from paddlefx.frontend.tracer.tensors import Recorder, TracedTensor
+
+Effect = tuple[Callable[..., object], tuple[Value, ...]]
+"""A change to an outside object: a method, and the arguments after the object itself."""
+
+
+@dataclass(slots=True, eq=False)
+class Unread:
+    """An outside value that nothing has looked at. Moving it about costs no guard."""
+
+    source: Source
+    real: Value
+    value: Value = NULL
+
+
+@dataclass(slots=True, eq=False)
+class Varying:
+    """A number or string that changes between calls. Only its type is guarded so far."""
+
+    source: Source
+    real: Value
+    value: Value = NULL
+
+
+@dataclass(slots=True, eq=False)
+class Deferred:
+    """A call that waits until the graph has run. Meanwhile this stands for its result."""
+
+    function: Callable[..., object]
+    operands: tuple[Value, ...]
+    python_type: type = types.NoneType
+
+
+@dataclass(slots=True, eq=False)
+class Outside:
+    real: Value
+    source: Source
+    value: Value
+    """What the trace uses: the real object, or a copy of an immutable one with Unread parts."""
+
+    known: dict[Value, Value] = field(default_factory=dict)
+    """The items that were read or written, by key or index."""
+
+    notes: dict[Value, Value] = field(default_factory=dict)
+    """All else that was, by what fetches it: a descriptor, `len`, `vars`."""
+
+    effects: list[Effect] = field(default_factory=list)
+    shadow: Value = None
+    """A private copy of a container, made when the trace needs all of it."""
+
+    is_written: bool = False
+    is_hashed: bool = False
+    prefix: str | None = None
+    """For a dict whose keys a user thinks of as names: how the paths of its values start."""
+
+    holds_buffers: bool = False
+
+    def holding(self, part: Source) -> Source:
+        """Note that a source does nothing but look into this container."""
+        return part.held_by(self.source) if self.source.layer and shows_changes(self.real) else part
+
+
+class Heap:
+    def __init__(self, recorder: Recorder, history: History, *, standalone: bool = False) -> None:
+        self.recorder = recorder
+        self.history = history
+        self.guards = Guards()
+        self.objects: dict[int, Outside] = {}
+        """By the id of the real object, and of whatever stands for it."""
+
+        self.inputs: list[Source] = []
+        self.weights: list[weakref.ref[paddle.Tensor]] = []
+        self.standalone = standalone
+        self._queries: dict[Value, Value] = {}
+
+    def find(self, value: Value) -> Outside | None:
+        """Return the record of an outside object, or None for one that the trace made."""
+        outside = self.objects.get(id(value))
+        if outside is None and kinds.is_definition(value):
+            return self.pin(value)
+        return outside
+
+    def pin(self, value: Value, path: str = "") -> Outside:
+        """Enter an object that is the same on every call."""
+        if id(value) not in self.objects:
+            path = path or getattr(value, "__name__", "")
+            is_function = type(value) is types.FunctionType
+            self.enter(value, self.guards.pinned(value, path, trusted=is_function), value)
+        return self.objects[id(value)]
+
+    def enter(self, real: Value, source: Source, value: Value) -> Outside:
+        outside = self.objects[id(real)] = self.objects[id(value)] = Outside(real, source, value)
+        return outside
+
+    def part(self, real: Value, source: Source, prefix: str | None = None) -> Outside:
+        """Enter an object whose type is beyond doubt, such as a `__dict__`."""
+        outside = self.objects.get(id(real))
+        if outside is None:
+            outside = self.enter(real, source, real)
+        else:
+            self._require_alias(source, outside)
+        outside.prefix = prefix
+        return outside
+
+    def force(self, value: Value) -> Value:
+        """Look at a value. The result may still be Varying."""
+        if type(value) is not Unread:
+            return value
+        if value.value is NULL:
+            value.value = self.read(value.real, value.source)
+        return value.value
+
+    def settle(self, value: Value) -> Value:
+        """Look at a value, and make a Varying one symbolic if it is an int, or else a constant."""
+        if type(value) is Unread:
+            value = self.force(value)
+        if type(value) is not Varying:
+            return value
+        if value.value is NULL and type(value.real) is int:
+            self.inputs.append(value.source)
+            value.value = self.recorder.integer(value.real, value.source.path)
+        elif value.value is NULL:
+            self.history.note_specialization(value.source.path, value.real)
+            self.guards.require_value(value.source, value.real)
+            value.value = value.real
+        return value.value
+
+    def query(self, function: Value, /, *constants: Value, **options: Value) -> Value:
+        """Call a function that only reads some state, and guard on its answer."""
+        key = function, *((type(value), value) for value in constants), *options.items()
+        if key not in self._queries:
+            path = f"{function.__name__}({', '.join(map(describe, constants))})"
+            ask = functools.partial(function, **options) if options else function
+            source = self.guards.call(ask, path, *map(self.guards.constant, constants))
+            self._queries[key] = self.read(ask(*constants), source)
+        return self._queries[key]
+
+    def read(self, real: Value, source: Source, *, is_buffer: bool = False) -> Value:
+        """Guard on the kind of an outside value, and return what stands for it in the trace."""
+        cls = type(real)
+        if cls in kinds.SINGLETONS:
+            self.guards.require_identity(source, real)
+            return real
+        if kinds.is_constant(real):
+            if source.trusted or not self.history.varies(source.path, real):
+                self.guards.require_value(source, real)
+                return real
+            if cls is not tuple:
+                return self._read_varying(real, source)
+        if issubclass(cls, paddle.Tensor):
+            return self._read_tensor(real, source, is_buffer or cls is EagerParamBase)
+        if kinds.is_definition(real) or (source.trusted and cls is types.FunctionType):
+            self.guards.require_identity(source, real)
+            return self.pin(real).value
+        if cls is types.MethodType or kinds.is_bound_c_method(real):
+            return self._read_method(real, source)
+        if known := self.objects.get(id(real)):
+            self._require_alias(source, known)
+            return known.value
+        self.guards.require_type(source, cls)
+        if issubclass(cls, paddle.nn.Layer) and not source.trusted:
+            source.layer = source.layer or source
+        return self.enter(real, source, self._copy_if_immutable(real, source)).value
+
+    def _require_alias(self, source: Source, known: Outside) -> None:
+        if source is not known.source and not source.trusted:
+            other = self.guards.variable(known.source)
+            fact, is_near = f"the same as {known.source.path}", source.layer is known.source.layer
+            self.guards.require(source, f"@ is not {other}", fact, is_shallow=is_near)
+
+    def _read_varying(self, real: Value, source: Source) -> Value:
+        if type(real) not in (int, float, str):
+            self.guards.require_value(source, real)
+            return real
+        self.guards.require_type(source, type(real))
+        self.guards.facts[source.path] = describe(real)
+        return Varying(source, real)
+
+    def _read_tensor(self, real: paddle.Tensor, source: Source, is_weight: bool) -> TracedTensor:
+        is_weight = is_weight or self.standalone
+        if is_weight and self.history.is_settled(source.path, real):
+            self.weights.append(reference := weakref.ref(real))
+            name = self.guards.constant(reference)
+            self.guards.require(source, f"@ is not {name}()", f"the tensor {real.name}")
+            tensor = self.recorder.parameter(real, short_path(source.path))
+        else:
+            tensor = self.read_input(real, source, may_be_dynamic=type(real) is not EagerParamBase)
+        self.objects.setdefault(id(tensor), Outside(real, source, tensor))
+        return tensor
+
+    def read_input(
+        self, real: paddle.Tensor, source: Source, *, may_be_dynamic: bool = False
+    ) -> TracedTensor:
+        if may_be_dynamic:
+            self.history.note_shape(source.path, list(real.shape))
+        dynamic = range(real.ndim if may_be_dynamic and self.history.has_dynamic_sizes else 0)
+        tensor = self.recorder.input(real, short_path(source.path), dynamic)
+        self.inputs.append(source)
+        self.guards.facts[source.path] = "a tensor"
+        return tensor
+
+    def _read_method(self, real: Value, source: Source) -> types.MethodType:
+        self.guards.require_type(source, type(real))
+        name = "self" if type(real) is types.MethodType else f"a {type(real.__self__).__name__}"
+        owner = self.read(real.__self__, source.then(".__self__", self.guards.unique(name)))
+        if type(real) is types.MethodType:
+            function = self.read(real.__func__, source.then(".__func__"))
+        else:
+            self.guards.require_value(source.then(".__qualname__"), real.__qualname__)
+            function = _unbound(real)
+        return types.MethodType(function, owner)
+
+    def _copy_if_immutable(self, real: Value, source: Source) -> Value:
+        cls = type(real)
+        if cls is slice:
+            parts = [(getattr(real, name), source.then(f".{name}")) for name in _SLICE_PARTS]
+            return slice(*(self.settle(self.read(*part)) for part in parts))
+        if cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+            self.guards.require(source, f"len(@) != {len(real)}", f"{len(real)} items")
+            items = [Unread(source.then(f"[{n}]").held_by(source), x) for n, x in enumerate(real)]
+            return tuple.__new__(cls, items) if items else real
+        return real
+
+    def require_distinct(self) -> None:
+        """Guard that what was written or hashed as separate objects is not one object next time."""
+        groups: dict[type, dict[int, Outside]] = {}
+        for outside in self.objects.values():
+            if not kinds.is_definition(outside.real) and not outside.source.trusted:
+                groups.setdefault(type(outside.real), {})[id(outside)] = outside
+        for cls, group in groups.items():
+            members = group.values()
+            matters = any(outside.is_written or outside.is_hashed for outside in members)
+            if matters and len(group) > 1 and not issubclass(cls, paddle.Tensor):
+                names = ", ".join(self.guards.variable(outside.source) for outside in members)
+                self.guards.refuse_if(f"len(set(map(id, ({names})))) != {len(group)}")
+
+
+_SLICE_PARTS = ("start", "stop", "step")
+
+
+def _unbound(method: Value) -> Value:
+    defined = (vars(cls).get(method.__name__, ABSENT) for cls in type(method.__self__).__mro__)
+    return next(found for found in defined if isinstance(found, kinds.C_FUNCTIONS))
+
+
+def short_path(path: str) -> str:
+    """The path of a layer or weight, as `state_dict` would spell it."""
+    head, _, rest = path.partition(".")
+    return rest if head.rstrip("'") == "self" else path

@@ -1,0 +1,99 @@
+"""What earlier traces from one position saw, so that the next can be more general."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Sequence
+
+import paddle
+
+from paddlefx.frontend.tracer.guards.kinds import same
+from paddlefx.frontend.tracer.interpreter.values import Value
+from paddlefx.frontend.tracer.tensors import GraphBreak
+
+_LIVE_WEIGHTS = 16
+_DEAD_WEIGHTS = 3
+_SPECIALIZATIONS = 8
+
+
+class KeepsChanging(GraphBreak):
+    """A step needs the very value of a float or a string that is new on nearly every call."""
+
+
+class Restart(BaseException):
+    """The history has learnt something that bears on steps which are already traced."""
+
+
+class LayerNames:
+    """The path by which each layer was first reached. After a break it is just a local variable."""
+
+    def __init__(self) -> None:
+        self._paths = weakref.WeakKeyDictionary[paddle.nn.Layer, str]()
+
+    def of(self, layer: paddle.nn.Layer, path: str) -> str:
+        cls: Value = type(layer)
+        if cls.__hash__ is not object.__hash__:
+            return path
+        if layer not in self._paths:
+            self._paths[layer] = path
+            for name, sublayer in vars(layer).get("_sub_layers", {}).items():
+                if sublayer is not None:
+                    self.of(sublayer, f"{path}.{name}")
+        return self._paths[layer]
+
+
+class History:
+    def __init__(self, *, may_break: bool = False, layer_names: LayerNames | None = None) -> None:
+        self.layer_names = LayerNames() if layer_names is None else layer_names
+        self._may_break = may_break
+        self._specializations: dict[str, set[Value]] = defaultdict(set)
+        self.has_dynamic_sizes = False
+        self._first_values: dict[str, Value] = {}
+        self._varying: set[str] = set()
+        self._shapes: dict[str, Sequence[int]] = {}
+        self._weights: dict[str, list[weakref.ref[paddle.Tensor]]] = defaultdict(list)
+
+    @property
+    def has_generalized(self) -> bool:
+        return self.has_dynamic_sizes or bool(self._varying)
+
+    def varies(self, path: str, constant: Value) -> bool:
+        """Note the constant at a path, and say whether it was ever another of its type."""
+        first = self._first_values.setdefault(path, constant)
+        if first is not constant and not same(constant, first):
+            if type(first) is type(constant):
+                self._varying.add(path)
+            self._first_values[path] = constant
+        return path in self._varying
+
+    def note_specialization(self, path: str, constant: Value) -> None:
+        seen = self._specializations[path]
+        if self._may_break and constant not in seen:
+            if len(seen) >= _SPECIALIZATIONS:
+                raise KeepsChanging(f"{path} keeps changing", "pass it as a tensor")
+            seen.add(constant)
+
+    def expect_to_vary(self, path: str) -> None:
+        self._varying.add(path)
+
+    def is_expected_to_vary(self, path: str) -> bool:
+        return path in self._varying
+
+    def note_shape(self, path: str, shape: Sequence[int]) -> None:
+        last, self._shapes[path] = self._shapes.get(path, shape), shape
+        if not self.has_dynamic_sizes and len(last) == len(shape) and last != shape:
+            self.has_dynamic_sizes = True
+            raise Restart
+
+    def is_settled(self, path: str, weight: paddle.Tensor) -> bool:
+        """Note the weight at a path, and say whether it is worth compiling for that very tensor."""
+        if path in self._varying:
+            return False
+        seen = self._weights[path]
+        tensors = [reference() for reference in seen]
+        if not any(tensor is weight for tensor in tensors):
+            dead = sum(tensor is None for tensor in tensors)
+            if dead >= _DEAD_WEIGHTS or len(seen) - dead >= _LIVE_WEIGHTS:
+                self._varying.add(path)
+                return False
+            seen.append(weakref.ref(weight))
+        return True

@@ -1,0 +1,111 @@
+"""Iterators from outside the trace, such as that of a loop with a graph break in it.
+
+The guards read ahead in a copy, and the segment advances the original by as much as it used. They
+depend on the items that were used and not on the position, so one segment serves every iteration.
+"""
+
+import collections
+import gc
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from paddlefx.frontend.tracer.guards.checks import Source
+from paddlefx.frontend.tracer.guards.heap import Heap, Outside, Unread
+from paddlefx.frontend.tracer.guards.history import Restart
+from paddlefx.frontend.tracer.guards.storage import Storage
+from paddlefx.frontend.tracer.interpreter.values import ABSENT, Value
+
+_MAPPINGS: list[Value] = [{}, collections.OrderedDict()]
+VIEWS = [view for each in _MAPPINGS for view in (each.keys(), each.values(), each.items())]
+_SEQUENCES: list[Value] = [[], (), range(0), "", "\N{DEGREE SIGN}", b"", collections.deque()]
+
+SIMPLE_ITERATORS = frozenset(
+    type(make(sample)) for make in (iter, reversed) for sample in _SEQUENCES + VIEWS
+)
+_COPYABLE = SIMPLE_ITERATORS | {enumerate, zip}
+
+
+@dataclass
+class _Lookahead:
+    copy: Value
+    items: Source
+    used: list[int]
+    """One number, which the guards share while it is still growing."""
+
+
+def next_item(heap: Storage, outside: Outside) -> Value:
+    """Return the iterator's next item, or ABSENT at its end. Raise LookupError if we can't tell."""
+    if next not in outside.notes:
+        path = outside.source.path
+        if heap.history.is_expected_to_vary(path):
+            raise LookupError
+        used = [0]
+        items = heap.guards.call(_read_ahead, path, outside.source, heap.guards.constant(used))
+        outside.notes[next] = _Lookahead(_copy(outside.real, {}), items, used)
+    ahead: _Lookahead = outside.notes[next]
+    index = ahead.used[0]
+    item = next(ahead.copy, ABSENT)
+    ahead.used[0] += 1
+    heap.defer(outside, next, None)
+    length = f"len({heap.guards.variable(ahead.items)})"
+    heap.guards.refuse_if(f"{length} {'>' if item is ABSENT else '<='} {index}")
+    heap.guards.facts[f"item {index} of a loop"] = "missing" if item is ABSENT else "there"
+    return item if item is ABSENT else Unread(ahead.items.then(f"[{index}]"), item)
+
+
+def require_independence(heap: Heap) -> None:
+    """A copy tells the truth only if nothing else moves the iterator, or changes what it walks."""
+    records = list({id(outside): outside for outside in heap.objects.values()}.values())
+    iterators = [outside for outside in records if next in outside.notes]
+    if not iterators:
+        return
+    written = [outside for outside in records if outside.is_written and outside not in iterators]
+    if not _are_independent([it.real for it in iterators], [other.real for other in written]):
+        for iterator in iterators:
+            heap.history.expect_to_vary(iterator.source.path)
+        raise Restart
+    if written or len(iterators) > 1:
+        guards = heap.guards
+        names = [
+            ", ".join(guards.variable(o.source) for o in part) for part in (iterators, written)
+        ]
+        guards.refuse_if(f"not {guards.constant(_are_independent)}([{names[0]}], [{names[1]}])")
+
+
+def _copy(iterator: Value, copies: dict[int, Value]) -> Value:
+    if id(iterator) not in copies:
+        if type(iterator) not in _COPYABLE:
+            raise LookupError
+        make, operands, *state = iterator.__reduce__()
+        if type(iterator) not in SIMPLE_ITERATORS:
+            operands = [part if type(part) is int else _copy(part, copies) for part in operands]
+        elif type(operands[0]) not in (list, tuple, range, str, bytes, collections.deque):
+            raise LookupError  # Its `__getitem__` might be the user's.
+        copies[id(iterator)] = copy = make(*operands)
+        if state and state[0] is not None:
+            copy.__setstate__(state[0])
+    return copies[id(iterator)]
+
+
+def _read_ahead(iterator: Value, count: list[int]) -> list[Value]:
+    return list(itertools.islice(_copy(iterator, {}), count[0]))
+
+
+def _are_independent(iterators: Iterable[Value], written: Iterable[Value]) -> bool:
+    moving = {id(value) for value in written}
+    for iterator in iterators:
+        parts = list(_parts(iterator))
+        if any(id(part) in moving for part in parts):
+            return False
+        moving.update(id(part) for part in parts if type(part) in _COPYABLE)
+    return True
+
+
+def _parts(value: Value) -> Iterable[Value]:
+    """An iterator, the iterators inside it, and the containers that they walk."""
+    yield value
+    if type(value) in _COPYABLE:
+        inner = value.__reduce__()[1] if type(value) is zip else gc.get_referents(value)
+        for part in inner:
+            yield from _parts(part)

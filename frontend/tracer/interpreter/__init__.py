@@ -1,0 +1,1 @@
+"""An interpreter of CPython's bytecode, whose frames are plain data."""

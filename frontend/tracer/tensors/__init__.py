@@ -1,0 +1,35 @@
+"""What tensors mean to the bytecode tracer.
+
+The tracer interprets all Python, Paddle's own included, and brings every call that ends in Paddle's
+C code to a `Recorder`:
+
+    recorder = Recorder(evaluate)
+    x = recorder.input(real, "x", dynamic={0})
+    if handles(fn):
+        y = recorder.call(fn, (x,), {})
+    recording = recorder.finish([y])
+    if recording.accepts([real]):
+        (result,) = recording.run(executable, [real])
+"""
+
+from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
+from paddlefx.frontend.tracer.tensors.calls import handles
+from paddlefx.frontend.tracer.tensors.functions import keeps_symbolic
+from paddlefx.frontend.tracer.tensors.known import Evaluator
+from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt, specialize
+from paddlefx.frontend.tracer.tensors.recorder import Recorder
+from paddlefx.frontend.tracer.tensors.recording import Recording
+from paddlefx.frontend.tracer.tensors.traced import TracedTensor
+
+__all__ = [
+    "Evaluator",
+    "GraphBreak",
+    "Recorder",
+    "Recording",
+    "Symbolic",
+    "SymbolicInt",
+    "TracedTensor",
+    "handles",
+    "keeps_symbolic",
+    "specialize",
+]

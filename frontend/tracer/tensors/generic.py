@@ -1,0 +1,203 @@
+"""Kernels that the dialect has no op for. A trial shows what the generic op must declare."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import paddle
+from paddle.base import core
+
+from paddlefx.frontend.tracer.tensors import generic_shapes
+from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
+from paddlefx.frontend.tracer.tensors.tape import Tape
+from paddlefx.frontend.tracer.tensors.trials import Claim, Operand, Outcome, Trial
+from paddlefx.paddle_dialect import DType, Size, Tensor, ops
+from paddlefx.paddle_dialect.ir.arguments import map_leaves
+from paddlefx.paddle_dialect.sizes.environment import hint_of, require_equal
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate, product
+from paddlefx.paddle_dialect.support.caching import cached_property
+
+# The kernels that talk to other processes, or need more than dense tensors: a LoD, for one.
+_FOREIGN = re.compile(
+    r"(c|mp|all|global|sync|sparse|strings|array|lod)_.*|send_v2|recv_v2|partial_allgather"
+    r"|sequence_(?!mask).*|fusion_(seq.*|gru|lstm)|lstm|gru|attention_lstm"
+    r"|barrier|reduce_scatter|print|run_program|check_numerics|memcpy.*|copy_to|set"
+)
+# These draw numbers only for some data, so a trial may not see them do it.
+_RANDOM_BY_DATA = frozenset(
+    {"rrelu", "class_center_sample", "graph_sample_neighbors", "graph_khop_sampler"}
+    | {"weighted_sample_neighbors"}
+)
+_MOST_IN_AN_ATTRIBUTE = 16
+
+
+class GenericCall:
+    """`gradients` says of each tensor among the arguments whether it needs one."""
+
+    def __init__(
+        self,
+        tape: Tape,
+        kernel: str,
+        arguments: tuple[Any, ...],
+        gradients: Sequence[bool],
+        place: core.Place,
+    ) -> None:
+        name = kernel.removeprefix("legacy.")
+        if _FOREIGN.fullmatch(name):
+            raise GraphBreak(f"{name} does more than compute with dense tensors")
+        self._tape = tape
+        self._tensors: dict[Operand, Tensor] = {}
+        needs = iter(gradients)
+
+        def operand(leaf: object) -> object:
+            if not isinstance(leaf, Tensor):
+                return leaf
+            made = Operand(leaf.shape, leaf.dtype, next(needs))
+            self._tensors[made] = leaf
+            return made
+
+        self._trial = Trial(kernel, map_leaves(operand, arguments), place)
+        self._data: dict[Operand, paddle.Tensor] = {}
+        self.outcome = self._first_run()
+        results = self.outcome.results
+        if not results or any(r._is_initialized() and not r.is_dense() for r in results):
+            raise GraphBreak(f"{name} does not return dense tensors")
+        self.types = tuple(map(Tensor, self._shapes(), self.outcome.dtypes))
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        given: tuple[Any, ...] = map_leaves(
+            lambda leaf: self._tensors[leaf] if isinstance(leaf, Operand) else leaf,
+            self._trial.arguments,
+        )
+        return given
+
+    def emit(self) -> tuple[Tensor, ...]:
+        kernel = self._trial.kernel
+        # An effect would make a model in eval mode look as if it trained.
+        is_test = kernel == "rrelu" and self._trial.arguments[-1]
+        is_random = self.outcome.is_random or (kernel in _RANDOM_BY_DATA and not is_test)
+        return ops.generic(kernel, self.arguments, is_random, like=self.types)
+
+    @cached_property
+    def _bindings(self) -> dict[Symbol, int]:
+        """The sizes in this call."""
+        return {
+            symbol: int(self._tape.known.actual(ops.full((), symbol, DType.INT64)))
+            if symbol.hint is None
+            else symbol.hint
+            for symbol in self._tape.graph.sizes.symbols
+            if symbol.hint is not None or symbol in self._trial.symbols
+        }
+
+    def _first_run(self) -> Outcome:
+        """Integers are positions and counts, so they keep their values. The rest may need to."""
+        integers = [operand for operand in self._tensors if operand.dtype.is_integer]
+        for actual in (integers, list(self._tensors)):
+            try:
+                for operand in actual:
+                    self._data[operand] = self._tape.known.actual(self._tensors[operand])
+                return self._trial.run(self._bindings, self._data)
+            except Exception as error:
+                failure = type(error).__name__
+        raise GraphBreak(f"{self._trial.kernel} raises {failure}", raises=True)
+
+    def _shapes(self) -> Sequence[Sequence[Size]]:
+        kernel = self._trial.kernel
+        if kernel in generic_shapes.KEEP_SHAPE:
+            return [next(iter(self._tensors)).shape] * len(self.outcome.results)
+        if kernel in generic_shapes.STATED:
+            return [generic_shapes.STATED[kernel](*self._trial.arguments)]
+        if any(hint_of(size) is None for size in self._trial.sizes) or self._is_sized_by_data():
+            dimension = self._tape.graph.sizes.dimension
+            shapes = [[dimension() for _ in shape] for shape in self.outcome.shapes]
+            return [[shapes[0][0], self.outcome.shapes[0][1]]] if kernel == "nonzero" else shapes
+        may_try = generic_shapes.survives_made_up_data(kernel, self._trial.operands)
+        if self._trial.symbols and may_try and (guessed := self._guess()) is not None:
+            self._tape.claims.append(Claim(self._trial, guessed))
+            return guessed
+        for size in self._trial.sizes:
+            int(size)
+        return self.outcome.shapes
+
+    def _is_sized_by_data(self) -> bool:
+        known = self._tape.known
+        family, _, name = self._trial.kernel.rpartition(".")
+        # These may take a shape as a tensor, and will not take numbers in its place.
+        hides_shape = "interp" in name and len(self._tensors) > 1
+        hides_shape |= bool(family) and any(operand.dtype.is_integer for operand in self._tensors)
+        if name in generic_shapes.SIZED_BY_DATA or hides_shape:
+            return any(known.value(tensor) is None for tensor in self._tensors.values())
+        for operand in filter(self._is_attribute, list(self._data)):
+            numbers = known.numbers(self._tensors[operand])
+            if numbers is None:
+                return True
+            self._trial = self._with(operand, numbers)
+        return False
+
+    def _is_attribute(self, operand: Operand) -> bool:
+        """Whether the kernel takes a Python number as well: a count or an axis, maybe."""
+        data = self._data[operand]
+        if not operand.dtype.is_integer or data.ndim > 1 or data.size > _MOST_IN_AN_ATTRIBUTE:
+            return False
+        return self._with(operand, data).shapes(self._bindings, self._data) == self.outcome.shapes
+
+    def _with(self, operand: Operand, array: Any) -> Trial:
+        numbers = array.item() if array.size == 1 else tuple(array.tolist())
+        arguments = map_leaves(lambda x: numbers if x is operand else x, self._trial.arguments)
+        return replace(self._trial, arguments=arguments)
+
+    def _guess(self) -> list[list[Size]] | None:
+        """Sizes that explain the results' shapes, both now and in two larger trials."""
+        symbols = self._trial.symbols
+        if (guessed := self._guess_by_growing([[symbol] for symbol in symbols])) is not None:
+            return guessed
+        # The kernel may need some sizes to be equal, and others to match a weight.
+        values = dict.fromkeys(self._bindings[symbol] for symbol in symbols)
+        groups = [[s for s in symbols if self._bindings[s] == value] for value in values]
+        free = [g for g in groups if self._trial.shapes(self._grown([g], 2), {}) is not None]
+        if not free or (guessed := self._guess_by_growing(free)) is None:
+            return None
+        for group in groups:  # The guess holds only where the sizes move as they did.
+            shared = group[0] if any(group is each for each in free) else self._bindings[group[0]]
+            for symbol in group:
+                require_equal(symbol, shared, "the sizes differ")
+        return guessed
+
+    def _grown(self, groups: Sequence[Sequence[Symbol]], step: int) -> dict[Symbol, int]:
+        extra = {symbol: step * at for at, group in enumerate(groups, 1) for symbol in group}
+        return {s: self._bindings[s] + extra.get(s, 0) for s in self._trial.symbols}
+
+    def _guess_by_growing(self, groups: Sequence[Sequence[Symbol]]) -> list[list[Size]] | None:
+        probes = [self._grown([], 0), self._grown(groups, 2), self._grown(groups[::-1], 12)]
+        seen = [shapes for probe in probes if (shapes := self._trial.shapes(probe, {})) is not None]
+        ranks = {tuple(map(len, shapes)) for shapes in seen}
+        if len(seen) < len(probes) or len(ranks) > 1 or seen[0] != self.outcome.shapes:
+            return None
+        guessed = []
+        for tried in zip(*seen, strict=True):
+            sizes = [self._explain(each, probes) for each in zip(*tried, strict=True)]
+            guessed.append([size for size in sizes if size is not None])
+        return guessed if {tuple(map(len, guessed))} == ranks else None
+
+    def _explain(
+        self, values: Sequence[int], probes: Sequence[Mapping[Symbol, int]]
+    ) -> Size | None:
+        if len(set(values)) == 1:
+            return values[0]
+        for base in self._candidates():
+            first = evaluate(base, probes[0])
+            scaled = [base * factor for factor in {1, values[0] // max(first, 1)}]
+            for size in (*scaled, base // 2, (base + 1) // 2):
+                guess = size + (values[0] - evaluate(size, probes[0]))
+                if [evaluate(guess, probe) for probe in probes] == list(values):
+                    return guess
+        return None
+
+    def _candidates(self) -> Iterator[Size]:
+        sizes = list(dict.fromkeys(size for size in self._trial.sizes if isinstance(size, Expr)))
+        yield from sizes
+        for count in range(2, min(len(sizes), 4) + 1):
+            yield from map(product, itertools.combinations(sizes, count))

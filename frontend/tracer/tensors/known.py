@@ -1,0 +1,113 @@
+"""The values of tensors while tracing: of those that data cannot change, and of any other."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import paddle
+
+from paddlefx.frontend.mapping import elements, history
+from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.interpret import Values, transcribe
+from paddlefx.paddle_dialect.ir.weights import Array, Stored
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.sizes.expressions import Expr
+
+Evaluator: TypeAlias = Callable[[Graph, Sequence[Any]], Sequence[paddle.Tensor]]
+"""Runs a graph on Paddle's eager ops."""
+
+
+@contextmanager
+def random_state_kept() -> Iterator[Callable[[], bool]]:
+    """Gives a function that says whether random numbers were drawn."""
+    state = paddle.get_rng_state()
+
+    def has_moved() -> bool:
+        pairs = zip(state, paddle.get_rng_state(), strict=True)
+        return any(old.__getstate__() != new.__getstate__() for old, new in pairs)
+
+    try:
+        yield has_moved
+    finally:
+        if has_moved():
+            paddle.set_rng_state(state)
+
+
+class Known:
+    def __init__(self, graph: Graph, evaluate: Evaluator) -> None:
+        self._graph = graph
+        self._evaluate = evaluate
+        self.actuals: dict[Tensor, paddle.Tensor] = {}
+        """The values in this call of the graph's inputs, and of whatever had to be computed."""
+
+    def numbers(self, tensor: Tensor) -> Array | None:
+        """The elements as Python numbers and, where they can stay symbolic, sizes."""
+        array = elements(tensor)
+        if array is None and (value := self.value(tensor)) is not None:
+            return as_numbers(value)
+        return array
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        return history(tensor, self._makes_constants) is not None
+
+    def value(self, tensor: Tensor) -> paddle.Tensor | None:
+        """The value that the tensor has in every call, once the sizes it depends on are pinned."""
+        array = elements(tensor) if tensor.dtype.is_integer else None
+        if array is not None and all(hint_of(size) is not None for size in array.flat):
+            # One element of a shape must not pin the others.
+            return paddle.to_tensor(array.astype(tensor.dtype.numpy))
+        nodes = history(tensor, self._makes_constants)
+        if nodes is None:
+            return None
+        sizes = [size for node in nodes for size in _sizes(node)]
+        if any(hint_of(size) is None for size in sizes):
+            return None
+        for size in sizes:
+            int(size)
+        return self._run(nodes, [tensor], {})[0]
+
+    def actual(self, tensor: Tensor) -> paddle.Tensor:
+        """The value that the tensor has in this call. No op runs twice for it."""
+        needed, nodes = {tensor}, list[Node]()
+        for node in reversed(list(self._graph.nodes())):
+            if any(result in needed and result not in self.actuals for result in node.results):
+                nodes.insert(0, node)
+                needed.update(node.operands, self._tensors_that_size(node))
+        if nodes:
+            results = [result for node in nodes for result in node.results]
+            given = {each: self.actuals[each] for each in needed if each in self.actuals}
+            with random_state_kept():
+                self.actuals |= zip(results, self._run(nodes, results, given), strict=True)
+        return self.actuals[tensor]
+
+    def _tensors_that_size(self, node: Node) -> list[Tensor]:
+        """A node may take a size that data decides, without reading the tensor that has it."""
+        symbols = [s for size in _sizes(node) for s in size.symbols if s.hint is None]
+        return [self._graph.tensor(self._graph.binder(symbol)[0]) for symbol in symbols]
+
+    def _makes_constants(self, node: Node) -> bool:
+        if node.op is ops.parameter:
+            return isinstance(self._graph.weights[node["name"]], Stored)
+        return not node.has_effects
+
+    def _run(
+        self, nodes: list[Node], results: list[Tensor], given: Mapping[Tensor, paddle.Tensor]
+    ) -> Sequence[paddle.Tensor]:
+        part, values = Graph(weights=self._graph.weights), Values[Tensor]()
+        values.symbols = {s: s.hint for s in self._graph.sizes.symbols if s.hint is not None}
+        for tensor, real in given.items():
+            values.assign([tensor], [part.add_input(real.shape, tensor.dtype)])
+        transcribe(part, nodes, values)
+        part.set_outputs([values[result] for result in results])
+        with paddle.no_grad():
+            return self._evaluate(part, list(given.values()))
+
+
+def as_numbers(tensor: paddle.Tensor) -> Array:
+    array: Array = (tensor.astype("float32") if tensor.dtype == paddle.bfloat16 else tensor).numpy()
+    return array.astype(object)
+
+
+def _sizes(node: Node) -> list[Expr]:
+    return [leaf for leaf in leaves(tuple(node.arguments.values())) if isinstance(leaf, Expr)]

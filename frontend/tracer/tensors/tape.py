@@ -1,0 +1,189 @@
+"""The state of one recording, and how stand-ins enter and leave the graph's ops."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base import core, framework
+from xdsl.ir import Operation
+
+from paddlefx.frontend.mapping import PLACE
+from paddlefx.frontend.tracer.tensors.amp import AutoCast, auto_cast
+from paddlefx.frontend.tracer.tensors.bindings import dtype_of
+from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
+from paddlefx.frontend.tracer.tensors.known import Evaluator, Known
+from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt, SymbolicVector, size_of
+from paddlefx.frontend.tracer.tensors.traced import Outside, Storage, TracedTensor
+from paddlefx.frontend.tracer.tensors.trials import Claim
+from paddlefx.frontend.tracer.tensors.views import View
+from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.weights import Array, Stored
+from paddlefx.paddle_dialect.ops.structural import constant_of
+
+_PLACES = (core.Place, core.CPUPlace, core.CUDAPlace, core.XPUPlace, core.CustomPlace)
+_MOST_WRITTEN_OUT = 64
+
+
+def as_place(place: object) -> core.Place:
+    if isinstance(place, core.Place):
+        return place
+    general = core.Place()
+    general.set_place(place)
+    return general
+
+
+def carries_gradient(dtype: DType) -> bool:
+    return dtype.is_float or dtype.is_complex
+
+
+class Tape:
+    def __init__(self, evaluate: Evaluator) -> None:
+        self.graph = Graph()
+        self.known = Known(self.graph, evaluate)
+        self.outsides: dict[int, TracedTensor] = {}
+        """The caller's tensors, by their `id`."""
+
+        self.written: list[Outside] = []
+        self.tracks_gradients: bool = core._has_grad()
+        """The gradient mode in which the graph will run."""
+
+        self.grad_enabled: bool = self.tracks_gradients
+        self.settings: dict[Callable[[], object], object] = {}
+        """Paddle's global state that was read, by the function that reads it."""
+
+        self.checks_indices = False
+        """An index array that data decides is checked, which eager Paddle does not do."""
+
+        self.claims: list[Claim] = []
+        self._device: core.Place | None = None
+        self.setting(core._has_grad)
+        self.auto_cast: AutoCast | None = self.setting(auto_cast)
+
+    def setting(self, read: Callable[[], Any]) -> Any:
+        if read not in self.settings:
+            self.settings[read] = read()
+        return self.settings[read]
+
+    @property
+    def default_place(self) -> core.Place:
+        return as_place(self.setting(framework._current_expected_place_))
+
+    @property
+    def device(self) -> core.Place:
+        """Where the graph runs: with the first of the caller's tensors that it reads."""
+        return self._device or self.default_place
+
+    @property
+    def last_operation(self) -> Operation | None:
+        end = self.graph.block.last_op
+        return end and end.prev_op
+
+    def erase_after(self, last: Operation | None) -> None:
+        """Undo the random draws of a step that failed. Its other ops are dead, and do no harm."""
+        nodes = list(self.graph.nodes())
+        later = itertools.takewhile(lambda op: op is not last, reversed(self.graph.block.ops))
+        abandoned = set(later)
+        drawn = [node for node in nodes if node.operation in abandoned and node.has_effects]
+        for node in reversed(nodes[nodes.index(drawn[0]) :] if drawn else []):
+            self.graph.erase(node)
+
+    # Into ops
+
+    def read(self, tensor: TracedTensor) -> Tensor:
+        """The value of an operand, cut off from its gradient inside a `no_grad` block."""
+        value = self.contents(tensor)
+        is_cut = self.has_gradient(tensor) and not self.grad_enabled
+        return ops.detach(value) if is_cut and carries_gradient(value.dtype) else value
+
+    def contents(self, tensor: TracedTensor) -> Tensor:
+        if self.auto_cast and not self.auto_cast.is_modelled:
+            raise GraphBreak("auto_cast is at level OD, or does not promote", "use O1 or O2")
+        if outside := tensor.storage.outside:
+            self._claim_device(outside)
+        return tensor.value
+
+    def _claim_device(self, outside: Outside) -> None:
+        place = self.outsides[id(outside.real)].place
+        self._device = self._device or place
+        if place is not self._device and not place._equals(self._device):
+            raise GraphBreak(f"{outside.name} is on {place}, but the graph is on {self._device}")
+
+    def has_gradient(self, tensor: TracedTensor) -> bool:
+        return self.tracks_gradients and not tensor.stop_gradient
+
+    def passes_gradient(self, arguments: object) -> bool:
+        """Whether a differentiable op on these arguments gives results that need a gradient."""
+        tensors = (leaf for leaf in leaves(arguments) if isinstance(leaf, TracedTensor))
+        return self.grad_enabled and any(map(self.has_gradient, tensors))
+
+    def operands(self, tree: Any) -> Any:
+        """Python's arguments as the dialect's."""
+        if isinstance(tree, TracedTensor):
+            return self.read(tree)
+        if tree is None or type(tree) in (bool, int, float, str, DType):
+            return tree
+        if isinstance(tree, SymbolicInt):
+            return size_of(tree)
+        if isinstance(tree, list | tuple | range | SymbolicVector):
+            return tuple([self.operands(branch) for branch in tree])
+        if isinstance(tree, Symbolic):
+            return self.operands(tree.specialize())
+        if isinstance(tree, np.ndarray | np.generic):
+            return self.operands(tree.tolist())
+        if isinstance(tree, int | float):
+            return int(tree) if isinstance(tree, int) else float(tree)
+        if isinstance(tree, core.DataType | core.VarDesc.VarType):
+            return None if tree == core.DataType.UNDEFINED else dtype_of(tree)
+        if isinstance(tree, _PLACES):
+            return PLACE
+        raise GraphBreak(f"a {type(tree).__name__} cannot be an argument of an op")
+
+    def constant(self, array: Array) -> Tensor:
+        dtype = DType.of_numpy(array.dtype)
+        if array.size <= _MOST_WRITTEN_OUT and not dtype.is_complex:
+            return constant_of(array)
+        weight = Stored(np.array(array, order="C"))
+        return self.graph.add_parameter("constant", weight, Tensor(array.shape, dtype))
+
+    # Out of ops
+
+    def place_for(self, arguments: Iterable[object]) -> core.Place:
+        """Where an op puts its results: where it is told to, or with its operands."""
+        given = list(leaves(tuple(arguments)))
+        places = [as_place(leaf) for leaf in given if isinstance(leaf, _PLACES)]
+        places = places or [leaf.place for leaf in given if isinstance(leaf, TracedTensor)]
+        if not places:
+            return self.default_place
+        return next((place for place in places if not place.is_cpu_place()), places[0])
+
+    def fresh(self, value: Tensor, place: core.Place, has_gradient: bool = False) -> TracedTensor:
+        """A tensor with memory of its own."""
+        tensor = TracedTensor(place, not has_gradient)
+        tensor.attach(Storage(value))
+        return tensor
+
+    def view(self, base: TracedTensor, *steps: View) -> TracedTensor:
+        """A new tensor object on the memory of `base`."""
+        if self.has_gradient(base) and not self.grad_enabled:
+            steps = (View("detach"), *steps)
+        value = self.contents(base)
+        for step in steps:
+            value = step.emit(value)
+        is_cut = any(step.kernel == "detach" for step in steps)
+        tensor = TracedTensor(base.place, is_cut or not self.has_gradient(base))
+        tensor.attach(base.storage, (*base.path, *steps), value)
+        return tensor
+
+    def ask(self, tensor: TracedTensor, name: str) -> Any:
+        """Read an attribute of the caller's tensor, or call such a method, and guard on it."""
+        assert tensor.outside is not None
+        tensor.outside.queries.add(name)
+        return answer(tensor.outside.real, name)
+
+
+def answer(real: paddle.Tensor, name: str) -> Any:
+    found = getattr(real, name)
+    return found() if callable(found) and not isinstance(found, list) else found

@@ -1,0 +1,173 @@
+"""In-place writes as new values, seen by every tensor that eager Paddle would show them to."""
+
+import paddle
+
+from paddlefx.frontend.tracer.tensors.bindings import paddle_dtype, shares_memory
+from paddlefx.frontend.tracer.tensors.breaks import GraphBreak, depends_on_data
+from paddlefx.frontend.tracer.tensors.tape import Tape
+from paddlefx.frontend.tracer.tensors.traced import Storage, TracedTensor
+from paddlefx.frontend.tracer.tensors.views import Path, View, follow, scatter
+from paddlefx.paddle_dialect import Tensor, ops
+from paddlefx.paddle_dialect.ops.checks import require_shape
+from paddlefx.paddle_dialect.sizes.environment import equal, hint_of
+
+_USE_A_COPY = "use the op that returns a new tensor, or write to a clone()"
+
+
+def write(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = False) -> None:
+    """Overwrite a tensor. `has_gradient` says whether autograd records the write."""
+    require_shape(value, target.shape, "the result of an in-place op")
+    if value.dtype is not target.dtype:
+        _retype(tape, target, value, has_gradient)
+        return
+    tape.contents(target)
+    _separate_copies(tape, target.storage)
+    storage = target.storage
+    _require_private(tape, storage)
+    if has_gradient or any(map(tape.has_gradient, storage.aliases)):
+        _write_with_gradient(tape, target, value, has_gradient)
+    else:
+        storage.value = scatter(target.path, storage.value, value)
+        target.attach(storage, target.path, value)
+    if storage.outside and storage.outside not in tape.written:
+        tape.written.append(storage.outside)
+
+
+def assign(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = False) -> None:
+    """A write that gives the target the type of the value, if that differs."""
+    fits = value.ndim == target.ndim and all(map(equal, value.shape, target.shape))
+    (write if fits else _retype)(tape, target, value, has_gradient)
+
+
+def _write_with_gradient(
+    tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool
+) -> None:
+    """Paddle gives such a write to all aliases but its gradient to one, which no graph can say."""
+    if has_gradient and target.outside and not target.stop_gradient and tape.ask(target, "is_leaf"):
+        raise GraphBreak("a leaf that needs a gradient is written in place", raises=True)
+    storage = target.storage
+    if not has_gradient or len(storage.aliases) > 1:
+        reason = "memory that autograd knows through another tensor is written in place"
+        raise GraphBreak(reason, _USE_A_COPY)
+    if storage.outside is None:
+        target.attach(Storage(value))
+    elif storage.outside.position is None:
+        raise GraphBreak("a value with a gradient is written into a buffer", "detach() the value")
+    else:
+        storage.value = value
+        target.attach(storage)
+    target.stop_gradient = False
+
+
+def _retype(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool) -> None:
+    """Other tensors on the same memory would see the new bytes, or the new type, or neither."""
+    storage = target.storage
+    if storage.outside or len(storage.aliases) > 1:
+        raise GraphBreak("an in-place op changes the type of shared memory", _USE_A_COPY)
+    if tape.has_gradient(target) and not has_gradient:
+        raise GraphBreak("an in-place op changes the type of a tensor with a gradient", _USE_A_COPY)
+    _require_private(tape, storage)
+    target.attach(Storage(value))
+    target.stop_gradient = not has_gradient
+
+
+def extend_path(tape: Tape, target: TracedTensor, step: View) -> None:
+    """Make the same Python object a further view of its memory, as `reshape_` does."""
+    is_shared = step.kernel != "detach" and _shares_layout(target)
+    if target.outside or target.has_hooks or is_shared:
+        raise GraphBreak(f"{step.kernel}_ changes a tensor that is shared", _USE_A_COPY)
+    if step.kernel != "detach" and tape.has_gradient(target) and not tape.grad_enabled:
+        raise GraphBreak(f"{step.kernel}_ changes a tensor behind autograd's back", _USE_A_COPY)
+    target.attach(target.storage, (*target.path, step), step.emit(target.value))
+
+
+def make_contiguous(tape: Tape, target: TracedTensor) -> TracedTensor:
+    """Paddle gives the same object new memory, if its strides are not the usual."""
+    if all(view.shares_layout for view in target.path):
+        require_dense(tape, target.storage)
+    elif target.storage.outside or not all(view.keeps_order for view in target.path):
+        if _shares_layout(target):
+            raise GraphBreak("contiguous() changes a tensor that is shared", "use clone()")
+        # Backward must not read the caller's memory in place of this copy.
+        is_lent = target.storage.outside and tape.tracks_gradients and not target.has_hooks
+        value = ops.assign(target.value) if is_lent else target.value
+        target.attach(target.storage, (*target.path, View("contiguous")), value)
+    return target
+
+
+def _shares_layout(tensor: TracedTensor) -> bool:
+    def owner(path: Path) -> Path:
+        return owner(path[:-1]) if path and path[-1].shares_layout else path
+
+    others = (alias for alias in tensor.storage.aliases if alias is not tensor)
+    return any(owner(other.path) == owner(tensor.path) for other in others)
+
+
+def views_share_memory() -> bool:
+    return bool(paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"])
+
+
+def _require_private(tape: Tape, storage: Storage) -> None:
+    """No tensor but the storage's own aliases may see a write."""
+    if any(alias.path for alias in storage.aliases) and not tape.setting(views_share_memory):
+        raise GraphBreak("FLAGS_use_stride_kernel is off, so views may be copies")
+    if any(alias.has_hooks for alias in storage.aliases):
+        raise GraphBreak("a tensor with a gradient hook is written in place", _USE_A_COPY)
+    if storage.outside is None:
+        return
+    for other in tape.outsides.values():
+        assert other.outside is not None
+        if other.outside is not storage.outside and shares_memory(storage.outside.real, other.real):
+            names = f"{storage.outside.name} and {other.outside.name}"
+            raise GraphBreak(f"{names} share memory, and one of them is written to")
+
+
+def _separate_copies(tape: Tape, storage: Storage) -> None:
+    """Give memory of their own to the aliases that eager Paddle made by copying.
+
+    Strides decide whether a reshape copies. Only a write can tell, so we ask only then.
+    """
+    copies: dict[View, Storage] = {}
+    for alias in list(storage.aliases):
+        position = _last_copy(tape, storage, alias.path)
+        if position is not None:
+            before, after = alias.path[: position + 1], alias.path[position + 1 :]
+            if before[-1] not in copies:
+                copies[before[-1]] = Storage(follow(before, storage.value))
+            alias.attach(copies[before[-1]], after, alias.value)
+
+
+def _last_copy(tape: Tape, storage: Storage, path: Path) -> int | None:
+    doubtful = [position for position, view in enumerate(path) if view.may_copy]
+    if not doubtful:
+        return None
+    require_dense(tape, storage)
+    if all(view.keeps_order for view in path[: doubtful[-1]]):
+        return None
+    pin(storage, path)
+    tensors = rehearse(storage, path)
+    copied = (at for at in reversed(doubtful) if not shares_memory(tensors[at], tensors[at + 1]))
+    return next(copied, None)
+
+
+def require_dense(tape: Tape, storage: Storage) -> None:
+    if storage.outside and not tape.ask(tape.outsides[id(storage.outside.real)], "is_contiguous"):
+        raise GraphBreak(f"the strides of {storage.outside.name} matter, and are not the usual")
+
+
+def pin(storage: Storage, path: Path) -> None:
+    for size in (*storage.value.shape, *(symbol for view in path for symbol in view.symbols)):
+        int(size)
+
+
+def rehearse(storage: Storage, path: Path) -> list[paddle.Tensor]:
+    """Real tensors with the strides that eager Paddle has at the start and after each step."""
+    whole = storage.value
+    shape = [int(size) if hint_of(size) is None else hint_of(size) for size in whole.shape]
+    tensors = [paddle.empty(shape, paddle_dtype(whole.dtype))]
+    for view in path:
+        if view.operands and view.kernel != "pick":
+            raise depends_on_data(f"whether {view.kernel} makes a copy")
+        hints = {s: int(s) if s.hint is None else s.hint for s in view.symbols}
+        tensors.append(view.replay(tensors[-1], hints | dict.fromkeys(view.operands, 0)))
+    return tensors
