@@ -61,8 +61,8 @@ if TYPE_CHECKING:
     from paddlefx.frontend.fx.tracer import symbolic_trace as symbolic_trace
     from paddlefx.frontend.fx.viewer import FxGraphViewer as FxGraphViewer
     from paddlefx.frontend.tracer import GraphBreakError as GraphBreakError
-    from paddlefx.lowering.native import get_num_threads as get_num_threads
-    from paddlefx.lowering.native import set_num_threads as set_num_threads
+    from paddlefx.lowering.cpu import get_num_threads as get_num_threads
+    from paddlefx.lowering.cpu import set_num_threads as set_num_threads
 else:
     _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}
     __all__ = sorted(["PaddlefxError", "stats", *_MODULE_OF])

@@ -11,11 +11,11 @@ from paddlefx.frontend.fx.graph_layer import GraphLayer
 from paddlefx.frontend.fx.naming import Namespace
 from paddlefx.frontend.fx.node import Node as FxNode
 from paddlefx.frontend.fx.proxy import Proxy
-from paddlefx.lowering.kernels.backend import replay, without_amp
-from paddlefx.lowering.kernels.calls import Calls
-from paddlefx.lowering.kernels.selection import select
-from paddlefx.lowering.kernels.steps import weight_of
-from paddlefx.lowering.kernels.tensors import DeviceWeights, fresh, place_of
+from paddlefx.lowering.paddle.backend import replay, without_amp
+from paddlefx.lowering.paddle.calls import Calls
+from paddlefx.lowering.paddle.selection import select
+from paddlefx.lowering.paddle.steps import weight_of
+from paddlefx.lowering.paddle.tensors import DeviceWeights, fresh, place_of
 from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, source, symbols_of
 from paddlefx.paddle_dialect.support.errors import BackendRaised, PaddlefxError

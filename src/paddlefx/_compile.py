@@ -8,8 +8,8 @@ from paddlefx._pipeline import Passes, resolve
 from paddlefx._runtime import Executable, check_backend
 from paddlefx._wrappers import Model, wrap
 from paddlefx.frontend.tracer import Cache, Options, run_eagerly
-from paddlefx.lowering.kernels import replay
-from paddlefx.lowering.native.machine.words import pack_words, words_hold
+from paddlefx.lowering.llvm.words import pack_words, words_hold
+from paddlefx.lowering.paddle import replay
 
 Backend: TypeAlias = str | Callable[[Any, list[Any]], Callable[..., Any]]
 """A name, or a function from a GraphLayer and example inputs to what is to run."""

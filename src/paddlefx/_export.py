@@ -12,7 +12,7 @@ from paddlefx._structure import describe, flatten
 from paddlefx._wrappers import unwrap
 from paddlefx.frontend.tracer import capture
 from paddlefx.frontend.tracer.standalone import Varying
-from paddlefx.lowering.kernels import replay
+from paddlefx.lowering.paddle import replay
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Stored
 from paddlefx.paddle_dialect.text.parsing import parse

@@ -15,8 +15,8 @@ from paddlefx._compile import compile
 from paddlefx._program import Program
 from paddlefx._runtime.timing import Timing, kernel_timings
 from paddlefx._wrappers import unwrap
-from paddlefx.lowering.native import get_num_threads
-from paddlefx.lowering.native.machine.limits import Limits, measure_limits
+from paddlefx.lowering.cpu import get_num_threads
+from paddlefx.lowering.cpu.runtime.limits import Limits, measure_limits
 from paddlefx.paddle_dialect.support import files
 
 _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 3, 50, 0.5

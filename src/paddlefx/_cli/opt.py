@@ -128,7 +128,7 @@ def _picture(module: Module, form: str) -> str:
 
 def _save(module: Module, path: Path, options: Options) -> None:
     if options.emit == "paddle":
-        from paddlefx.lowering.kernels import save_inference_model  # which imports Paddle
+        from paddlefx.lowering.paddle import save_inference_model  # which imports Paddle
 
         save_inference_model(module.main, path, options.device)
         return

@@ -23,7 +23,7 @@ def _main(argv: Sequence[str] | None) -> int:
     # These import Paddle, which --help and a wrong flag need not wait for.
     from paddlefx._cli.run_check import check_models
     from paddlefx._cli.run_model import run_model
-    from paddlefx.lowering.native import set_num_threads
+    from paddlefx.lowering.cpu import set_num_threads
 
     if options.threads:
         set_num_threads(options.threads)

@@ -13,7 +13,7 @@ from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine
 from paddlefx._cli.run_options import Options
 from paddlefx._cli.tables import table
 from paddlefx.frontend import importer
-from paddlefx.lowering.native import get_num_threads
+from paddlefx.lowering.cpu import get_num_threads
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.support.errors import PaddlefxError

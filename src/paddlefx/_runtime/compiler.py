@@ -13,7 +13,9 @@ from paddlefx._runtime.routines import Routine, routine_runner, whole
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.timing import time_whole
 from paddlefx._runtime.variants import Variants
-from paddlefx.lowering import kernels, linalg, native, reference
+from paddlefx.lowering import cpu as native
+from paddlefx.lowering import linalg, reference
+from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import Graph, Node, Tensor
 from paddlefx.paddle_dialect.ir.interpret import rebuild
 from paddlefx.paddle_dialect.support.collector import collector_paused

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from paddlefx.lowering.native.machine.heap import HEAP
+from paddlefx.lowering.cpu.runtime.heap import HEAP
 from paddlefx.paddle_dialect import DType, Size, Tensor
 
 _LARGE_BYTES = 512 << 10

@@ -8,8 +8,8 @@ import paddle
 from paddlefx._runtime.outputs import allocate, allocator
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.timing import TIMINGS, timed
+from paddlefx.lowering.cpu import Phase
 from paddlefx.lowering.linalg import Lowered
-from paddlefx.lowering.native import Phase
 from paddlefx.paddle_dialect import DType, Graph, Tensor
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, source
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from paddlefx.lowering import native
+from paddlefx.lowering import cpu as native
 from paddlefx.paddle_dialect import Graph, Origin, Size, ops
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
 

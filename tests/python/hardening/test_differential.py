@@ -8,7 +8,7 @@ import differential
 import guard_pages
 from native_harness import Case, randn
 from paddlefx.lowering import reference
-from paddlefx.lowering.native.loops.buffers import Temporary
+from paddlefx.lowering.loops.buffers import Temporary
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.support.errors import InvalidOp
 from processes import exit_code

@@ -8,8 +8,8 @@ from paddle.base import core
 
 from fused_cases import CASES, Example, assert_close
 from kernel_contracts import CONTRACTS
-from paddlefx.lowering import kernels
-from paddlefx.lowering.kernels.selection import is_registered
+from paddlefx.lowering import paddle as kernels
+from paddlefx.lowering.paddle.selection import is_registered
 from paddlefx.paddle_dialect import DType, ops
 from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS

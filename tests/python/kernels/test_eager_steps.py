@@ -7,8 +7,8 @@ import paddle
 import pytest
 
 from fused_cases import CASES, Example, assert_close
-from paddlefx.lowering import kernels
-from paddlefx.lowering.kernels.calls import Calls
+from paddlefx.lowering import paddle as kernels
+from paddlefx.lowering.paddle.calls import Calls
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.ir.weights import Derived, Live
 from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError

@@ -12,10 +12,10 @@ import pytest
 
 import paddlefx
 from fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
-from paddlefx.lowering import kernels
-from paddlefx.lowering.kernels import backend, selection
-from paddlefx.lowering.kernels.checked import Checked
-from paddlefx.lowering.kernels.executor import ProgramRunner
+from paddlefx.lowering import paddle as kernels
+from paddlefx.lowering.paddle import backend, selection
+from paddlefx.lowering.paddle.checked import Checked
+from paddlefx.lowering.paddle.executor import ProgramRunner
 from paddlefx.paddle_dialect import DType, ops
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from paddlefx.paddle_dialect.support.errors import CompileError

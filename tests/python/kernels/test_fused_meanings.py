@@ -5,7 +5,7 @@ import pytest
 import fused_docs
 from fused_cases import CASES, Example, assert_close
 from paddlefx._runtime import Executable
-from paddlefx.lowering import kernels
+from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import Module, Tensor
 from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS

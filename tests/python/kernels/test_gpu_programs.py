@@ -9,7 +9,7 @@ import pytest
 
 from fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
 from kernel_contracts import CONTRACTS
-from paddlefx.lowering import kernels
+from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import DType, ops
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from saved_programs import SavedModel, rebuilt_by_paddle

@@ -12,11 +12,11 @@ from fused_cases import CASES, Example, assert_close
 from op_cases import CASES as OP_CASES
 from op_inputs import SIZES
 from paddlefx.frontend.importer import import_model
-from paddlefx.lowering import kernels
-from paddlefx.lowering.kernels import backend
-from paddlefx.lowering.kernels.executor import ProgramRunner
-from paddlefx.lowering.kernels.program import build_program
-from paddlefx.lowering.kernels.selection import Target
+from paddlefx.lowering import paddle as kernels
+from paddlefx.lowering.paddle import backend
+from paddlefx.lowering.paddle.executor import ProgramRunner
+from paddlefx.lowering.paddle.program import build_program
+from paddlefx.lowering.paddle.selection import Target
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.support.errors import PaddlefxError

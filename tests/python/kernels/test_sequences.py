@@ -8,7 +8,7 @@ from paddle import _C_ops, _legacy_C_ops
 
 import paddlefx
 from fused_cases import assert_close
-from paddlefx.lowering import kernels
+from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 from paddlefx.paddle_dialect.text import storage

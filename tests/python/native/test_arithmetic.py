@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from native_harness import Case, randint, randn
-from paddlefx.lowering.native.llvm.target import runnable_targets
+from paddlefx.lowering.llvm.target import runnable_targets
 from paddlefx.paddle_dialect import DType, ops
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 1e-40, 3e38, -3e38, 88.5, -100.0, math.inf, -math.inf]

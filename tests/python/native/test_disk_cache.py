@@ -10,9 +10,8 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx.lowering import native
-from paddlefx.lowering.native import progress
-from paddlefx.lowering.native.llvm import disk_cache
+from paddlefx.lowering import cpu as native
+from paddlefx.lowering import disk_cache, progress
 
 KEY = hashlib.sha256(b"kernel").digest()
 

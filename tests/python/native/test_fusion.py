@@ -7,8 +7,8 @@ import pytest
 
 from native_harness import Case, randint, randn
 from native_programs import conv, linear
-from paddlefx.lowering.native.arena import plan_regions
-from paddlefx.lowering.native.loops.buffers import Weight
+from paddlefx.lowering.loops.arena import plan_regions
+from paddlefx.lowering.loops.buffers import Weight
 from paddlefx.paddle_dialect import DType, ops
 from training_fuzz import share_every_kernel
 

@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from paddlefx.lowering.native.machine import heap as heap_module
-from paddlefx.lowering.native.machine.heap import Heap
+from paddlefx.lowering.cpu.runtime import heap as heap_module
+from paddlefx.lowering.cpu.runtime.heap import Heap
 from processes import exit_code, memory_left, resident_bytes
 
 MB = 1 << 20

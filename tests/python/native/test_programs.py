@@ -4,10 +4,10 @@ import pytest
 
 from native_fuzz import random_case
 from native_programs import PROGRAMS, build, other_inputs
-from paddlefx.lowering.native import build_program
-from paddlefx.lowering.native.llvm import jit
-from paddlefx.lowering.native.llvm.target import AVX512, NEON, runnable_targets
-from paddlefx.lowering.native.machine.interpreter import machine_text
+from paddlefx.lowering.cpu import build_program
+from paddlefx.lowering.cpu.runtime.interpreter import machine_text
+from paddlefx.lowering.llvm import jit
+from paddlefx.lowering.llvm.target import AVX512, NEON, runnable_targets
 
 
 @pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)

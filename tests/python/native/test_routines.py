@@ -10,8 +10,8 @@ import pytest
 
 from native_harness import Case, randint, randn
 from native_programs import build, conv
-from paddlefx.lowering import native
-from paddlefx.lowering.native.machine import threads
+from paddlefx.lowering import cpu as native
+from paddlefx.lowering.cpu.runtime import threads
 from paddlefx.paddle_dialect import ops
 
 

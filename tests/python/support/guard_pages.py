@@ -12,16 +12,17 @@ import numpy as np
 
 from native_harness import guarded
 from paddlefx._runtime import compiler
-from paddlefx.lowering import native
+from paddlefx.lowering import cpu as native
+from paddlefx.lowering.cpu import get_num_threads, launches
+from paddlefx.lowering.cpu.runtime import assembler
+from paddlefx.lowering.cpu.runtime.interpreter import Opcode, Slot
+from paddlefx.lowering.cpu.runtime.memory import aligned
+from paddlefx.lowering.cpu.runtime.routine import Routine
 from paddlefx.lowering.linalg.types import element_dtype
-from paddlefx.lowering.native import assembler, get_num_threads, launches
-from paddlefx.lowering.native.llvm.target import host_target
-from paddlefx.lowering.native.loops.buffers import Temporary
-from paddlefx.lowering.native.loops.importer import import_function
-from paddlefx.lowering.native.loops.stages import leaves
-from paddlefx.lowering.native.machine.interpreter import Opcode, Slot
-from paddlefx.lowering.native.machine.memory import aligned
-from paddlefx.lowering.native.routine import Routine
+from paddlefx.lowering.llvm.target import host_target
+from paddlefx.lowering.loops.bufferization import import_function
+from paddlefx.lowering.loops.buffers import Temporary
+from paddlefx.lowering.loops.stages import leaves
 from paddlefx.paddle_dialect.sizes.environment import SizeEnv
 from paddlefx.paddle_dialect.sizes.expressions import evaluate
 

@@ -7,8 +7,8 @@ import mmap
 import numpy as np
 
 from paddlefx.lowering import reference
+from paddlefx.lowering.cpu import compile_routine
 from paddlefx.lowering.linalg import lower
-from paddlefx.lowering.native import compile_routine
 from paddlefx.paddle_dialect import DType, Graph, Tensor
 from paddlefx.paddle_dialect.ir.weights import Stored
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate

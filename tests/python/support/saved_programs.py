@@ -11,7 +11,7 @@ from paddle import pir
 from paddle.base import core
 
 from kernel_contracts import CONTRACTS
-from paddlefx.lowering.kernels.pir_ops import load_ops
+from paddlefx.lowering.paddle.pir_ops import load_ops
 
 
 def numpy_type(dtype):

@@ -21,8 +21,8 @@ from paddle import nn
 import paddlefx
 from paddlefx._checking.isolation import Died, isolated
 from paddlefx._runtime import outputs
-from paddlefx.lowering.native import phases
-from paddlefx.lowering.native.kernels.bundles import Bundle
+from paddlefx.lowering.cpu import phases
+from paddlefx.lowering.cpu.templates.bundles import Bundle
 
 CHUNK = 20
 PATIENCE = 60  # seconds for one program

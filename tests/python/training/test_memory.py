@@ -7,8 +7,8 @@ from paddle import nn
 
 import paddlefx
 from paddlefx._runtime import outputs
-from paddlefx.lowering.native import assembler, routine
-from paddlefx.lowering.native.machine.heap import Heap
+from paddlefx.lowering.cpu.runtime import assembler, routine
+from paddlefx.lowering.cpu.runtime.heap import Heap
 from training_cases import conv_net, gradients, leaf, mlp, rand
 from training_fuzz import shorten_phases
 from training_parity import assert_as_eager, assert_same

@@ -10,8 +10,8 @@ from paddlefx._runtime.autograd.wiring import Request, Wiring
 from paddlefx._runtime.compiler import Compiler
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.variants import Variants
-from paddlefx.lowering import kernels
-from paddlefx.lowering.kernels.backend import without_amp
+from paddlefx.lowering import paddle as kernels
+from paddlefx.lowering.paddle.backend import without_amp
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.autodiff import is_differentiable, is_obstacle
 from paddlefx.paddle_dialect.ir.interpret import rebuild

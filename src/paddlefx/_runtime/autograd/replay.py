@@ -15,7 +15,7 @@ from paddlefx._runtime.autograd.habit import Habit
 from paddlefx._runtime.autograd.wiring import Request
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.variants import Variants
-from paddlefx.lowering import kernels
+from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import pull_back
 from paddlefx.paddle_dialect.ir.interpret import rebuild

@@ -1,0 +1,106 @@
+"""From stages to kernel launches: the order of the passes, and the choice of templates."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from paddlefx.lowering.cpu.schedule.concurrency import fork_loops
+from paddlefx.lowering.cpu.schedule.staging import staged
+from paddlefx.lowering.cpu.schedule.winograd import apply_winograd
+from paddlefx.lowering.cpu.templates.bundles import Bundle, bundle
+from paddlefx.lowering.cpu.templates.kernel import Kernel, Template, Work
+from paddlefx.lowering.cpu.templates.loop_nest import LoopNest
+from paddlefx.lowering.cpu.templates.matmul import Matmul
+from paddlefx.lowering.cpu.templates.scan import Scan
+from paddlefx.lowering.linalg.lowered import Source
+from paddlefx.lowering.llvm.target import Target
+from paddlefx.lowering.loops.axes import merge_axes, split_axes
+from paddlefx.lowering.loops.buffers import Buffer
+from paddlefx.lowering.loops.contractions import match_contraction
+from paddlefx.lowering.loops.forwarding import forward_copies
+from paddlefx.lowering.loops.fusion import fuse
+from paddlefx.lowering.loops.layout import assign_layouts
+from paddlefx.lowering.loops.packing import Packer
+from paddlefx.lowering.loops.partial_sums import split_reductions
+from paddlefx.lowering.loops.scalars import Running, points
+from paddlefx.lowering.loops.stages import Flow, Stage, Step, expand
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes.expressions import minimum
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A kernel's LLVM IR, and what to call it with."""
+
+    name: str
+    text: str
+    operands: tuple[Buffer | Size, ...]
+    work: Work
+    is_needed: Size  # 0 if the result has no elements
+    bytes_moved: Size
+    messages: tuple[str, ...]
+    sources: tuple[Source, ...]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [operand for operand in self.operands if isinstance(operand, Buffer)]
+
+
+Action: TypeAlias = Flow[Launch]
+
+
+def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
+    steps = expand(fuse(steps), lambda stage: [split_axes(stage)])
+    steps = forward_copies(steps)
+    if os.environ.get("PADDLEFX_WINOGRAD") != "0":
+        steps = expand(steps, lambda stage: apply_winograd(stage, target.lanes))
+    steps = assign_layouts(steps)
+    steps = expand(steps, lambda stage: split_reductions(merge_axes(stage)))
+    return fork_loops(steps)
+
+
+def generate(steps: Sequence[Step], target: Target) -> list[Action]:
+    packer = Packer()
+    emitted: dict[Hashable, tuple[Bundle, Launch]] = {}
+
+    def launch_of(parts: Bundle) -> list[Launch]:
+        """Most layers of a model repeat an earlier one, and need no emitting of their own."""
+        signature = parts.signature()
+        if signature not in emitted:
+            emitted[signature] = parts, _emit(parts, target)
+        first, launch = emitted[signature]
+        own: dict[Buffer | Size, Buffer] = dict(zip(first.buffers, parts.buffers, strict=True))
+        operands = tuple(own.get(operand, operand) for operand in launch.operands)
+        return [replace(launch, operands=operands, sources=parts.main.stage.sources)]
+
+    return expand(bundle(expand(steps, lambda stage: _templates(stage, target, packer))), launch_of)
+
+
+def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
+    stage = merge_axes(stage)
+    if isinstance(stage.values[0], Running):
+        return [Scan(stage, stage.values[0], target)]
+    found = match_contraction(stage)
+    if found is None:
+        return [LoopNest(stage, target, packer)]
+    if parts := staged(found):
+        return [template for part in parts for template in _templates(part, target, packer)]
+    return [Matmul(found, target, packer)]
+
+
+def _emit(parts: Bundle, target: Target) -> Launch:
+    kernel, stage = Kernel(target), parts.main.stage
+    parts.emit(kernel)
+    return Launch(
+        parts.main.name,
+        kernel.finish(),
+        tuple(kernel.operands),
+        parts.work(),
+        minimum(points(stage.axes), 1),
+        stage.bytes_moved,
+        tuple(kernel.messages),
+        stage.sources,
+    )

@@ -1,0 +1,1 @@
+"""The loop passes that only a CPU wants."""

@@ -1,0 +1,322 @@
+"""The template for contractions: matmuls, and convolutions with all their strides and groups.
+
+Rows are reached through pointers, so a convolution needs no im2col. The right operand is packed
+in panels: once if it is a weight, and otherwise by each task. A strip of rows is multiplied by a
+block of panels into scratch memory, from where the rest of the stage is computed and stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from paddlefx.lowering.cpu.templates.iteration import Lanes, runs, storing_loop, sweep, vector_loop
+from paddlefx.lowering.cpu.templates.kernel import Kernel, Work
+from paddlefx.lowering.cpu.templates.loop_nest import count_operations, weigh
+from paddlefx.lowering.cpu.templates.microkernel import Depth, Prefetch, choose_tile, multiply
+from paddlefx.lowering.cpu.templates.points import Point
+from paddlefx.lowering.cpu.templates.storage import register_type
+from paddlefx.lowering.llvm.target import Target
+from paddlefx.lowering.llvm.values import I64, Pointer, Value
+from paddlefx.lowering.loops.buffers import Buffer, ceil_div, estimate
+from paddlefx.lowering.loops.contractions import Contraction, weight_in
+from paddlefx.lowering.loops.order import in_memory_order, step_along
+from paddlefx.lowering.loops.packing import Packer
+from paddlefx.lowering.loops.scalars import Axis, Load, Scalar, Variable, affine, points, row_major
+from paddlefx.lowering.loops.stages import Stage
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes.expressions import exact_quotient, maximum, minimum, product
+from paddlefx.paddle_dialect.support.caching import cached_property
+
+_WIDEST_BLOCK = 512  # columns, so that a strip of results stays in the first-level cache
+_BAND, _NARROW_BAND = 128, 16  # strips that meet all the weights before the next ones do
+_ROWS_WORTH_THE_WEIGHTS = 24  # so many hide the time that weights take to arrive from memory
+_LINE_BYTES = 64
+_STREAMING_DISTANCE = 256  # elements ahead, for weights that are used only once
+_SHORT_SUM = 256  # terms
+_LIGHT_EPILOGUE = 16  # instructions
+
+
+class Matmul:
+    name = "matmul"
+
+    def __init__(self, found: Contraction, target: Target, packer: Packer) -> None:
+        assert isinstance(found.left, Load)
+        self.target, self.left, self.right = target, found.left, found.right
+        self.dtype = found.reduction.dtype
+        self.column = found.column
+        self.rows = in_memory_order(found.rows, self.left)
+        self.depth = in_memory_order(found.reduction.over, self.left)
+        self.batch = [a for a in found.stage.axes if a not in self.rows and a is not self.column]
+        lanes = target.vector_bytes // self.dtype.itemsize
+        self.tile = choose_tile(target, lanes, points(self.rows), self.column.extent)
+        self.block = self._choose_block()
+        self.stage = found.stage
+        self.product = Variable(self.dtype)
+        total = found.reduction.started(self.product)
+        self.epilogue = found.stage.substitute({found.reduction: total})
+        self.packed_batch = [axis for axis in self.batch if axis in self.right.free]
+        self.packed = None
+        weight = weight_in(self.right)
+        if weight and all(isinstance(axis.extent, int) for axis in self.depth):
+            axes = [*self.packed_batch, *self.depth, self.column]
+            outer = len(self.packed_batch)
+            self.packed = packer.pack(weight, axes, self.dtype, self.tile.columns, outer)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [*self.stage.buffers, self.packed] if self.packed else self.stage.buffers
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether the last panel overlaps the one before it, instead of being padded."""
+        return isinstance(self.column.extent, int) and self.column.extent >= self.tile.columns
+
+    @cached_property
+    def finishes_in_registers(self) -> bool:
+        """Whether to repeat the epilogue for each accumulator. It pays after a short sum."""
+        accesses = [*self.epilogue.loads, *self.epilogue.targets]
+        is_contiguous = all(step_along(access, self.column) <= 1 for access in accesses)
+        is_short = estimate(points(self.depth)) <= _SHORT_SUM
+        return (
+            self.overlaps and is_contiguous and is_short and weigh(self.epilogue) <= _LIGHT_EPILOGUE
+        )
+
+    @cached_property
+    def shifted_epilogues(self) -> list[Stage]:
+        """One for each vector of a tile's row, whose addresses then differ only by constants."""
+        shifts = range(0, self.tile.columns, self.tile.lanes)
+        return [self.epilogue.substitute({self.column: affine(self.column) + n}) for n in shifts]
+
+    @property
+    def prefetches(self) -> bool:
+        return (
+            self.packed is not None
+            and points(self.rows) != 1
+            and estimate(self.packed.bytes) > self.target.cache_bytes // 8
+        )
+
+    def _choose_block(self) -> int:
+        """How many columns to take at once: what stays in cache while the rows stream past."""
+        depth_bytes = estimate(points(self.depth)) * self.dtype.itemsize
+        panels = -(-estimate(self.column.extent) // self.tile.columns)
+        # With few rows a block is not reused for long, and a small one is prefetched better.
+        rows_fit = estimate(points(self.rows)) * depth_bytes <= self.target.cache_bytes // 2
+        budget = self.target.cache_bytes // (16 if rows_fit else 4)
+        most = max(1, min(budget // depth_bytes, _WIDEST_BLOCK) // self.tile.columns)
+        return -(-panels // -(-panels // most)) * self.tile.columns
+
+    @cached_property
+    def strips(self) -> Size:
+        parts = self.target.threads if self.is_split_by_rows else 1
+        return ceil_div(points(self.rows), self.tile.rows * parts) * parts
+
+    @cached_property
+    def is_interleaved(self) -> bool:
+        """Whether the batch lies within each row, as the groups of a convolution do."""
+        steps = [step_along(self.left, axis) for axis in (*self.rows[-1:], *self.batch)]
+        return any(0 < step < steps[0] for step in steps)
+
+    @cached_property
+    def is_split_by_rows(self) -> bool:
+        """Whether each thread takes some rows and all the weights, rather than the reverse.
+
+        It then keeps the rows that it has from the kernel before, and needs for the next.
+        """
+        rows = estimate(points(self.rows))
+        if self.packed is None or rows < _ROWS_WORTH_THE_WEIGHTS * self.target.threads:
+            return False
+        touched = self.left.buffer.count + points(self.stage.axes)
+        return estimate(self.packed.count) < 2 * estimate(touched)
+
+    @property
+    def _block_extents(self) -> list[Size]:
+        return [*(axis.extent for axis in self.batch), ceil_div(self.column.extent, self.block)]
+
+    @property
+    def _pieces(self) -> Size:
+        return self.strips * (1 if self.is_split_by_rows else product(self._block_extents))
+
+    def work(self) -> Work:
+        products = points(self.stage.axes) * points(self.depth)
+        instructions, flops = count_operations(self.epilogue)
+        slowdown = 4 if points(self.rows) == 1 else 1  # then the weights' bandwidth decides
+        cycles = ceil_div(products * slowdown + instructions * 2, 2 * self.tile.lanes)
+        held = self.tile.rows + (0 if self.packed else points(self.depth))
+        scratch = held * self.block * self.dtype.itemsize
+        pieces = self._pieces
+        if self.is_split_by_rows:  # each task reads all the weights
+            worthwhile = ceil_div(points(self.rows), _ROWS_WORTH_THE_WEIGHTS + self.tile.rows)
+            pieces = minimum(pieces, maximum(worthwhile, self.target.threads))
+        return Work(pieces, cycles, 2 * products + flops, scratch)
+
+    def emit(self, kernel: Kernel) -> None:
+        root, strips = Point(kernel), kernel.size(self.strips)
+        for (*batch, block), first, end in self._runs(kernel):
+            point = root.at(dict(zip(self.batch, batch, strict=True)))
+            _Block(self, point, block, strips).emit(first, end)
+
+    def _runs(self, kernel: Kernel) -> Iterator[tuple[list[Value], Value, Value]]:
+        """This task's blocks, and the range of strips to do in each."""
+        code, extents = kernel.code, [kernel.size(extent) for extent in self._block_extents]
+        start, stop = kernel.share(kernel.size(self._pieces))
+        if not self.is_split_by_rows:
+            yield from runs([*extents, kernel.size(self.strips)], start, stop)
+            return
+        band = _NARROW_BAND if self.is_interleaved else _BAND
+        blocks = kernel.size(product(self._block_extents))
+        for first in code.loop(start, stop, band):
+            for block in sweep(extents, code.constant(0), blocks):
+                yield block, first, (first + band).min(stop)
+
+    def heights(self) -> list[int]:
+        """The heights of tile to generate. Rows are spread evenly, so two do for a static count."""
+        rows, tallest = points(self.rows), self.tile.rows
+        if isinstance(rows, int):
+            strips = estimate(self.strips)
+            return sorted({rows // strips, -(-rows // strips)})
+        return sorted({1, tallest // 2, tallest - 1, tallest})
+
+    def merged_depths(self) -> list[tuple[Size, Size]]:
+        """The sum's loops as extents and strides, joined where the left operand allows."""
+        loops: list[tuple[Size, Size]] = []
+        for axis in self.depth:
+            extent, stride = axis.extent, dict(self.left.offset.terms).get(axis, 0)
+            if loops and loops[-1][1] == extent * stride:
+                extent = extent * loops.pop()[0]
+            loops.append((extent, stride))
+        return loops
+
+
+class _Block:
+    """Emits the work on one block of columns."""
+
+    def __init__(self, plan: Matmul, point: Point, number: Value, strips: Value) -> None:
+        self.plan, self.point, self.strips = plan, point, strips
+        self.kernel, self.code = point.kernel, point.code
+        self.columns = self.kernel.size(plan.column.extent)
+        self.start = number * plan.block
+        self.stop = (self.start + plan.block).min(self.columns)
+        self.depth = self.kernel.size(points(plan.depth))
+        self.results = Pointer(self.kernel.scratch.address, register_type(plan.dtype))
+        self.panels = self._packed_weights() if plan.packed else self._pack()
+
+    def emit(self, first: Value, end: Value) -> None:
+        rows = self.kernel.size(points(self.plan.rows))
+        prefetch = self._prefetch(end - first)
+        for strip in self.code.loop(first, end):
+            top = strip * rows // self.strips
+            height = (strip + 1) * rows // self.strips - top
+            self._multiply(top, height, prefetch)
+            if not self.plan.finishes_in_registers:
+                self._finish_rows(top, height)
+
+    def _first_column(self, position: Value) -> Value:
+        """Where the panel at this position really starts."""
+        is_shifted = self.plan.overlaps and self.plan.column.extent % self.plan.tile.columns != 0
+        return position.min(self.columns - self.plan.tile.columns) if is_shifted else position
+
+    def _packed_weights(self) -> Pointer:
+        plan = self.plan
+        assert plan.packed is not None
+        batch = row_major(plan.packed_batch) * product(plan.packed.shape[len(plan.packed_batch) :])
+        return self.point.address(Load(plan.packed, (batch,))).at(self.start * self.depth)
+
+    def _pack(self) -> Pointer:
+        plan, width = self.plan, self.plan.tile.columns
+        panels = self.results.at(plan.tile.rows * plan.block)
+        extent = width if plan.overlaps else plan.column.extent
+        for position, mask in vector_loop(self.start, self.stop, width, extent):
+            column = self._first_column(position)
+            point = self.point.at({plan.column: column}, Lanes(plan.column, width, mask))
+            panel = panels.at((position - self.start) * self.depth)
+            for step, bound in self._enumerate(plan.depth, self.code.constant(0), self.depth):
+                panel.at(step * width).store(point.at(bound)[plan.right].splat(width))
+        return panels
+
+    def _prefetch(self, strips: Value) -> Prefetch | None:
+        """Spread the fetching of the next block of weights over the work on this one."""
+        plan = self.plan
+        if not plan.prefetches:
+            return None
+        row_bytes = plan.tile.columns * plan.dtype.itemsize
+        typical_strips = estimate(plan.strips) // (
+            plan.target.threads if plan.is_split_by_rows else 1
+        )
+        count = -(-2 * row_bytes // (_LINE_BYTES * typical_strips))
+        ahead = self.depth * plan.block if typical_strips > 1 else _STREAMING_DISTANCE
+        step = self.code.constant(2 * row_bytes // count).ceil_div(strips)
+        return Prefetch(self.code.variable(self.panels.at(ahead).address), count, step)
+
+    def _enumerate(
+        self, axes: Sequence[Axis], start: Value, count: Value
+    ) -> Iterator[tuple[Value, Mapping[Scalar, Value]]]:
+        """Number some row-major positions of `axes` from 0."""
+        number = self.code.variable(0)
+        extents = [self.kernel.size(axis.extent) for axis in axes]
+        for coordinates in sweep(extents, start, start + count):
+            current = number.value
+            yield current, dict(zip(axes, coordinates, strict=True))
+            number.value = current + 1
+
+    def _row_finder(self, top: Value, height: Value) -> Callable[[Value], Point]:
+        """A function from the number of a row in this strip to its point."""
+        axes = self.plan.rows
+        if len(axes) <= 1:
+            return lambda row: self.point.at(dict.fromkeys(axes, top + row))
+        tables = [Pointer(self.code.allocate(I64, self.plan.tile.rows), I64) for _ in axes]
+        pairs = list(zip(axes, tables, strict=True))
+        for row, bound in self._enumerate(axes, top, height):
+            for axis, table in pairs:
+                table.at(row).store(bound[axis])
+        return lambda row: self.point.at({axis: table.at(row).load() for axis, table in pairs})
+
+    def _multiply(self, top: Value, height: Value, prefetch: Prefetch | None) -> None:
+        plan, code, tile = self.plan, self.code, self.plan.tile
+        depths = [Depth(*map(self.kernel.size, loop)) for loop in plan.merged_depths()]
+        row_at, heights = self._row_finder(top, height), plan.heights()
+        for lower, tallest in zip([0, *heights], heights, strict=False):
+            with code.when((height > lower) & (height <= tallest)):
+                # A tile that is too tall repeats its last row.
+                is_exact = isinstance(points(plan.rows), int)
+                rows = [
+                    row_at(code.constant(n) if is_exact or n <= lower else (height - 1).min(n))
+                    for n in range(tallest)
+                ]
+                origin: dict[Scalar, Value] = dict.fromkeys(plan.depth, code.constant(0))
+                pointers = [row.at(origin).address(plan.left) for row in rows]
+                for position in code.loop(self.start, self.stop, tile.columns):
+                    panel = self.panels.at((position - self.start) * self.depth)
+                    sums = multiply(tile, pointers, panel, depths, prefetch)
+                    self._put_away(rows, self._first_column(position), sums)
+
+    def _put_away(self, rows: Sequence[Point], first: Value, sums: list[list[Value]]) -> None:
+        lanes = self.plan.tile.lanes
+        for number, (row, vectors) in enumerate(zip(rows, sums, strict=True)):
+            for position, vector in enumerate(vectors):
+                if self.plan.finishes_in_registers:
+                    self._finish(row, first, vector, None, position)
+                else:
+                    self._kept(number, first).at(position * lanes).store(vector)
+
+    def _kept(self, row: Value | int, column: Value) -> Pointer:
+        return self.results.at(column - self._first_column(self.start)).at(row * self.plan.block)
+
+    def _finish_rows(self, top: Value, height: Value) -> None:
+        plan, extent = self.plan, self.plan.column.extent
+        start, width = self._first_column(self.start), plan.tile.lanes
+        if plan.block % (2 * width) == 0 and exact_quotient(extent, 2 * width) is not None:
+            width *= 2
+        for row, bound in self._enumerate(plan.rows, top, height):
+            point = self.point.at(bound)
+            for column, mask in storing_loop(start, self.stop, width, extent):
+                self._finish(point, column, self._kept(row, column).load(width), mask)
+
+    def _finish(
+        self, row: Point, column: Value, product: Value, mask: Value | None, shift: int = 0
+    ) -> None:
+        """Compute and store a vector of the stage's results, `shift` vectors after `column`."""
+        plan = self.plan
+        stage = plan.shifted_epilogues[shift]
+        known: dict[Scalar, Value] = {plan.column: column, plan.product: product}
+        lanes = Lanes(plan.column, product.type.lanes, mask)
+        row.at(known, lanes).store(stage.targets[0], stage.values[0])

@@ -1,0 +1,119 @@
+"""The register tile at the heart of every matmul and convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from paddlefx.lowering.llvm.function import Variable
+from paddlefx.lowering.llvm.target import Target
+from paddlefx.lowering.llvm.values import I8, Pointer, Value
+from paddlefx.lowering.loops.buffers import estimate
+from paddlefx.paddle_dialect import Size
+
+_UNROLL = 4
+_LONGEST_UNROLLED = 9
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Accumulators for `rows` by `vectors` vectors of `lanes` columns."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+def choose_tile(target: Target, lanes: int, rows: Size, columns: Size) -> Tile:
+    """The shape with the least estimated time, counting padding, latency and loads."""
+    shapes = [(6, 2), (4, 3), (8, 1), (2, 4)]
+    if target.registers == 32:
+        shapes = [(6, 4), (8, 3), (8, 2), (8, 1), (3, 6)]
+
+    while isinstance(columns, int) and lanes > max(columns, 4):
+        lanes //= 2  # a narrower vector needs no mask
+
+    def time(tile: Tile) -> float:
+        height = estimate(rows) if isinstance(rows, int) else max(estimate(rows), 16)
+        tiles = -(-height // tile.rows)
+        height_each = height / tiles
+        slots = max(height_each * tile.vectors, 8, 1.25 * (height_each + tile.vectors))
+        return tiles * -(-estimate(columns) // tile.columns) * (slots + 0.1 * tile.vectors)
+
+    return min((Tile(*shape, lanes) for shape in shapes), key=time)
+
+
+@dataclass(frozen=True)
+class Depth:
+    """One loop of the sum, and how far it moves along a row of the left operand."""
+
+    extent: Value
+    stride: Value
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Memory to fetch meanwhile: `count` times in two steps of the sum, `step` bytes apart."""
+
+    address: Variable
+    count: int
+    step: Value
+
+    def emit(self) -> None:
+        for _ in range(self.count):
+            ahead = Pointer(self.address.value, I8)
+            ahead.prefetch()
+            self.address.value = ahead.at(self.step).address
+
+
+def multiply(
+    tile: Tile,
+    rows: Sequence[Pointer],
+    panel: Pointer,
+    depths: Sequence[Depth],
+    prefetch: Prefetch | None,
+) -> list[list[Value]]:
+    """The product of some rows and a panel, whose elements are in the order that they are used."""
+    code = panel.address.code
+    zero = code.constant(0, panel.element.by(tile.lanes))
+    totals = [[code.variable(zero) for _ in range(tile.vectors)] for _ in rows]
+    cursor = code.variable(panel.address)
+
+    def steps(offset: Value, stride: Value, count: int) -> None:
+        start = Pointer(cursor.value, panel.element)
+        sums = [[total.value for total in row] for row in totals]
+        for step in range(count):
+            if prefetch and step % 2 == 0:
+                prefetch.emit()
+            columns = [
+                start.at(step * tile.columns + vector * tile.lanes).load(tile.lanes)
+                for vector in range(tile.vectors)
+            ]
+            for index, row in enumerate(rows):
+                factor = row.at(offset).at(stride * step).load().splat(tile.lanes)
+                sums[index] = [factor.fma(c, s) for c, s in zip(columns, sums[index], strict=True)]
+        for variables, values in zip(totals, sums, strict=True):
+            for variable, value in zip(variables, values, strict=True):
+                variable.value = value
+        cursor.value = start.at(count * tile.columns).address
+
+    def nest(offset: Value, depth: Depth, *inner: Depth) -> None:
+        extent, stride = depth.extent, depth.stride
+        if inner:
+            for position in code.loop(0, extent):
+                nest(offset + position * stride, *inner)
+        elif extent.known is not None and extent.known <= _LONGEST_UNROLLED:
+            steps(offset, stride, extent.known)
+        else:
+            whole = extent - extent % _UNROLL
+            for position in code.loop(0, whole, _UNROLL):
+                steps(offset + position * stride, stride, _UNROLL)
+            for position in code.loop(whole, extent):
+                steps(offset + position * stride, stride, 1)
+
+    nest(code.constant(0), *depths)
+    return [[total.value for total in row] for row in totals]

@@ -1,6 +1,0 @@
-"""The "paddle" back end: a graph on Paddle's own kernels, the fused ones among them."""
-
-from paddlefx.lowering.kernels.backend import CompiledGraph, Replay, compile_graph, replay
-from paddlefx.lowering.kernels.saving import save_inference_model
-
-__all__ = ["CompiledGraph", "Replay", "compile_graph", "replay", "save_inference_model"]

@@ -1,0 +1,47 @@
+"""Tells whether some scattered words of memory still have their values."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import struct
+from collections.abc import Callable, Mapping
+
+from paddlefx.lowering.llvm import jit
+from paddlefx.lowering.llvm.function import Function, module_text
+from paddlefx.lowering.llvm.target import host_target
+from paddlefx.lowering.llvm.values import PTR
+
+
+def pack_words(words: Mapping[int, int]) -> bytes:
+    return struct.pack(f"{2 * len(words) + 1}P", *itertools.chain(*words.items()), 0)
+
+
+def words_hold(pairs: bytes) -> bool:
+    """Check pairs of address and value, up to a zero address.
+
+    It keeps the GIL, and reads no further than the first difference.
+    """
+    return _compiled()(pairs)
+
+
+@functools.cache
+def _compiled() -> Callable[[bytes], bool]:
+    library = jit.load(module_text(_words_hold()), ["words_hold"], host_target())
+    library.keep_for_ever()
+    return ctypes.PYFUNCTYPE(ctypes.c_bool, ctypes.c_char_p)(library.address("words_hold"))
+
+
+def _words_hold() -> Function:
+    code = Function("words_hold", PTR)
+    position = code.variable(0)
+    with code.forever():
+        pair = code.pointer(code.arguments[0]).at(position.value)
+        address, expected = pair.load(), pair.at(1).load()
+        with code.when(address.equals(0)):
+            code.finish(1)
+        with code.when(code.pointer(address).load().differs(expected)):
+            code.finish(0)
+        position.value += 2
+    return code

@@ -1,0 +1,273 @@
+"""Reads linalg into stages, one for each op. Views become plain copies, which fusion removes."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from xdsl.dialects import arith, func, scf, tensor
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IntegerType, TensorType
+from xdsl.dialects.linalg.ops import FillOp, GenericOp, TransposeOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from paddlefx.lowering.linalg.lowered import Lowered
+from paddlefx.lowering.linalg.types import dense_array
+from paddlefx.lowering.loops.bodies import constant_of, dtype_of, generic_value
+from paddlefx.lowering.loops.buffers import Argument, Buffer, Temporary, Weight, estimate
+from paddlefx.lowering.loops.running import RunningLoop, match_running
+from paddlefx.lowering.loops.scalars import Affine, Load, Scalar, affine, axes_in, counter
+from paddlefx.lowering.loops.stages import Loop, Stage, Step
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, product
+
+Indices = tuple[Affine, ...]
+
+
+def import_function(lowered: Lowered) -> tuple[list[Step], int]:
+    """The steps, and how many buffers a call passes: tensor inputs, then results."""
+    importer = _Importer(lowered)
+    block = lowered.function.body.block
+    inputs = len(block.args) - len(lowered.parameters)
+    tensors = [value for value in block.args[:inputs] if isinstance(value.type, TensorType)]
+    for position, value in enumerate(tensors):
+        importer.buffers[value] = Argument(lowered.shape(value), dtype_of(value), position)
+    for value, name in zip(block.args[inputs:], lowered.parameters, strict=True):
+        fetch = functools.partial(lowered.weights.array, name)
+        importer.buffers[value] = Weight(lowered.shape(value), dtype_of(value), fetch)
+    assert block.last_op is not None
+    results = block.last_op.operands
+    for position, result in enumerate(results, len(tensors)):
+        importer.outputs[result].append(Argument(lowered.shape(result), dtype_of(result), position))
+    importer.deliver(block.args)
+    importer.read(block)
+    return importer.steps, len(tensors) + len(results)
+
+
+def _counters(shape: Sequence[Size]) -> Indices:
+    return tuple(map(counter, shape))
+
+
+class _Importer:
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered = lowered
+        self.buffers: dict[SSAValue, Buffer] = {}
+        self.outputs: dict[SSAValue, list[Argument]] = defaultdict(list)
+        self.steps: list[Step] = []
+        self._pads: dict[Hashable, Buffer] = {}
+        self._op: Operation | None = None
+
+    def read(self, block: Block) -> list[Buffer]:
+        """Import a block, and return what it returns or yields."""
+        *body, terminator = block.ops
+        for op in body:
+            self._op = op
+            if running := match_running(op):
+                self.buffers[op.results[0]] = self._read_running(running)
+            elif isinstance(op, scf.ForOp):
+                self._read_loop(op)
+            elif isinstance(op.results[0].type, TensorType) and not _is_shape(op):
+                self.buffers[op.results[0]] = self._read_op(op)
+            self._op = None
+            self.deliver(op.results)
+        assert isinstance(terminator, func.ReturnOp | scf.YieldOp)
+        return [self.buffers[value] for value in terminator.operands]
+
+    def deliver(self, values: Sequence[SSAValue]) -> None:
+        """Copy results out at once. Fusion computes them there, and their operands can die."""
+        for value in values:
+            for output in self.outputs.pop(value, ()):
+                self.copy(self.buffers[value], output)
+
+    def store(self, counters: Indices, target: Load, value: Scalar) -> None:
+        axes = axes_in(*counters)
+        source = self.lowered.sources.get(self._op) if self._op else None
+        if all(axis.extent != 0 for axis in axes):
+            self.steps.append(Stage(axes, (target,), (value,), (source,) if source else ()))
+
+    def copy(self, source: Buffer, target: Buffer, offsets: Sequence[Size] | None = None) -> None:
+        at = _counters(source.shape)
+        shifted = tuple(i + o for i, o in zip(at, offsets, strict=True)) if offsets else at
+        self.store(at, Load(target, shifted), Load(source, at))
+
+    def _temporary(self, value: SSAValue) -> Temporary:
+        return Temporary(self.lowered.shape(value), dtype_of(value))
+
+    def _read_op(self, op: Operation) -> Buffer:
+        result = self._temporary(op.results[0])
+        match op:
+            case arith.ConstantOp():
+                array = dense_array(op.value)
+                return Weight(result.shape, result.dtype, functools.partial(np.asarray, array))
+            case tensor.EmptyOp():
+                pass
+            case tensor.ConcatOp():
+                self._concatenate(op, result)
+            case tensor.PadOp():
+                return self._padded(op, result)
+            case tensor.InsertSliceOp():
+                return self._insert(op, result)
+            case _:
+                at = _counters(result.shape)
+                self.store(at, Load(result, at), self._element(op, at))
+        return result
+
+    def _element(self, op: Operation, at: Indices) -> Scalar:
+        if isinstance(op, GenericOp):
+            return generic_value(op, at, self.lowered, self.buffers)
+        if isinstance(op, FillOp):
+            return constant_of(op.operands[0])
+        source = self.buffers[op.operands[0]]
+        match op:
+            case TransposeOp():
+                by_source = dict(zip(op.permutation.get_values(), at, strict=True))
+                return Load(source, tuple(by_source[d] for d in range(len(at))))
+            case tensor.ReshapeOp():
+                return Load(source, _reshaped(at, self.lowered.shape(op.result), source.shape))
+            case tensor.ExtractSliceOp():
+                return Load(source, self._sliced(op, at))
+        raise NotImplementedError(f"the native back end cannot compile {op.name}")
+
+    def _sizes(self, static: DenseArrayBase[IntegerType], values: Sequence[SSAValue]) -> list[Size]:
+        dynamic = map(self.lowered.size, values)
+        return [next(dynamic) if size == DYNAMIC_INDEX else size for size in static.get_values()]
+
+    def _offset(self, value: SSAValue) -> Scalar | Size:
+        """A size, or in a scatter an element of a tensor."""
+        if not isinstance(value.owner, arith.IndexCastOp):
+            return self.lowered.size(value)
+        read = value.owner.input.owner
+        assert isinstance(read, tensor.ExtractOp)
+        at = tuple(affine(self.lowered.size(index)) for index in read.indices)
+        return Load(self.buffers[read.tensor], at)
+
+    def _sliced(self, op: tensor.ExtractSliceOp | tensor.InsertSliceOp, at: Indices) -> Indices:
+        dynamic = map(self._offset, op.offsets)
+        offsets = [
+            next(dynamic) if n == DYNAMIC_INDEX else n for n in op.static_offsets.get_values()
+        ]
+        strides = self._sizes(op.static_strides, op.strides)
+        return tuple(i * stride + o for i, stride, o in zip(at, strides, offsets, strict=True))
+
+    def _concatenate(self, op: tensor.ConcatOp, result: Buffer) -> None:
+        offsets: list[Size] = [0] * len(result.shape)
+        for value in op.operands:
+            self.copy(self.buffers[value], result, offsets)
+            offsets[op.dim.value.data] += self.buffers[value].shape[op.dim.value.data]
+
+    def _padded(self, op: tensor.PadOp, result: Buffer) -> Buffer:
+        """Parallel branches pad their common input alike, and can share the result."""
+        low, high = self._sizes(op.static_low, op.low), self._sizes(op.static_high, op.high)
+        assert op.region.block.last_op is not None
+        filler = constant_of(op.region.block.last_op.operands[0])
+        key = op.parent, op.source, *low, *high, filler
+        if key not in self._pads:
+            self._pads[key] = result
+            self._fill_borders(result, self.buffers[op.source], low, high, filler)
+            self.copy(self.buffers[op.source], result, low)
+        return self._pads[key]
+
+    def _fill_borders(
+        self, result: Buffer, source: Buffer, low: list[Size], high: list[Size], filler: Scalar
+    ) -> None:
+        for d, (before, size, after) in enumerate(zip(low, source.shape, high, strict=True)):
+            # A border spans the source in earlier dimensions, so no element is stored twice.
+            borders: list[tuple[int, Size, Size]] = [(1, 0, before), (1, before + size, after)]
+            for sides, start, width in [(2, 0, before)] if before == after else borders:
+                side = counter(sides)
+                at = _counters([*source.shape[:d], width, *result.shape[d + 1 :]])
+                offsets = [*low[:d], side * (before + size) + start]
+                shifted = (*(i + offset for i, offset in zip(at, offsets, strict=False)),)
+                self.store((side, *at), Load(result, shifted + at[d + 1 :]), filler)
+
+    def _insert(self, op: tensor.InsertSliceOp, result: Temporary) -> Buffer:
+        source, target = self.buffers[op.source], self.buffers[op.dest]
+        if _is_scatter(op) and isinstance(source, Temporary):
+            source.is_rewritten = True  # it reads the target, so it is stored first
+        elif not _updates_in_place(op):
+            result.is_rewritten = True
+            self.copy(target, result)
+            target = result
+        at = _counters(source.shape)
+        self.store(at, Load(target, self._sliced(op, at)), Load(source, at))
+        return target
+
+    def _state(self, final: SSAValue, initial: SSAValue) -> Buffer:
+        """What a loop carries. An embedding's gradient is large, and is summed where it belongs."""
+        if isinstance(initial.owner, FillOp) and final.has_one_use() and self.outputs.get(final):
+            return self.outputs[final].pop()
+        return Temporary(self.lowered.shape(final), dtype_of(final), is_rewritten=True)
+
+    def _read_running(self, running: RunningLoop) -> Buffer:
+        result = self._temporary(running.loop.results[0])
+        result.is_rewritten = True  # or it would be computed where it is read
+        at = _counters(result.shape)
+        place, value = running.element(at, self.lowered, self.buffers)
+        self.store(at, Load(result, place), value)
+        return result
+
+    def _read_loop(self, op: scf.ForOp) -> None:
+        induction, *carried = op.body.block.args
+        states = list(map(self._state, op.results, op.iter_args))
+        for state, initial, argument in zip(states, op.iter_args, carried, strict=True):
+            self.buffers[argument] = state
+            if not isinstance(initial.owner, tensor.EmptyOp):
+                self.copy(self.buffers[initial], state)
+        outer_steps, self.steps = self.steps, []
+        yielded = self.read(op.body.block)
+        # Every new state is complete before an old one, which it may read, is overwritten.
+        moves = [
+            (new, Temporary(state.shape, state.dtype, is_rewritten=True), state)
+            for new, state in zip(yielded, states, strict=True)
+            if new is not state
+        ]
+        for new, pending, _ in moves:
+            self.copy(new, pending)
+        for _, pending, state in moves:
+            self.copy(pending, state)
+        step = self.lowered.size(induction)
+        assert isinstance(step, Symbol)
+        self.steps = [*outer_steps, Loop(self.steps, step, self.lowered.size(op.ub))]
+        self.buffers.update(zip(op.results, states, strict=True))
+
+
+def _is_shape(op: Operation) -> bool:
+    return isinstance(op, tensor.FromElementsOp)
+
+
+def _is_scatter(op: tensor.InsertSliceOp) -> bool:
+    return any(isinstance(offset.owner, arith.IndexCastOp) for offset in op.offsets)
+
+
+def _updates_in_place(op: tensor.InsertSliceOp) -> bool:
+    """Whether this fills in a loop's sequence, whose old value nothing else reads."""
+    readers = [use for use in op.dest.uses if not isinstance(use.operation, tensor.DimOp)]
+    is_carried = isinstance(op.parent_op(), scf.ForOp) and op.dest.owner is op.parent
+    is_yielded = all(isinstance(use.operation, scf.YieldOp) for use in op.result.uses)
+    return is_carried and is_yielded and len(readers) == 1
+
+
+def _reshaped(at: Indices, shape: Sequence[Size], source_shape: Sequence[Size]) -> Indices:
+    """The source's indices, dividing only within each run of dimensions that really changes."""
+    indices: list[Affine] = []
+    pending, sizes = list(zip(at, shape, strict=True)), list(source_shape)
+    while sizes:
+        group = [sizes.pop(0)]
+        flat = affine(0)
+        count: Size = 1
+        while count != product(group) and (pending or sizes):
+            if pending and (not sizes or estimate(count) <= estimate(product(group))):
+                index, size = pending.pop(0)
+                flat, count = flat * size + index, count * size
+            else:
+                group.append(sizes.pop(0))
+        if not sizes:
+            for index, size in pending:
+                flat = flat * size + index
+        outer = affine(0)
+        for position, size in enumerate(group):
+            inner = flat // product(group[position + 1 :])
+            indices.append(affine(0) if size == 1 else inner - outer * size)
+            outer = inner
+    return tuple(indices)

@@ -1,0 +1,68 @@
+"""Recognises matmuls and convolutions in any layout, by which operand each axis indexes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from paddlefx.lowering.loops.buffers import Weight, estimate
+from paddlefx.lowering.loops.scalars import Axis, Load, Op, Reduce, Scalar, points
+from paddlefx.lowering.loops.stages import Stage
+from paddlefx.paddle_dialect import DType
+
+_FEWEST_COLUMNS = 4  # below this, a dot product for each element fills vectors better
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A stage whose one reduction is `sum(left[batch, rows, k] * right[batch, k, columns])`."""
+
+    stage: Stage
+    reduction: Reduce
+    left: Scalar
+    right: Scalar
+
+    @property
+    def rows(self) -> list[Axis]:
+        return [a for a in self.stage.axes if a in self.left.free and a not in self.right.free]
+
+    @property
+    def columns(self) -> list[Axis]:
+        return [a for a in self.stage.axes if a in self.right.free and a not in self.left.free]
+
+    @property
+    def column(self) -> Axis:
+        """The one of `columns` that is vectorized. The others count as batch axes."""
+        return max(self.columns, key=lambda axis: estimate(axis.extent))
+
+
+def weight_in(scalar: Scalar) -> Load | None:
+    """The load, if this is just an element of a weight at a fixed, affine place."""
+    if isinstance(scalar, Op) and scalar.name == "extf":
+        (scalar,) = scalar.operands
+    if not isinstance(scalar, Load) or not isinstance(scalar.buffer, Weight):
+        return None
+    for index in scalar.indices:
+        sizes = [index.offset, *(coefficient for _, coefficient in index.terms)]
+        sizes += [term.extent for term in index.operands if isinstance(term, Axis)]
+        is_affine = all(isinstance(term, Axis) for term in index.operands)
+        if not is_affine or not all(isinstance(size, int) for size in sizes):
+            return None
+    return scalar
+
+
+def match_contraction(stage: Stage) -> Contraction | None:
+    match stage.targets, stage.reductions:
+        case [_], [Reduce(_, "addf", _, Op("mulf", [left, right])) as reduction]:
+            if weight_in(left) and not weight_in(right):
+                left, right = right, left
+            found = Contraction(stage, reduction, left, right)
+            return found if _is_worth_tiling(found) else None
+    return None
+
+
+def _is_worth_tiling(found: Contraction) -> bool:
+    is_float = found.reduction.dtype in (DType.FLOAT32, DType.FLOAT64)
+    is_wide = bool(found.columns) and estimate(found.column.extent) >= _FEWEST_COLUMNS
+    repays_packing = weight_in(found.right) is not None or points(found.rows) not in (1, 2)
+    is_whole = found.reduction.free == set(found.stage.axes)
+    return is_float and is_wide and repays_packing and is_whole

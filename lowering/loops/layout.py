@@ -1,0 +1,146 @@
+"""Chooses the order of each temporary's dimensions, and turns indices into offsets.
+
+A contraction stores its columns innermost, and every other stage follows what it reads. That is
+all it takes to keep images channels-last between the graph's row-major inputs and outputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from paddlefx.lowering.loops.buffers import Buffer, Temporary, contiguous_strides, estimate
+from paddlefx.lowering.loops.contractions import match_contraction
+from paddlefx.lowering.loops.scalars import Affine, Axis, Load, Scalar, points, weighted_sum
+from paddlefx.lowering.loops.stages import Stage, Step, expand, leaves
+from paddlefx.paddle_dialect import Size
+
+_FEWEST_CHANNELS = 4
+
+
+def assign_layouts(steps: Sequence[Step]) -> list[Step]:
+    layouts = _Layouts()
+    for stage in leaves(steps):
+        _want_channels_last(stage)
+        _want_pixels_last(stage)
+    for stage in leaves(steps):
+        layouts.propose(stage)
+    return expand(steps, lambda stage: [stage.rewrite(layouts.flatten)])
+
+
+class _Proposal(NamedTuple):
+    is_reasoned: bool  # it goes back to a contraction, rather than to the layout of an input
+    elements: int
+    order: list[int]
+
+
+class _Layouts:
+    def __init__(self) -> None:
+        self._proposals: dict[Buffer, list[_Proposal]] = {}
+        self._strides: dict[Buffer, tuple[Size, ...]] = {}
+        self._reasoned: set[Buffer] = set()
+        self._image_rows: dict[Buffer, int] = {}  # the first dimension that a window slides along
+
+    def flatten(self, scalar: Scalar, indices: tuple[Scalar, ...]) -> Scalar | None:
+        if not isinstance(scalar, Load):
+            return None
+        offset = weighted_sum(zip(indices, self.strides(scalar.buffer), strict=True))
+        return Load(scalar.buffer, (offset,))
+
+    def strides(self, buffer: Buffer) -> tuple[Size, ...]:
+        """A buffer's layout is settled when it is first read, by its writers so far."""
+        if buffer not in self._strides:
+            self._strides[buffer] = contiguous_strides(buffer.shape, self._order(buffer))
+        return self._strides[buffer]
+
+    def _order(self, buffer: Buffer) -> list[int]:
+        row_major = _Proposal(False, 0, list(range(len(buffer.shape))))
+        if not isinstance(buffer, Temporary):
+            return row_major.order
+        if buffer.is_row_major:
+            self._reasoned.add(buffer)
+            return row_major.order
+        is_reasoned, _, order = max(self._proposals.get(buffer, [row_major]))
+        if buffer.wanted_innermost is not None:
+            is_reasoned, order = True, sorted(order, key=lambda d: d == buffer.wanted_innermost)
+        if is_reasoned:
+            self._reasoned.add(buffer)
+        elif buffer in self._image_rows:
+            # A padded input, say. Threads will read it by image rows, so let them write it so.
+            order = sorted(order, key=lambda d: d not in (0, self._image_rows[buffer]))
+        return order
+
+    def propose(self, stage: Stage) -> None:
+        for load in stage.loads:
+            windows = [d for d, index in enumerate(load.indices) if _is_window(index, stage)]
+            if len(windows) > 1:
+                self._image_rows.setdefault(load.buffer, windows[0])
+            self.strides(load.buffer)
+        if not stage.loads:
+            return
+        is_reasoned, steps = self._preferred_steps(stage)
+        target = stage.targets[0]
+        # A dimension that nothing is known about stays right after the one before it.
+        ranks = [math.inf]
+        for index in target.indices:
+            ranks.append(min((steps[a] for a in steps if a in index.free), default=ranks[-1]))
+        order = sorted(range(len(target.indices)), key=lambda dimension: -ranks[dimension + 1])
+        proposal = _Proposal(is_reasoned, estimate(points(stage.axes)), order)
+        self._proposals.setdefault(target.buffer, []).append(proposal)
+
+    def _preferred_steps(self, stage: Stage) -> tuple[bool, dict[Axis, int]]:
+        """How far apart in memory each axis would like its elements, relative to the others."""
+        if found := match_contraction(stage):
+            left = [found.left] if isinstance(found.left, Load) else stage.loads
+            return True, self._steps(left[0], stage) | dict.fromkeys(found.columns, 0)
+
+        def dominance(load: Load) -> tuple[int, bool, int]:
+            covered = len(load.free.intersection(stage.axes))
+            return covered, load.buffer in self._reasoned, estimate(load.buffer.count)
+
+        load = max(stage.loads, key=dominance)
+        return load.buffer in self._reasoned, self._steps(load, stage)
+
+    def _steps(self, load: Load, stage: Stage) -> dict[Axis, int]:
+        steps: dict[Axis, int] = {}
+        for index, stride in zip(load.indices, self.strides(load.buffer), strict=True):
+            for axis in stage.axes:
+                if axis in index.free:
+                    along = index.stride(axis)
+                    step = abs(estimate(stride if along is None else stride * along))
+                    steps[axis] = min(step, steps.get(axis, step))
+        return steps
+
+
+def _want_channels_last(stage: Stage) -> None:
+    """Pooling and depthwise filters are vectorized across the dimension that has no window."""
+    if not stage.reductions or match_contraction(stage):
+        return
+    for load in stage.loads:
+        if isinstance(load.buffer, Temporary) and any(_is_window(i, stage) for i in load.indices):
+            channels = [
+                dimension
+                for dimension, index in enumerate(load.indices)
+                if dimension > 0 and index.free and index.free.issubset(stage.axes)
+                if isinstance(size := load.buffer.shape[dimension], int)
+                and size >= _FEWEST_CHANNELS
+            ]
+            if len(channels) == 1:
+                load.buffer.wanted_innermost = channels[0]
+
+
+def _want_pixels_last(stage: Stage) -> None:
+    """A filter's gradient sums over pixels, so its taps share cache lines if those are adjacent."""
+    found = match_contraction(stage)
+    if not (found and isinstance(found.left, Load) and isinstance(found.left.buffer, Temporary)):
+        return
+    indices = found.left.indices
+    windows = [dimension for dimension, index in enumerate(indices) if _is_window(index, stage)]
+    sums_over_images = bool(windows) and indices[0].free.intersection(found.reduction.over)
+    if sums_over_images:
+        found.left.buffer.wanted_innermost = windows[-1]
+
+
+def _is_window(index: Affine, stage: Stage) -> bool:
+    return not index.free.isdisjoint(stage.axes) and not index.free.issubset(stage.axes)

@@ -1,0 +1,36 @@
+"""How accesses move through memory, once their indices are offsets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from paddlefx.lowering.loops.buffers import estimate
+from paddlefx.lowering.loops.scalars import Axis, Load, Reduce, Scalar, axes_of, points, walk
+
+_SCATTERED = 1 << 40
+
+
+def loads_in(scalar: Scalar) -> list[Load]:
+    return [operand for operand in walk([scalar]) if isinstance(operand, Load)]
+
+
+def step_along(access: Load, axis: Axis) -> int:
+    """About how many elements apart an access is along an axis: 1 only if it is contiguous."""
+    stride = access.offset.stride(axis)
+    if stride is None:
+        return _SCATTERED
+    return estimate(stride) if stride in (0, 1) else max(2, abs(estimate(stride)))
+
+
+def in_memory_order(axes: Iterable[Axis], access: Load) -> list[Axis]:
+    """The axes from outermost to innermost."""
+    return sorted(axes, key=lambda axis: -step_along(access, axis))
+
+
+def order_of(reduction: Reduce) -> list[Axis]:
+    """A reduction's loops: in memory order, where the order is ours to choose."""
+    loads = loads_in(reduction.term)
+    if not isinstance(reduction.combiner, str) or not loads:
+        return list(reduction.over)
+    largest = max(loads, key=lambda load: estimate(points(axes_of(load))))
+    return in_memory_order(reduction.over, largest)

@@ -1,0 +1,142 @@
+"""A graph as a list of loop nests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeAlias, TypeVar
+
+from paddlefx.lowering.linalg.lowered import Source
+from paddlefx.lowering.loops.buffers import Buffer
+from paddlefx.lowering.loops.scalars import (
+    Axis,
+    Load,
+    Reduce,
+    Scalar,
+    affine,
+    axes_in,
+    axes_of,
+    points,
+    rewrite,
+    substitute,
+    walk,
+)
+from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, minimum
+from paddlefx.paddle_dialect.support.caching import cached_property
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """At every point of `axes`, in any order, store each of `values` in its target."""
+
+    axes: tuple[Axis, ...]
+    targets: tuple[Load, ...]
+    values: tuple[Scalar, ...]
+    sources: tuple[Source, ...] = ()
+
+    @cached_property
+    def scalars(self) -> list[Scalar]:
+        """Everything that the stage computes, its targets' indices included."""
+        indices = [index for target in self.targets for index in target.indices]
+        return list(walk([*self.values, *indices]))
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [scalar for scalar in self.scalars if isinstance(scalar, Load)]
+
+    @cached_property
+    def reductions(self) -> list[Reduce]:
+        return [scalar for scalar in self.scalars if isinstance(scalar, Reduce)]
+
+    @property
+    def bytes_moved(self) -> Size:
+        """What must be read and written. Of a large table, that may be a small part."""
+        reached: dict[Buffer, Size] = {}
+        for access in (*self.loads, *self.targets):
+            reached[access.buffer] = reached.get(access.buffer, 0) + points(axes_of(access))
+        return sum(minimum(count, b.count) * b.dtype.itemsize for b, count in reached.items())
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(access.buffer for access in (*self.loads, *self.targets)))
+
+    def signature(self) -> Hashable:
+        """Equal for stages that do the same thing, each to its own `buffers`."""
+        scalars = list(walk([*self.axes, *self.values, *self.targets]))
+        scalars += [axis for whole in self.reductions for axis in whole.over]
+        numbers: dict[object, int] = {thing: n for n, thing in enumerate([*scalars, *self.buffers])}
+
+        def plain(field: object) -> Hashable:
+            if isinstance(field, tuple):
+                return tuple(map(plain, field))
+            if isinstance(field, Scalar | Buffer):
+                return (numbers.get(field),)
+            return repr(field) if isinstance(field, float) else field
+
+        buffers = [(type(b).__name__, b.shape, b.dtype) for b in self.buffers]
+        nodes = [(type(scalar).__name__, scalar.fields) for scalar in scalars]
+        return plain((*buffers, *nodes, self.axes, self.targets, self.values))
+
+    def substitute(self, replacements: Mapping[Scalar, Scalar]) -> Stage:
+        axes = axes_in(*(affine(replacements.get(axis, axis)) for axis in self.axes))
+        stage = self._with(substitute([*self.targets, *self.values], replacements))
+        return replace(stage, axes=axes)
+
+    def rewrite(self, rule: Callable[[Scalar, tuple[Scalar, ...]], Scalar | None]) -> Stage:
+        return self._with(rewrite([*self.targets, *self.values], rule))
+
+    def _with(self, roots: Sequence[Scalar]) -> Stage:
+        count = len(self.targets)
+        targets = tuple(target for target in roots[:count] if isinstance(target, Load))
+        return replace(self, targets=targets, values=tuple(roots[count:]))
+
+
+_Leaf = TypeVar("_Leaf")
+_Other = TypeVar("_Other")
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Generic[_Leaf]):
+    """Run `body` for each value of `counter` from 0 up to `trips`, in order."""
+
+    body: Sequence[Flow[_Leaf]]
+    counter: Symbol
+    trips: Size
+
+
+@dataclass(frozen=True, eq=False)
+class Fork(Generic[_Leaf]):
+    """Run the loops of `body` at the same time, each on one thread."""
+
+    body: Sequence[Flow[_Leaf]]
+
+
+Flow: TypeAlias = _Leaf | Loop[_Leaf] | Fork[_Leaf]
+Step: TypeAlias = Flow[Stage]
+
+
+def leaves(steps: Sequence[Flow[_Leaf]]) -> Iterator[_Leaf]:
+    for step in steps:
+        if isinstance(step, Loop | Fork):
+            body: Sequence[Flow[_Leaf]] = step.body
+            yield from leaves(body)
+        else:
+            yield step
+
+
+def expand(
+    steps: Sequence[Flow[_Leaf]], transform: Callable[[_Leaf], Sequence[_Other]]
+) -> list[Flow[_Other]]:
+    """Replace each leaf, in order, by any number of others."""
+    result: list[Flow[_Other]] = []
+    for step in steps:
+        if isinstance(step, Loop | Fork):
+            body: Sequence[Flow[_Leaf]] = step.body
+            new = expand(body, transform)
+            result.append(
+                Loop(new, step.counter, step.trips) if isinstance(step, Loop) else Fork(new)
+            )
+        else:
+            result += transform(step)
+    return result

@@ -1,0 +1,169 @@
+"""How a plain op is called in eager Paddle.
+
+An op has the signature of `paddle._C_ops.<name>`, so only the exceptions are written here.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+from paddle import _C_ops, _legacy_C_ops
+
+from paddlefx.lowering.paddle import gradients
+from paddlefx.lowering.paddle.lod import with_offsets, without_lod
+from paddlefx.lowering.paddle.tensors import PaddleTensor, Place, copy_of, paddle_dtype
+from paddlefx.paddle_dialect import DType, Node, ops
+from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError
+
+_PLACE = "<place>"
+"""Stands for the graph's device among the arguments of a generic op."""
+
+_ALWAYS_DECOMPOSED = (ops.rms_norm, ops.quantize_linear, ops.dequantize_linear)
+
+_MISREAD_AXES = {
+    ops.split: ("axis",),
+    ops.split_with_num: ("axis",),
+    ops.take_along_axis: ("axis",),
+    ops.slice: ("axes", "decrease_axis"),
+    ops.strided_slice: ("axes",),
+    ops.set_value: ("axes", "decrease_axes"),
+    ops.set_value_with_tensor: ("axes", "decrease_axes"),
+}
+"""Given a negative axis, these kernels fail or move the wrong elements."""
+
+
+def lacks_kernel(node: Node) -> bool:
+    # When it reduces, the CPU kernel writes past its result for each label that it ignores.
+    overruns = node.op is ops.nll_loss and node["reduction"] != "none"
+    return overruns or node.op in _ALWAYS_DECOMPOSED
+
+
+class Calls:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+
+    def function(self, node: Node) -> Callable[..., Any]:
+        """What to call with the node's arguments, in order."""
+        method = getattr(self, node.op.body.__name__, None)
+        function: Callable[..., Any] = method or _binding(node.op.name)
+        return _counting_from_the_front(function, node) if node.op in _MISREAD_AXES else function
+
+    def literal(self, node: Node, value: object) -> object:
+        if isinstance(value, DType):
+            return paddle_dtype(value)
+        return self._place if node.op.declares_types and value == _PLACE else value
+
+    def generic(self, kernel: str, arguments: list[Any], effects: bool) -> list[PaddleTensor]:
+        binding = _binding(kernel)
+        if kernel.endswith("_"):  # it writes to its first operand
+            arguments = [self._copy(arguments[0]), *arguments[1:]]
+        results = leaves(binding(*arguments))
+        return [self._usable(result) for result in results if result is not None]
+
+    conv_filter_grad = staticmethod(gradients.conv_filter_grad)
+    max_pool_grad = staticmethod(gradients.max_pool_grad)
+
+    def kernel_grad(self, op: str, *rest: Any) -> Any:
+        return gradients.kernel_grad(getattr(self, op, None) or _binding(op), *rest)
+
+    def full(self, shape: list[int], value: Any, dtype: Any) -> PaddleTensor:
+        return _C_ops.full(shape, value, dtype, self._place)
+
+    def full_like(self, x: PaddleTensor, value: Any, dtype: Any) -> PaddleTensor:
+        return _C_ops.full_like(x, value, x.dtype if dtype is None else dtype, self._place)
+
+    def eye(self, rows: int, columns: int, dtype: Any) -> PaddleTensor:
+        return _C_ops.eye(rows, columns, dtype, self._place)
+
+    def arange(self, start: Any, end: Any, step: Any, dtype: Any) -> PaddleTensor:
+        bounds = [self.full([1], number, dtype) for number in (start, end, step)]
+        return _C_ops.arange(*bounds, dtype, self._place)
+
+    def cumsum(self, x: PaddleTensor, axis: int, flatten: bool, exclusive: bool, *rest: Any) -> Any:
+        out = _C_ops.cumsum(x, axis, flatten, exclusive, *rest)
+        # The kernel copies a single element, whatever it is asked.
+        return paddle.zeros_like(out) if exclusive and set(x.shape) <= {1} else out
+
+    def detach(self, x: PaddleTensor) -> PaddleTensor:
+        return x.detach()
+
+    def einsum(self, x: list[PaddleTensor], equation: str) -> Any:
+        return _C_ops.einsum(x, equation)[:1]
+
+    def embedding(self, x: PaddleTensor, weight: Any, padding_idx: int, sparse: bool) -> Any:
+        if padding_idx != -1:  # the kernel then checks no bounds
+            _C_ops.embedding(x, self.full([weight.shape[0], 1], 0, weight.dtype), -1, False)
+        return _C_ops.embedding(x, weight, padding_idx, sparse)
+
+    def batch_norm(self, x: PaddleTensor, mean: Any, variance: Any, *rest: Any) -> Any:
+        _, _, is_test, _, _, _, use_global_stats, trainable_statistics = rest
+        if use_global_stats or (is_test and not trainable_statistics):
+            return _C_ops.batch_norm(x, mean, variance, *rest)[:1]
+        mean, variance = (self._copy(self.detach(running)) for running in (mean, variance))
+        return _C_ops.batch_norm(x, mean, variance, *rest)[:3]
+
+    def rnn(self, x: Any, states: Any, weights: Any, lengths: Any, _: Any, *options: Any) -> Any:
+        dropout_state = self.full([0], 0, paddle.uint8)
+        out, _, states = _C_ops.rnn(x, states, weights, lengths, dropout_state, *options)
+        return [out, *states]
+
+    def sequence_offsets(self, x: PaddleTensor, level: int) -> PaddleTensor:
+        levels = x.get_tensor().lod()
+        if len(levels) < -level:
+            raise InvalidOp("a sequence op was given a tensor that has no LoD")
+        return paddle.to_tensor(levels[level], "int64", paddle.CPUPlace())
+
+    def sequence_pool(self, x: Any, offsets: Any, pooltype: str, pad_value: float) -> Any:
+        # Outside its test mode, the kernel keeps what the gradient of MAX needs.
+        return _C_ops.sequence_pool(self._divided(x, offsets), False, pooltype, pad_value)
+
+    def sequence_conv(self, x: Any, offsets: Any, filter: Any, length: int, start: int) -> Any:
+        return _C_ops.sequence_conv(
+            self._divided(x, offsets), None, filter, length, False, start, 1
+        )
+
+    def sequence_expand(self, x: PaddleTensor, y: PaddleTensor, offsets: Any) -> PaddleTensor:
+        return _legacy_C_ops.sequence_expand(
+            without_lod(x), with_offsets(y, offsets), "ref_level", 0
+        )
+
+    def gru(self, input: PaddleTensor, offsets: PaddleTensor, *rest: Any) -> PaddleTensor:
+        return _C_ops.gru(self._divided(input, offsets), *rest, False)
+
+    def _divided(self, x: PaddleTensor, offsets: PaddleTensor) -> PaddleTensor:
+        return with_offsets(x, offsets)
+
+    def _copy(self, x: PaddleTensor) -> PaddleTensor:
+        return copy_of(x)
+
+    def _usable(self, result: PaddleTensor) -> PaddleTensor:
+        """Some kernels leave a result without memory."""
+        if result._is_initialized() or 0 in result.shape:
+            return result
+        return self.full([0], 0, result.dtype)
+
+
+def _counting_from_the_front(function: Callable[..., Any], node: Node) -> Callable[..., Any]:
+    rank, fixed = node.operands[0].ndim, {}
+    for name in _MISREAD_AXES[node.op]:
+        given = node[name]
+        if any(axis < 0 for axis in leaves(given)):
+            axes = [axis % rank for axis in leaves(given)]
+            fixed[node.op.parameters.index(name)] = axes if isinstance(given, tuple) else axes[0]
+    if not fixed:
+        return function
+    return lambda *arguments: function(*(fixed.get(*each) for each in enumerate(arguments)))
+
+
+@functools.cache
+def _binding(kernel: str) -> Callable[..., Any]:
+    """Only a kernel can be named, since the name may come from a file."""
+    family, _, name = kernel.rpartition(".")
+    module = {"": _C_ops, "legacy": _legacy_C_ops}.get(family)
+    binding: Callable[..., Any] | None = vars(module).get(name) if module else None
+    if not inspect.isbuiltin(binding):
+        raise PaddlefxError(f"Paddle has no kernel {kernel!r}")
+    return binding

@@ -1,0 +1,215 @@
+"""A node of our own in Paddle's autograd: a `PyLayer`, with its faults mended.
+
+- Paddle lets go of a `PyLayer`'s context when its backward ends, even under `retain_graph`, and
+  crashes if it visits the node again. The context is put back.
+- `paddle.grad` cuts the edges that it does not need, and then refuses a gradient for them without
+  saying which they are. They are worked out here.
+- An error in backward comes out as an OSError. The original is raised instead.
+
+For all three, the two calls that start Paddle's engine are wrapped.
+"""
+
+import ctypes
+import functools
+import re
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import paddle
+
+from paddlefx.lowering.paddle.tensors import PaddleTensor
+from paddlefx.paddle_dialect.support.caching import cached_property
+
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_LARGEST_NODE = 1 << 16
+# Ctrl-C in one of Paddle's nodes strikes at the next line of Python, before we can catch it.
+_INTERRUPTED = re.compile(r"GradNodePyLayer_CompiledGraph.*\s+KeyboardInterrupt\b")
+
+
+class Pullback(Protocol):
+    def __call__(
+        self, seeds: Sequence[PaddleTensor | None], create_graph: bool, is_last: bool
+    ) -> Sequence[PaddleTensor]:
+        """The gradient of each input, from those of the outputs that have one.
+
+        If the graph is not retained, this call `is_last`, and lets go of what was saved.
+        """
+
+
+def attach(
+    pullback: Pullback, inputs: Sequence[PaddleTensor], outputs: Sequence[PaddleTensor]
+) -> Sequence[PaddleTensor]:
+    """Make `outputs`, which are computed already, the results of one node that reads `inputs`."""
+    _wrap_engine()
+    work = _Work(pullback, outputs)
+    results: Sequence[PaddleTensor] = CompiledGraph.apply(work, *inputs)
+    work.outputs, work.node = (), _node_of(results[0]).node_ptr()
+    return results
+
+
+def with_own_node(output: PaddleTensor) -> PaddleTensor:
+    """A view of an output, for users' hands.
+
+    A `PyLayer` ignores what a hook returns, and `paddle.grad` mixes up the outputs of one node.
+    """
+    return paddle._C_ops.reshape(output, output.shape)
+
+
+def is_inside_paddle_grad() -> bool:
+    """If so, `paddle.grad` must not be called: its state is global, and Paddle would crash."""
+    return any(each.targets is not None for each in _running.passes)
+
+
+@dataclass
+class _Work:
+    pullback: Pullback
+    outputs: Sequence[PaddleTensor]
+    node: int = 0
+    """The address of Paddle's node."""
+
+
+@dataclass
+class _Pass:
+    """One run of Paddle's engine."""
+
+    roots: Sequence[PaddleTensor] = ()
+    retains_graph: bool = True
+    targets: Sequence[PaddleTensor] | None = None
+    """The tensors whose gradients `paddle.grad` was asked for."""
+
+    barred: Sequence[PaddleTensor] = ()
+    """Its `no_grad_vars`."""
+
+    contexts: list[tuple[ctypes.c_void_p, object]] = field(default_factory=list)
+    """Where each visited node held its context, and that context."""
+
+    error: BaseException | None = None
+
+    def run(self, start: Callable[..., Any], *arguments: Any) -> Any:
+        _running.passes.append(self)
+        try:
+            return start(*arguments)
+        except OSError as error:
+            if self.error is not None:
+                raise self.error from None
+            if _INTERRUPTED.search(str(error)):
+                raise KeyboardInterrupt from None
+            raise
+        finally:
+            _running.passes.pop()
+            self.error = None
+            # The roots keep every visited node alive.
+            for place, context in self.contexts:
+                if place.value is None:
+                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+                    place.value = id(context)
+
+    def accepted(self, node: int, gradients: Sequence[PaddleTensor]) -> tuple[Any, ...]:
+        """The gradients that a node returns, with None for each edge that was cut."""
+        if self.targets is None:
+            return tuple(gradients)
+        edges, needed = self._graph
+        barred = {_node_of(tensor).node_ptr() for tensor in self.barred}
+        is_pruned = node in needed and len(gradients) > 1
+        return tuple(
+            None if following in barred or (is_pruned and following not in needed) else gradient
+            for gradient, following in zip(gradients, edges[node], strict=True)
+        )
+
+    @cached_property
+    def _graph(self) -> tuple[dict[int, list[int]], set[int]]:
+        """The edges from each node, and the nodes that lead to a target."""
+        edges: dict[int, list[int]] = {}
+        leading: dict[int, list[int]] = defaultdict(list)
+        nodes = list(filter(None, map(_node_of, self.roots)))
+        while nodes:
+            node = nodes.pop()
+            if (address := node.node_ptr()) not in edges:
+                following = list(filter(None, node.next_functions))
+                edges[address] = [each.node_ptr() for each in following]
+                nodes += following
+                for each in edges[address]:
+                    leading[each].append(address)
+        needed: set[int] = set()
+        pending = [_node_of(target).node_ptr() for target in self.targets or ()]
+        while pending:
+            if (address := pending.pop()) not in needed:
+                needed.add(address)
+                pending += leading[address]
+        return edges, needed
+
+
+class _Running(threading.local):
+    def __init__(self) -> None:
+        self.passes: list[_Pass] = []
+
+
+_running = _Running()
+
+
+class CompiledGraph(paddle.autograd.PyLayer):  # type: ignore[misc]
+    """Its name is what users see in `grad_fn`."""
+
+    @staticmethod
+    def forward(context: Any, work: _Work, *inputs: PaddleTensor) -> tuple[PaddleTensor, ...]:
+        context.work = work
+        context.set_materialize_grads(False)
+        return tuple(work.outputs)
+
+    @staticmethod
+    def backward(context: Any, *seeds: PaddleTensor | None) -> tuple[Any, ...]:
+        work: _Work = context.work
+        current = _running.passes[-1] if _running.passes else _Pass()
+        if (place := _context_place(work.node, context)) is not None:
+            current.contexts.append((place, context))
+        try:
+            gradients = work.pullback(seeds, paddle.is_grad_enabled(), not current.retains_graph)
+        except BaseException as error:
+            current.error = error
+            raise
+        return current.accepted(work.node, gradients)
+
+
+def _node_of(tensor: PaddleTensor) -> Any:
+    """Reading `grad_fn` leaks a reference, which would keep the whole graph alive for ever."""
+    node = tensor.grad_fn
+    before = sys.getrefcount(node)
+    if node is not None and tensor.grad_fn is node and sys.getrefcount(node) > before:
+        for _ in range(2):
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
+    return node
+
+
+_context_offset: int | None = None
+
+
+def _context_place(node: int, context: object) -> ctypes.c_void_p | None:
+    """The field in which a node points to its context. It is found by that value."""
+    global _context_offset
+    offsets = range(0, _LARGEST_NODE, _WORD) if _context_offset is None else [_context_offset]
+    for offset in offsets:
+        if (place := ctypes.c_void_p.from_address(node + offset)).value == id(context):
+            _context_offset = offset
+            return place
+    return None
+
+
+@functools.cache
+def _wrap_engine() -> None:
+    engine = paddle.base.core.eager
+    run_backward, run_partial_grad = engine.run_backward, engine.run_partial_grad
+
+    def backward(*arguments: Any) -> Any:
+        roots, _, retains_graph, *_ = arguments
+        return _Pass(roots, retains_graph).run(run_backward, *arguments)
+
+    def partial_grad(*arguments: Any) -> Any:
+        # It works on copies of the nodes, so the originals keep what they saved.
+        roots, targets, _, _, _, _, _, barred, *_ = arguments
+        return _Pass(roots, True, targets, barred).run(run_partial_grad, *arguments)
+
+    engine.run_backward, engine.run_partial_grad = backward, partial_grad
