@@ -7,7 +7,7 @@ import paddle
 from paddle.vision import models
 
 import paddlefx
-from paddlefx._compile import new_cache
+from paddlefx._api.compile import new_cache
 
 
 def best_microseconds(call, number=10):

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from paddlefx._paddle import require_paddle as _require_paddle
+from paddlefx._paddle.version import require_paddle as _require_paddle
 from paddlefx.paddle_dialect.support.collector import collector_paused as _collector_paused
 from paddlefx.paddle_dialect.support.errors import PaddlefxError as PaddlefxError
 from paddlefx.paddle_dialect.support.stats import stats as stats
@@ -36,16 +36,16 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from paddlefx._compile import compile as compile
-    from paddlefx._compile import disable as disable
-    from paddlefx._explain import explain as explain
-    from paddlefx._export import export as export
-    from paddlefx._export import varying as varying
-    from paddlefx._optimize import optimize as optimize
-    from paddlefx._profile import profile as profile
-    from paddlefx._program import Program as Program
-    from paddlefx._program import load as load
-    from paddlefx._runtime.watch import refresh as refresh
+    from paddlefx._api.compile import compile as compile
+    from paddlefx._api.compile import disable as disable
+    from paddlefx._api.explain import explain as explain
+    from paddlefx._api.export import export as export
+    from paddlefx._api.export import varying as varying
+    from paddlefx._api.optimize import optimize as optimize
+    from paddlefx._api.profile import profile as profile
+    from paddlefx._paddle.watch import refresh as refresh
+    from paddlefx._runtime.program import Program as Program
+    from paddlefx._runtime.program import load as load
     from paddlefx.frontend.fx.features import extract_features as extract_features
     from paddlefx.frontend.fx.graph import Graph as Graph
     from paddlefx.frontend.fx.graph_layer import GraphLayer as GraphLayer

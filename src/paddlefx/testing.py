@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import paddle
 
+from paddlefx._api.export import export
 from paddlefx._checking import inputs as sample
 from paddlefx._checking.check import Check, Outcome, truth_for
-from paddlefx._export import export
-from paddlefx._pipeline import Passes
-from paddlefx._program import Program, array_of, module_of, read_module
-from paddlefx._structure import flatten
+from paddlefx._runtime.pipelines import Passes
+from paddlefx._runtime.program import Program, array_of, module_of, read_module
+from paddlefx._runtime.structure import flatten
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.definition import OPS
 

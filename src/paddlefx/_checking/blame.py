@@ -7,7 +7,7 @@ import numpy as np
 
 from paddlefx._checking.distance import Expectation, error_of
 from paddlefx._checking.running import Inputs, our_engine, seeded
-from paddlefx._pipeline import CONTEXT
+from paddlefx._runtime.pipelines import CONTEXT
 from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves
 from paddlefx.paddle_dialect.ir.body import Body

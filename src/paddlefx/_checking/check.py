@@ -12,7 +12,7 @@ import paddle
 from paddlefx._checking.blame import Culprit, Inquiry, copy_module
 from paddlefx._checking.distance import expect, largest_error
 from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine, seeded
-from paddlefx._pipeline import CONTEXT, Passes, Statistics, resolve, suited_pipeline
+from paddlefx._runtime.pipelines import CONTEXT, Passes, Statistics, resolve, suited_pipeline
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Graph, Module, ops
 from paddlefx.paddle_dialect.support.stats import COUNTERS

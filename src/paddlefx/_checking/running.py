@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import paddle
 
-from paddlefx._pipeline import Passes
-from paddlefx._program import Program, array_of, tensor_of
+from paddlefx._runtime.pipelines import Passes
+from paddlefx._runtime.program import Program, array_of, tensor_of
 from paddlefx.frontend.importer import SavedModel
 from paddlefx.paddle_dialect import Graph, Module
 from paddlefx.paddle_dialect.ir.interpret import rebuild

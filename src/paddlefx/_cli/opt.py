@@ -8,7 +8,7 @@ from pathlib import Path
 
 from paddlefx._cli.diagnostics import Diagnostic, diagnose, guarded, verify
 from paddlefx._cli.opt_options import SEPARATOR, Options, parse_options
-from paddlefx._pipeline import CONTEXT, Statistics
+from paddlefx._runtime.pipelines import CONTEXT, Statistics
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Weights

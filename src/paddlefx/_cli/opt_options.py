@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from paddlefx._cli.pass_flags import add_pass_flags, parser_with_passes
-from paddlefx._pipeline import CPU, GPU, resolve
+from paddlefx._runtime.pipelines import CPU, GPU, resolve
 from paddlefx.paddle_dialect.ops.fused.declaration import Device
 from paddlefx.paddle_dialect.passes import Pass
 

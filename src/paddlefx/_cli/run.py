@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from paddlefx._cli.diagnostics import guarded
 from paddlefx._cli.run_options import parse_options
-from paddlefx._paddle import require_paddle
+from paddlefx._paddle.version import require_paddle
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 

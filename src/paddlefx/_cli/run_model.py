@@ -9,7 +9,7 @@ from paddlefx._checking import inputs
 from paddlefx._checking.running import Inputs, flat_program, our_engine, summary
 from paddlefx._cli.run_bench import bench
 from paddlefx._cli.run_options import Options
-from paddlefx._program import read_module
+from paddlefx._runtime.program import read_module
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.support import files

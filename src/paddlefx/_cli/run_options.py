@@ -9,7 +9,7 @@ from pathlib import Path
 from paddlefx._checking import inputs
 from paddlefx._checking.inputs import Labelled, Shape
 from paddlefx._cli.pass_flags import add_pass_flags, parser_with_passes
-from paddlefx._pipeline import resolve
+from paddlefx._runtime.pipelines import resolve
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.passes import Pass
 

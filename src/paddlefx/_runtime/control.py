@@ -7,7 +7,7 @@ import paddle
 
 from paddlefx._runtime.partition import chain, partition
 from paddlefx._runtime.runner import Runner
-from paddlefx._runtime.variants import Variants
+from paddlefx._runtime.specialization import Variants
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import map_leaves
 from paddlefx.paddle_dialect.ir.interpret import Values, rebuild

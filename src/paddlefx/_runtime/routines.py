@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import paddle
 
-from paddlefx._runtime.outputs import allocate, allocator
+from paddlefx._paddle.outputs import allocate, allocator
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.timing import TIMINGS, timed
 from paddlefx.lowering.cpu import Phase

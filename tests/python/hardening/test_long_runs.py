@@ -20,8 +20,9 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx import PaddlefxError, _pipeline
+from paddlefx import PaddlefxError
 from paddlefx._cli import opt
+from paddlefx._runtime import pipelines as _pipeline
 from paddlefx.paddle_dialect.text import storage
 from processes import disk_full_after, exit_code, resident_bytes
 

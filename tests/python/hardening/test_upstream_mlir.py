@@ -10,7 +10,7 @@ import paddlefx
 from graph_fuzz import WildSample
 from op_cases import CASES
 from op_inputs import SIZES
-from paddlefx._program import module_of
+from paddlefx._runtime.program import module_of
 from paddlefx.lowering.linalg import to_linalg
 from paddlefx.paddle_dialect import Module
 

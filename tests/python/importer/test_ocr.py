@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 import paddlefx
 from paddlefx._checking.distance import error_of
 from paddlefx._checking.running import paddle_engine
-from paddlefx._runtime.variants import Variants
+from paddlefx._runtime.specialization import Variants
 from paddlefx.frontend.importer import locate
 
 LINES = [

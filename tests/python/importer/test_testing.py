@@ -4,7 +4,7 @@ import pytest
 
 import paddlefx
 from paddlefx._checking.distance import error_of
-from paddlefx._runtime import compiler
+from paddlefx._runtime import driver as compiler
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.patterns import op, rule, v
 from paddlefx.testing import assert_passes

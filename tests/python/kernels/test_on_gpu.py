@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 import paddlefx
 from fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
-from paddlefx._paddle import OLDEST, require_paddle
+from paddlefx._paddle.version import OLDEST, require_paddle
 from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import DType
 from saved_programs import SavedModel

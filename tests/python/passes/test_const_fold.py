@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paddlefx._pipeline import CONTEXT, optimize
+from paddlefx._runtime.pipelines import CONTEXT, optimize
 from paddlefx.lowering.reference import evaluate
 from paddlefx.paddle_dialect import Module, ops
 from paddlefx.paddle_dialect.ir.weights import Derived

@@ -2,7 +2,7 @@
 
 import pytest
 
-from paddlefx._pipeline import optimize
+from paddlefx._runtime.pipelines import optimize
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.patterns import language, op, require, rule, v
 from paddlefx.paddle_dialect.support.errors import PaddlefxError

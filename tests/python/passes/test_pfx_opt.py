@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from paddlefx._cli.opt import main
-from paddlefx._pipeline import PIPELINES
+from paddlefx._runtime.pipelines import PIPELINES
 from paddlefx.lowering.reference import evaluate
 from paddlefx.paddle_dialect import Module, ops
 from paddlefx.paddle_dialect.passes import PASSES

@@ -10,9 +10,9 @@ import pytest
 
 import paddlefx
 from paddlefx import compiler, testing
+from paddlefx._api.explain import Fallback, Report
+from paddlefx._api.profile import KernelProfile, Profile
 from paddlefx._cli import opt, run
-from paddlefx._explain import Fallback, Report
-from paddlefx._profile import KernelProfile, Profile
 from paddlefx.frontend.fx.subgraphs import Match
 from paddlefx.frontend.tracer import Break, Recompilation
 from paddlefx.paddle_dialect import Origin, passes, patterns

@@ -10,8 +10,8 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx._runtime import tensor_words
-from paddlefx._runtime.watch import Watch
+from paddlefx._paddle import tensor_words
+from paddlefx._paddle.watch import Watch
 from paddlefx.paddle_dialect.ir.weights import Live
 
 

@@ -8,7 +8,8 @@ from paddle import nn
 from safetensors.numpy import load_file
 
 import paddlefx
-from paddlefx._runtime import Executable, compiler
+from paddlefx._runtime import Executable
+from paddlefx._runtime import driver as compiler
 from paddlefx.paddle_dialect import DType, Graph, ops
 
 each_backend = pytest.mark.parametrize("backend", ["native", "reference", "paddle"])

@@ -3,8 +3,8 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx._pipeline import optimize
-from paddlefx._program import module_of
+from paddlefx._runtime.pipelines import optimize
+from paddlefx._runtime.program import module_of
 
 
 def fused_layers(model, shape, device):

@@ -19,9 +19,9 @@ import pytest
 import guard_pages
 from graph_fuzz import WildSample
 from paddlefx._checking.isolation import Died, isolated
-from paddlefx._pipeline import PIPELINES, optimize
-from paddlefx._program import array_of, tensor_of
 from paddlefx._runtime import Executable
+from paddlefx._runtime.pipelines import PIPELINES, optimize
+from paddlefx._runtime.program import array_of, tensor_of
 from paddlefx.lowering.reference import evaluator
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.interpret import rebuild

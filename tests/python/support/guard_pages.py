@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from native_harness import guarded
-from paddlefx._runtime import compiler
+from paddlefx._runtime import driver as compiler
 from paddlefx.lowering import cpu as native
 from paddlefx.lowering.cpu import get_num_threads, launches
 from paddlefx.lowering.cpu.runtime import assembler

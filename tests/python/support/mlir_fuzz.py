@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from graph_fuzz import WildSample
-from paddlefx._pipeline import optimize
+from paddlefx._runtime.pipelines import optimize
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 from paddlefx.paddle_dialect.text import storage

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paddlefx._pipeline import optimize
+from paddlefx._runtime.pipelines import optimize
 from paddlefx.lowering.reference import evaluate
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves

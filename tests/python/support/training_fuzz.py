@@ -20,7 +20,7 @@ from paddle import nn
 
 import paddlefx
 from paddlefx._checking.isolation import Died, isolated
-from paddlefx._runtime import outputs
+from paddlefx._paddle import outputs
 from paddlefx.lowering.cpu import phases
 from paddlefx.lowering.cpu.templates.bundles import Bundle
 

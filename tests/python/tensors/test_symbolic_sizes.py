@@ -8,7 +8,7 @@ import paddle
 import pytest
 
 import paddlefx
-from paddlefx import _pipeline
+from paddlefx._runtime import pipelines as _pipeline
 from paddlefx.frontend.tracer.tensors.functions import call_on_numbers
 from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt
 from paddlefx.paddle_dialect import DType, Graph, ops

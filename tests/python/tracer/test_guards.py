@@ -138,7 +138,7 @@ def test_one_graph_is_compiled_once():
             log.append("ran")
         return layer(x)
 
-    with mock.patch("paddlefx._compile.Executable", wraps=Executable) as executable:
+    with mock.patch("paddlefx._api.compile.Executable", wraps=Executable) as executable:
         assert traces_of(whole(function), [(X, False), (X, True)]) == 2
     assert executable.call_count == 1 and log == ["ran"]
 

@@ -10,7 +10,7 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx._runtime.autograd import pair, replay
+from paddlefx._paddle.autograd import pair, replay
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 from training_cases import conv_net, gradients, leaf, mlp, rand
 from training_parity import assert_as_eager, assert_same

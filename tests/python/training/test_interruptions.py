@@ -8,7 +8,7 @@ import paddle
 import pytest
 
 import paddlefx
-from paddlefx._runtime.compiler import Compiler
+from paddlefx._runtime.driver import Compiler
 from processes import exit_code
 from training_cases import leaf
 from training_parity import assert_same

@@ -6,7 +6,7 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx._runtime import outputs
+from paddlefx._paddle import outputs
 from paddlefx.lowering.cpu.runtime import assembler, routine
 from paddlefx.lowering.cpu.runtime.heap import Heap
 from training_cases import conv_net, gradients, leaf, mlp, rand

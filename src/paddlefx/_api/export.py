@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import paddle
 
-from paddlefx._open_axes import note_assumptions
-from paddlefx._program import Program
-from paddlefx._structure import describe, flatten
-from paddlefx._wrappers import unwrap
+from paddlefx._api.wrappers import unwrap
+from paddlefx._runtime.open_axes import note_assumptions
+from paddlefx._runtime.program import Program
+from paddlefx._runtime.structure import describe, flatten
 from paddlefx.frontend.tracer import capture
 from paddlefx.frontend.tracer.standalone import Varying
 from paddlefx.lowering.paddle import replay

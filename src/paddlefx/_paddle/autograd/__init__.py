@@ -1,5 +1,5 @@
 """Gives the results of a compiled call their place in Paddle's autograd."""
 
-from paddlefx._runtime.autograd.gradients import Gradients
+from paddlefx._paddle.autograd.gradients import Gradients
 
 __all__ = ["Gradients"]

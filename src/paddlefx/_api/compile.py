@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, overload
 
-from paddlefx._pipeline import Passes, resolve
+from paddlefx._api.wrappers import Model, wrap
 from paddlefx._runtime import Executable, check_backend
-from paddlefx._wrappers import Model, wrap
+from paddlefx._runtime.pipelines import Passes, resolve
 from paddlefx.frontend.tracer import Cache, Options, run_eagerly
 from paddlefx.lowering.llvm.words import pack_words, words_hold
 from paddlefx.lowering.paddle import replay
@@ -20,7 +20,7 @@ def _watch_words(words: Mapping[int, int]) -> Callable[[], bool]:
 
 
 def _cache_for_callable(backend: Callable[..., Any], full_graph: bool, passes: object) -> Cache:
-    from paddlefx._callable_backend import CallableExecutable  # which imports the FX toolkit
+    from paddlefx._api.callable_backend import CallableExecutable  # which imports the FX toolkit
 
     if passes is not None:
         raise ValueError(

@@ -5,12 +5,12 @@ from typing import Any
 
 import paddle
 
-from paddlefx._pipeline import Passes, Statistics
-from paddlefx._runtime.autograd import Gradients
-from paddlefx._runtime.compiler import Compiler
-from paddlefx._runtime.sequences import Sequences
-from paddlefx._runtime.state import Updates, lift_parameters
-from paddlefx._runtime.watch import Watch, kind_of, require_kinds
+from paddlefx._paddle.autograd import Gradients
+from paddlefx._paddle.sequences import Sequences
+from paddlefx._paddle.state import Updates, lift_parameters
+from paddlefx._paddle.watch import Watch, kind_of, require_kinds
+from paddlefx._runtime.driver import Compiler
+from paddlefx._runtime.pipelines import Passes, Statistics
 from paddlefx.paddle_dialect import Graph, Node
 from paddlefx.paddle_dialect.ir.weights import Live, live_sources
 from paddlefx.paddle_dialect.support.collector import collector_paused

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from paddlefx._runtime.autograd.habit import Habit
-from paddlefx._runtime.autograd.pair import Pair
-from paddlefx._runtime.autograd.replay import Call, Replayed, Replayer
-from paddlefx._runtime.autograd.wiring import Request, Wiring
-from paddlefx._runtime.compiler import Compiler
+from paddlefx._paddle.autograd.habit import Habit
+from paddlefx._paddle.autograd.pair import Pair
+from paddlefx._paddle.autograd.replay import Call, Replayed, Replayer
+from paddlefx._paddle.autograd.wiring import Request, Wiring
+from paddlefx._runtime.driver import Compiler
 from paddlefx._runtime.runner import Runner
-from paddlefx._runtime.variants import Variants
+from paddlefx._runtime.specialization import Variants
 from paddlefx.lowering import paddle as kernels
 from paddlefx.lowering.paddle.backend import without_amp
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops

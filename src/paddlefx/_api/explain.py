@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from paddlefx._compile import new_cache
+from paddlefx._api.compile import new_cache
+from paddlefx._api.wrappers import unwrap
+from paddlefx._paddle.executable import BACKENDS
 from paddlefx._runtime import Executable
-from paddlefx._runtime.executable import BACKENDS
 from paddlefx._runtime.timing import kernel_timings
-from paddlefx._wrappers import unwrap
 from paddlefx.frontend.tracer import Break, Cache, Recompilation
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.support.errors import Origin

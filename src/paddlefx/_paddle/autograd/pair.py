@@ -5,17 +5,11 @@ from typing import Any
 
 import paddle
 
-from paddlefx import _pipeline
-from paddlefx._runtime.autograd.replay import (
-    Call,
-    Replayed,
-    overwritten,
-    version_of,
-    walked_twice,
-)
-from paddlefx._runtime.autograd.wiring import Request
-from paddlefx._runtime.compiler import Compiler
-from paddlefx._runtime.outputs import may_be_large
+from paddlefx._paddle.autograd.replay import Call, Replayed, overwritten, version_of, walked_twice
+from paddlefx._paddle.autograd.wiring import Request
+from paddlefx._paddle.outputs import may_be_large
+from paddlefx._runtime import pipelines as _pipeline
+from paddlefx._runtime.driver import Compiler
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate
 from paddlefx.paddle_dialect.ir.interpret import Values

@@ -14,7 +14,7 @@ from typing import Any
 
 import paddle
 
-from paddlefx._runtime.tensor_words import tensor_words
+from paddlefx._paddle.tensor_words import tensor_words
 from paddlefx.lowering.llvm.words import pack_words, words_hold
 from paddlefx.paddle_dialect.ir.weights import Live
 from paddlefx.paddle_dialect.support.errors import ParameterRetyped

@@ -6,7 +6,7 @@ from typing import Any
 
 import paddle
 
-from paddlefx._runtime.autograd.node import Pullback, attach, with_own_node
+from paddlefx._paddle.autograd.node import Pullback, attach, with_own_node
 from paddlefx._runtime.partition import give_each_result_its_own_node
 from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.autodiff import Stage, prepare, stages

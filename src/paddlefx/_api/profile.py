@@ -11,10 +11,10 @@ from typing import Any
 
 from tabulate import tabulate
 
-from paddlefx._compile import compile
-from paddlefx._program import Program
+from paddlefx._api.compile import compile
+from paddlefx._api.wrappers import unwrap
+from paddlefx._runtime.program import Program
 from paddlefx._runtime.timing import Timing, kernel_timings
-from paddlefx._wrappers import unwrap
 from paddlefx.lowering.cpu import get_num_threads
 from paddlefx.lowering.cpu.runtime.limits import Limits, measure_limits
 from paddlefx.paddle_dialect.support import files

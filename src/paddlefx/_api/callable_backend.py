@@ -5,7 +5,7 @@ from typing import Any
 
 import paddle
 
-from paddlefx._runtime.state import Updates
+from paddlefx._paddle.state import Updates
 from paddlefx.frontend.fx.graph import Graph as FxGraph
 from paddlefx.frontend.fx.graph_layer import GraphLayer
 from paddlefx.frontend.fx.naming import Namespace

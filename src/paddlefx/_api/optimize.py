@@ -7,8 +7,8 @@ from typing import Any, overload
 
 import paddle
 
-from paddlefx._compile import Backend, compile, new_cache
-from paddlefx._wrappers import Model
+from paddlefx._api.compile import Backend, compile, new_cache
+from paddlefx._api.wrappers import Model
 from paddlefx.frontend.tracer import Cache, FrameHook
 
 

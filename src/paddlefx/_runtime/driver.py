@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from paddlefx import _pipeline
+from paddlefx._runtime import pipelines as _pipeline
 from paddlefx._runtime.control import control_runner, has_control_flow
 from paddlefx._runtime.partition import Piece, chain, partition
 from paddlefx._runtime.routines import Routine, routine_runner, whole
 from paddlefx._runtime.runner import Runner
+from paddlefx._runtime.specialization import Variants
 from paddlefx._runtime.timing import time_whole
-from paddlefx._runtime.variants import Variants
 from paddlefx.lowering import cpu as native
 from paddlefx.lowering import linalg, reference
 from paddlefx.lowering import paddle as kernels

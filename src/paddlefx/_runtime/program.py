@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import paddle
 
-from paddlefx._open_axes import Assumptions
-from paddlefx._pipeline import Passes, resolve
 from paddlefx._runtime import Executable, check_backend
-from paddlefx._structure import assemble, named_leaves, ordered_leaves
+from paddlefx._runtime.open_axes import Assumptions
+from paddlefx._runtime.pipelines import Passes, resolve
+from paddlefx._runtime.structure import assemble, named_leaves, ordered_leaves
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import DType, Graph, Module, Size, Tensor
 from paddlefx.paddle_dialect.ir.weights import Array, Live, Stored, Weights

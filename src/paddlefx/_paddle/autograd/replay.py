@@ -11,10 +11,10 @@ from typing import Any
 
 import paddle
 
-from paddlefx._runtime.autograd.habit import Habit
-from paddlefx._runtime.autograd.wiring import Request
+from paddlefx._paddle.autograd.habit import Habit
+from paddlefx._paddle.autograd.wiring import Request
 from paddlefx._runtime.runner import Runner
-from paddlefx._runtime.variants import Variants
+from paddlefx._runtime.specialization import Variants
 from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import pull_back

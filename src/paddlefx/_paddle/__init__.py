@@ -1,0 +1,1 @@
+"""Paddle as an adapter of the runtime: its tensors, autograd and LoD."""
