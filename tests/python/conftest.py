@@ -17,6 +17,6 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def guard_pages_if_asked(request, monkeypatch):
     if request.config.getoption("--guard-pages"):
-        import guard_pages  # which imports Paddle
+        from harness import guard_pages  # which imports Paddle
 
         guard_pages.install(monkeypatch)

@@ -4,14 +4,14 @@ import signal
 import numpy as np
 import pytest
 
-import differential
-import guard_pages
-from native_harness import Case, randn
+from fuzz import differential
+from harness import guard_pages
+from harness.native_harness import Case, randn
+from harness.processes import exit_code
 from paddlefx.lowering import reference
 from paddlefx.lowering.loops.buffers import Temporary
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.support.errors import InvalidOp
-from processes import exit_code
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -5,9 +5,9 @@ import paddle
 import paddle.nn.functional as F
 import pytest
 
-import guard_pages
 import paddlefx
-from processes import exit_code, memory_left
+from harness import guard_pages
+from harness.processes import exit_code, memory_left
 
 BACKENDS = ["reference", "native", "paddle"]
 

@@ -9,15 +9,14 @@ import zipfile
 import numpy as np
 import pytest
 
-import file_fuzz
-import mlir_fuzz
 import paddlefx
+from fuzz import file_fuzz, mlir_fuzz
+from harness.saved_models import floats, save_small_net
 from paddlefx import PaddlefxError
 from paddlefx._cli import opt, run
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.text import limits
 from paddlefx.paddle_dialect.text.parsing import parse
-from saved_models import floats, save_small_net
 
 IMAGE = floats(2, 3, 5, 4)
 

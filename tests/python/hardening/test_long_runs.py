@@ -20,11 +20,11 @@ import pytest
 from paddle import nn
 
 import paddlefx
+from harness.processes import disk_full_after, exit_code, resident_bytes
 from paddlefx import PaddlefxError
 from paddlefx._cli import opt
 from paddlefx._runtime import pipelines as _pipeline
 from paddlefx.paddle_dialect.text import storage
-from processes import disk_full_after, exit_code, resident_bytes
 
 CALLS, MODELS = (100_000, 200) if os.environ.get("PADDLEFX_TEST_LONG") else (3_000, 6)
 

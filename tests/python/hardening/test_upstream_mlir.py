@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import paddlefx
-from graph_fuzz import WildSample
-from op_cases import CASES
-from op_inputs import SIZES
+from cases.op_cases import CASES
+from cases.op_inputs import SIZES
+from fuzz.graph_fuzz import WildSample
 from paddlefx._runtime.program import module_of
 from paddlefx.lowering.linalg import to_linalg
 from paddlefx.paddle_dialect import Module

@@ -8,9 +8,9 @@ import pytest
 from paddle.base.proto.framework_pb2 import ProgramDesc
 
 import paddlefx
+from harness.saved_models import floats, save, save_small_net
 from paddlefx import PaddlefxError
 from paddlefx.frontend.importer import import_model
-from saved_models import floats, save, save_small_net
 
 LEGACY = Path(__file__).with_name("legacy")
 

@@ -4,8 +4,8 @@ import pytest
 from paddle import nn
 
 import paddlefx
+from harness.saved_models import assert_close, eager, floats, run, save
 from paddlefx.paddle_dialect.text.parsing import parse
-from saved_models import assert_close, eager, floats, run, save
 
 COUNT = ([], "int64")
 

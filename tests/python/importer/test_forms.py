@@ -12,10 +12,10 @@ import pytest
 import safetensors.numpy
 
 import paddlefx
+from harness.saved_models import SmallNet, assert_close, eager, floats, run, save
 from paddlefx._checking.running import paddle_engine
 from paddlefx._cli.opt import main as pfx_opt
 from paddlefx.frontend.importer import import_model, locate
-from saved_models import SmallNet, assert_close, eager, floats, run, save
 
 LEGACY = Path(__file__).with_name("legacy")
 """Saved by Paddle 2.6.2."""

@@ -10,7 +10,7 @@ from paddle.quantization import PTQ, QuantConfig
 from paddle.quantization.observers import AbsmaxObserver
 
 import paddlefx
-from saved_models import SmallNet, assert_close, eager, floats, run, save, save_static
+from harness.saved_models import SmallNet, assert_close, eager, floats, run, save, save_static
 
 OURS = {
     "reshape": lambda x: x.reshape([shape(x)[0], -1, shape(x)[3] // 2, 2]),

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import paddlefx
+from harness.saved_models import assert_close, floats, save, save_small_net
 from paddlefx._cli.run import main
-from saved_models import assert_close, floats, save, save_small_net
 
 TOOL = Path(__file__).parents[3] / "tools" / "pfx-run"
 

@@ -3,12 +3,12 @@ import paddle
 import pytest
 
 import paddlefx
+from harness.saved_models import SmallNet, floats, save, save_small_net
 from paddlefx._checking.distance import error_of
 from paddlefx._runtime import driver as compiler
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.patterns import op, rule, v
 from paddlefx.testing import assert_passes
-from saved_models import SmallNet, floats, save, save_small_net
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from native_harness import Case, randint, randn
+from harness.native_harness import Case, randint, randn
 from paddlefx.lowering.llvm.target import runnable_targets
 from paddlefx.paddle_dialect import DType, ops
 

@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
-from native_harness import Case, randint, randn
-from native_programs import conv, linear
+from cases.native_programs import conv, linear
+from fuzz.training_fuzz import share_every_kernel
+from harness.native_harness import Case, randint, randn
 from paddlefx.lowering.loops.arena import plan_regions
 from paddlefx.lowering.loops.buffers import Weight
 from paddlefx.paddle_dialect import DType, ops
-from training_fuzz import share_every_kernel
 
 
 def compiled(function, *shapes):

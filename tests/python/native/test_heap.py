@@ -8,9 +8,9 @@ import sys
 import numpy as np
 import pytest
 
+from harness.processes import exit_code, memory_left, resident_bytes
 from paddlefx.lowering.cpu.runtime import heap as heap_module
 from paddlefx.lowering.cpu.runtime.heap import Heap
-from processes import exit_code, memory_left, resident_bytes
 
 MB = 1 << 20
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from native_fuzz import random_case
-from native_programs import PROGRAMS, build, other_inputs
+from cases.native_programs import PROGRAMS, build, other_inputs
+from fuzz.native_fuzz import random_case
 from paddlefx.lowering.cpu import build_program
 from paddlefx.lowering.cpu.runtime.interpreter import machine_text
 from paddlefx.lowering.llvm import jit

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from native_harness import Case, randint, randn
-from native_programs import build, conv
+from cases.native_programs import build, conv
+from harness.native_harness import Case, randint, randn
 from paddlefx.lowering import cpu as native
 from paddlefx.lowering.cpu.runtime import threads
 from paddlefx.paddle_dialect import ops

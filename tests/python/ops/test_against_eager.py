@@ -3,14 +3,14 @@
 import re
 
 import numpy as np
+import op_docs
 import paddle
 import paddle.nn.functional as F
 import pytest
 
-import op_docs
 import paddlefx
-from op_cases import CASES
-from op_inputs import SIZES
+from cases.op_cases import CASES
+from cases.op_inputs import SIZES
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 

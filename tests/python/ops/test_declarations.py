@@ -1,8 +1,8 @@
 """What the declarations promise without running anything: checks, sizes and documentation."""
 
+import op_docs
 import pytest
 
-import op_docs
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.sizes.environment import SizeEnv, simplify
@@ -117,4 +117,4 @@ def test_no_helper_hides_an_op():
 
 def test_the_reference_page_is_up_to_date():
     written = op_docs.PAGE.read_text(encoding="utf-8")
-    assert written == op_docs.page(), "run: python tests/python/support/op_docs.py"
+    assert written == op_docs.page(), "run: python tools/op_docs.py"

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from fuzz.random_graphs import Sample, assert_keeps_results, labels
 from paddlefx._runtime.pipelines import CONTEXT, optimize
 from paddlefx.lowering.reference import evaluate
 from paddlefx.paddle_dialect import Module, ops
 from paddlefx.paddle_dialect.ir.weights import Derived
 from paddlefx.paddle_dialect.passes import PASSES, Context
-from random_graphs import Sample, assert_keeps_results, labels
 
 
 def scaled_weight(s):

@@ -5,10 +5,10 @@ import os
 import numpy as np
 import pytest
 
+from fuzz.random_graphs import Sample, assert_keeps_results, labels
 from paddlefx.paddle_dialect import DType, ops
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from paddlefx.paddle_dialect.sizes.environment import hint_of
-from random_graphs import Sample, assert_keeps_results, labels
 
 SEEDS = range(int(os.environ.get("PADDLEFX_TEST_SEEDS", "4")))
 PROGRAMS = {}

@@ -2,11 +2,11 @@
 
 import pytest
 
+from fuzz.random_graphs import Sample, assert_keeps_results, labels
 from paddlefx._runtime.pipelines import optimize
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.patterns import language, op, require, rule, v
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
-from random_graphs import Sample, assert_keeps_results, labels
 
 
 def run(build, *passes, seed=0):

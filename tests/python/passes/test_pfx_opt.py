@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fuzz.random_graphs import Sample
 from paddlefx._cli.opt import main
 from paddlefx._runtime.pipelines import PIPELINES
 from paddlefx.lowering.reference import evaluate
 from paddlefx.paddle_dialect import Module, ops
 from paddlefx.paddle_dialect.passes import PASSES
 from paddlefx.paddle_dialect.text import storage
-from random_graphs import Sample
 
 LINEAR = """\
 func.func @main(%x: tensor<2x2xf32>, %b: tensor<2xf32>) -> tensor<2x2xf32> {

@@ -8,8 +8,8 @@ import paddle.nn.functional as F
 import pytest
 from paddle import nn
 
+from harness.saved_models import save
 from paddlefx.testing import assert_passes
-from saved_models import save
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import paddle
 import pytest
 
 import paddlefx
-from tensor_parity import assert_same_as_eager, function, rand
+from harness.tensor_parity import assert_same_as_eager, function, rand
 
 KEPT = [
     "x.reshape([-1]), x[1], x.T, x, x.detach(), x + 0, x.clone()",

@@ -7,7 +7,7 @@ import paddle
 import pytest
 
 import paddlefx
-from tensor_parity import assert_same_as_eager, function, rand
+from harness.tensor_parity import assert_same_as_eager, function, rand
 
 WHOLE = [
     "paddle.rand([3]); paddle.randn(x.shape), paddle.randint(0, 9, [4]), F.dropout(x)",

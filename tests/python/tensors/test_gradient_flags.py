@@ -4,7 +4,7 @@ import paddle
 import pytest
 
 import paddlefx
-from tensor_parity import assert_same_as_eager, function, rand
+from harness.tensor_parity import assert_same_as_eager, function, rand
 
 KEPT = [
     "y = x * 3; y * y.detach(), y.detach(), x.data, paddle.zeros_like(x), T(y), y.clone()",

@@ -6,7 +6,7 @@ import paddle
 import pytest
 
 import paddlefx
-from tensor_parity import assert_same_as_eager, function, rand
+from harness.tensor_parity import assert_same_as_eager, function, rand
 
 BASIC = [
     *(

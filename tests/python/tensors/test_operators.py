@@ -4,7 +4,7 @@ import numpy as np
 import paddle
 import pytest
 
-from tensor_parity import assert_same_as_eager, function, rand
+from harness.tensor_parity import assert_same_as_eager, function, rand
 
 OPERATORS = ["+", "-", "*", "/", "//", "%", "**", "<", "==", ">="]
 NUMBERS = ["True", "2", "2.5", "np.float32(2)", "np.int64(3)", "np.float64(0.5)"]

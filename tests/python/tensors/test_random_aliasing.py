@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tensor_parity import assert_same_as_eager, function, observe, rand
+from harness.tensor_parity import assert_same_as_eager, function, observe, rand
 
 EXPRESSIONS = [
     *("{a}[0]", "{a}[-1]", "{a}[1:]", "{a}[::2]", "{a}[..., ::-1]", "{a}[:, 1]", "{a}[..., None]"),

@@ -8,13 +8,13 @@ import paddle
 import pytest
 
 import paddlefx
+from harness.tensor_parity import assert_same_as_eager, function, rand
 from paddlefx._runtime import pipelines as _pipeline
 from paddlefx.frontend.tracer.tensors.functions import call_on_numbers
 from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt
 from paddlefx.paddle_dialect import DType, Graph, ops
 from paddlefx.paddle_dialect.sizes.environment import SizeEnv
 from paddlefx.paddle_dialect.sizes.expressions import evaluate
-from tensor_parity import assert_same_as_eager, function, rand
 
 CALLS = [lambda n=n: [rand(n, n + 3, 4)] for n in (3, 5, 6, 9, 8)]
 

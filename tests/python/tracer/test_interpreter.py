@@ -5,12 +5,12 @@ import dis
 import pytest
 
 import paddlefx
+from cases.plain_programs import MODULES, PROGRAMS
 from paddlefx.frontend.tracer import trace
 from paddlefx.frontend.tracer.interpreter import bytecode, instructions
 from paddlefx.frontend.tracer.interpreter.eager import EagerMachine, unwrapped
 from paddlefx.frontend.tracer.interpreter.frames import Frame
 from paddlefx.frontend.tracer.interpreter.values import NULL
-from plain_programs import MODULES, PROGRAMS
 
 each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from random_programs import differs
+from fuzz.random_programs import differs
 
 
 @pytest.mark.parametrize("seed", range(40))

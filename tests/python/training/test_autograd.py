@@ -10,10 +10,10 @@ import pytest
 from paddle import nn
 
 import paddlefx
+from cases.training_cases import conv_net, gradients, leaf, mlp, rand
+from harness.training_parity import assert_as_eager, assert_same
 from paddlefx._paddle.autograd import pair, replay
 from paddlefx.paddle_dialect.support.stats import COUNTERS
-from training_cases import conv_net, gradients, leaf, mlp, rand
-from training_parity import assert_as_eager, assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -8,10 +8,10 @@ import paddle
 import pytest
 
 import paddlefx
+from cases.training_cases import leaf
+from harness.processes import exit_code
+from harness.training_parity import assert_same
 from paddlefx._runtime.driver import Compiler
-from processes import exit_code
-from training_cases import leaf
-from training_parity import assert_same
 
 
 def step(run):

@@ -11,8 +11,8 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from training_cases import conv_net, fit, rand, state
-from training_parity import assert_as_eager
+from cases.training_cases import conv_net, fit, rand, state
+from harness.training_parity import assert_as_eager
 
 
 def test_model_fit_evaluate_and_save(tmp_path):

@@ -6,12 +6,12 @@ import pytest
 from paddle import nn
 
 import paddlefx
+from cases.training_cases import conv_net, gradients, leaf, mlp, rand
+from fuzz.training_fuzz import shorten_phases
+from harness.training_parity import assert_as_eager, assert_same
 from paddlefx._paddle import outputs
 from paddlefx.lowering.cpu.runtime import assembler, routine
 from paddlefx.lowering.cpu.runtime.heap import Heap
-from training_cases import conv_net, gradients, leaf, mlp, rand
-from training_fuzz import shorten_phases
-from training_parity import assert_as_eager, assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

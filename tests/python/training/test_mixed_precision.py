@@ -10,13 +10,13 @@ from paddle.amp import amp_lists
 from paddle.base import core
 
 import paddlefx
+from cases.training_cases import gradients, leaf, mlp, rand, state
+from harness.training_parity import assert_as_eager
 from paddlefx._cli.opt import main
 from paddlefx.frontend.tracer.tensors import amp, computing
 from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.passes import training
 from paddlefx.paddle_dialect.text import storage
-from training_cases import gradients, leaf, mlp, rand, state
-from training_parity import assert_as_eager
 
 SHAPES = [(4, 8), (8, 8), (8,)]
 

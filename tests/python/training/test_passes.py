@@ -5,11 +5,11 @@ import pytest
 from paddle import nn
 
 import paddlefx
+from cases.training_cases import leaf, rand, randomized
+from harness.training_parity import assert_same
 from paddlefx._cli.opt import main
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.text import storage
-from training_cases import leaf, rand, randomized
-from training_parity import assert_same
 
 
 class Net(nn.Layer):

@@ -2,7 +2,7 @@
 
 import pytest
 
-import training_fuzz
+from fuzz import training_fuzz
 
 
 @pytest.mark.parametrize("seed", range(5))

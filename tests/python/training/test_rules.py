@@ -7,9 +7,9 @@ import pytest
 from paddle import _C_ops
 
 import paddlefx
-from op_cases import CASES as FORWARD_CASES
-from op_cases import IMAGE, MATRIX, Case, named
-from op_inputs import SIZES, between, floats, ints
+from cases.op_cases import CASES as FORWARD_CASES
+from cases.op_cases import IMAGE, MATRIX, Case, named
+from cases.op_inputs import SIZES, between, floats, ints
 from paddlefx.paddle_dialect.autodiff import reverse
 from paddlefx.paddle_dialect.autodiff.rule import RULES, supply
 from paddlefx.paddle_dialect.ir.arguments import leaves

@@ -2,8 +2,8 @@
 
 import pytest
 
-import training_cases
-from training_parity import assert_as_eager
+from cases import training_cases
+from harness.training_parity import assert_as_eager
 
 CASES = {name[5:]: case for name, case in vars(training_cases).items() if name.startswith("case_")}
 

@@ -1,0 +1,115 @@
+"""Native code with inaccessible pages round every buffer: a stray access ends the process.
+
+`pytest --guard-pages` compiles every graph this way. Each call then runs three times: as usual,
+with each buffer ending at such a page, and with each starting at one. Buffers start out as junk,
+and the three results must have the same bits, so reading what was never written shows too.
+"""
+
+import ctypes
+from unittest import mock
+
+import numpy as np
+
+from harness.native_harness import guarded
+from paddlefx._runtime import driver as compiler
+from paddlefx.lowering import cpu as native
+from paddlefx.lowering.cpu import get_num_threads, launches
+from paddlefx.lowering.cpu.runtime import assembler
+from paddlefx.lowering.cpu.runtime.interpreter import Opcode, Slot
+from paddlefx.lowering.cpu.runtime.memory import aligned
+from paddlefx.lowering.cpu.runtime.routine import Routine
+from paddlefx.lowering.linalg.types import element_dtype
+from paddlefx.lowering.llvm.target import host_target
+from paddlefx.lowering.loops.bufferization import import_function
+from paddlefx.lowering.loops.buffers import Temporary
+from paddlefx.lowering.loops.stages import leaves
+from paddlefx.paddle_dialect.sizes.environment import SizeEnv
+from paddlefx.paddle_dialect.sizes.expressions import evaluate
+
+
+def install(monkeypatch):
+    monkeypatch.setitem(compiler._ROUTINE_COMPILERS, "native", GuardedRoutine)
+    monkeypatch.setattr(native, "compile_phases", _in_one_phase)
+
+
+def _in_one_phase(lowered, donated):
+    return [native.Phase(GuardedRoutine(lowered), range(import_function(lowered)[1]))]
+
+
+class GuardedRoutine:
+    def __init__(self, lowered):
+        target = host_target()
+        steps, count = import_function(lowered)
+        actions = launches.generate(launches.optimize(steps, target), target)
+        self._lowered = lowered
+        self._plain = Routine(assembler.assemble(actions, count, lowered.symbols), target)
+        used = dict.fromkeys(buffer for launch in leaves(actions) for buffer in launch.buffers)
+        self._temporaries = [buffer for buffer in used if isinstance(buffer, Temporary)]
+        self._loose = Routine(_assemble_loosely(actions, count, lowered, self._temporaries), target)
+
+    def __getattr__(self, name):
+        return getattr(self._plain, name)
+
+    def reload_weights(self):
+        self._plain.reload_weights()
+        self._loose.reload_weights()
+
+    def __call__(self, *words):
+        self._plain(*words)
+        split = len(words) - len(self._lowered.symbols)
+        sizes = dict(zip(self._lowered.symbols, words[split:], strict=True))
+        pairs = zip(words[:split], self._argument_bytes(sizes), strict=True)
+        contents = [ctypes.string_at(address, size) if size else b"" for address, size in pairs]
+        for at_end in (True, False):
+            assert self._run_guarded(contents, sizes, at_end) == contents, "junk reached a result"
+
+    def _argument_bytes(self, sizes):
+        lowered, block = self._lowered, self._lowered.function.body.block
+        inputs = block.args[: len(block.args) - len(lowered.parameters)]
+        for value in [
+            *(each for each in inputs if each in lowered.shapes),
+            *block.last_op.operands,
+        ]:
+            shape = [evaluate(size, sizes) for size in lowered.shape(value)]
+            yield int(np.prod(shape)) * element_dtype(value.type).itemsize
+
+    def _run_guarded(self, contents, sizes, at_end):
+        def block(size, content=b""):
+            memory = guarded([size], np.uint8, at_end)
+            memory[: len(content)] = np.frombuffer(content, np.uint8)
+            return memory
+
+        inputs = len(contents) - len(self._lowered.function.body.block.last_op.operands)
+        arguments = [block(len(c), c if n < inputs else b"") for n, c in enumerate(contents)]
+        needs = [evaluate(launch.work.scratch_bytes, sizes) for launch in self._plain.launches]
+        stride = aligned(max(needs, default=0))
+        work = [block(stride * get_num_threads())]
+        work += [block(evaluate(buffer.bytes, sizes)) for buffer in self._temporaries]
+
+        routine = Routine.__new__(Routine)  # a copy, since other threads may be calling too
+        vars(routine).update(vars(self._loose))
+        image = routine._image
+        words, weights = image.words.copy(), [block(a.nbytes, a.tobytes()) for a in image.arrays]
+        words[list(routine._program.weight_places.values())] = _addresses(weights)
+        routine._image = image._replace(address=words.ctypes.data, words=words)
+        routine(*_addresses(arguments), *sizes.values(), stride, *_addresses(work))
+        return [memory.tobytes() for memory in arguments]
+
+
+def _addresses(blocks):
+    return [memory.ctypes.data for memory in blocks]
+
+
+def _assemble_loosely(actions, count, lowered, temporaries):
+    """A program with no arena: it takes the scratch stride and each buffer's address as symbols."""
+    first = Slot.ARGUMENTS + count + len(lowered.symbols)
+
+    class Loose(assembler._Assembler):
+        def lay_out_workspace(self, actions, frame_bytes):
+            self.emit(Opcode.ADD, Slot.SCRATCH_BYTES, first, self._size(0))
+            self.emit(Opcode.ADD, Slot.SCRATCH, first + 1, self._size(0))
+            self._temporaries = {buffer: slot for slot, buffer in enumerate(temporaries, first + 2)}
+
+    extra = [SizeEnv().integer() for _ in range(2 + len(temporaries))]
+    with mock.patch.object(assembler, "_Assembler", Loose):
+        return assembler.assemble(actions, count, [*lowered.symbols, *extra])
