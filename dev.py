@@ -4,6 +4,7 @@ python dev.py demo         compile ResNet-50 and compare it with eager Paddle
 python dev.py test         run pytest and lit
 python dev.py test ARGS    run pytest alone, with these arguments
 python dev.py lint         run ruff, mypy and the import layers
+python dev.py fuzz NAME    run a fuzzer of tests/python/support/fuzz, with any further arguments
 python dev.py benchmark    measure the figures in docs/performance.md
 """
 
@@ -57,6 +58,10 @@ def main() -> None:
         case ["test", *arguments]:
             install("cpu", "test")
             run("pytest", *arguments)
+        case ["fuzz", name, *arguments]:
+            install("cpu", "test")
+            os.environ["PYTHONPATH"] = str(ROOT / "tests" / "python" / "support")
+            run("python", "-m", f"fuzz.{name}", *arguments)
         case ["benchmark", *arguments]:
             install("cpu", "benchmark")
             run("python", "-m", "pip", "uninstall", "--quiet", "--yes", "openvino-telemetry")

@@ -18,7 +18,7 @@ from paddle import nn
 
 import paddlefx
 
-TESTS = Path(__file__).parents[1] / "tests" / "python" / "kernels" / "test_on_gpu.py"
+TESTS = Path(__file__).parents[1] / "tests" / "python" / "paddle_kernels" / "test_on_gpu.py"
 
 
 class Encoder(nn.Layer):

@@ -5,7 +5,7 @@ from pathlib import Path
 from paddlefx.paddle_dialect.ir.definition import spelling
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 
-PAGE = Path(__file__).parents[3] / "docs" / "fused-ops.md"
+PAGE = Path(__file__).parents[1] / "docs" / "fused-ops.md"
 ORDER = sorted(FUSIONS, key=lambda op: (not FUSIONS[op].kernel.cpu, op.name))
 
 

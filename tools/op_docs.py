@@ -9,7 +9,7 @@ from paddlefx.lowering.linalg.registry import RULES
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.ir.definition import OPS
 
-PAGE = Path(__file__).parents[3] / "docs" / "ops.md"
+PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 
 INTRODUCTION = """\
 # Ops

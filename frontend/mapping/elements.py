@@ -15,7 +15,7 @@ from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
 from paddlefx.paddle_dialect.ir.definition import AnyOp, emitting
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.ops.structural import constant_array
-from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes import expressions
 from paddlefx.paddle_dialect.sizes.environment import equal, hint_of, simplify
 from paddlefx.paddle_dialect.sizes.expressions import Expr
 from paddlefx.paddle_dialect.support.errors import Undecidable
@@ -171,7 +171,7 @@ def _take(shape: tuple[int, ...], x: Array, index: Array, axis: int) -> Array:
 
 def _reduction(function: Callable[[list[Any]], object]) -> Callable[..., Array]:
     def rule(shape: tuple[int, ...], x: Array, *options: object) -> Array:
-        _expect(sizes.product(shape) == 1)
+        _expect(expressions.product(shape) == 1)
         return np.full(shape, function([_whole(number) for number in x.flat]), dtype=object)
 
     return rule
@@ -191,9 +191,9 @@ _RULES: dict[AnyOp, Callable[..., Array]] = {
     ops.add: _on_sizes(operator.add),
     ops.subtract: _on_sizes(operator.sub),
     ops.multiply: _on_sizes(operator.mul),
-    ops.maximum: _on_sizes(sizes.maximum),
-    ops.minimum: _on_sizes(sizes.minimum),
-    ops.divide: _division(sizes.exact_quotient),
+    ops.maximum: _on_sizes(expressions.maximum),
+    ops.minimum: _on_sizes(expressions.minimum),
+    ops.divide: _division(expressions.exact_quotient),
     ops.floor_divide: _division(operator.floordiv),
     ops.remainder: _division(operator.mod),
     ops.equal: _on_sizes(equal),
@@ -204,7 +204,7 @@ _RULES: dict[AnyOp, Callable[..., Array]] = {
     ops.greater_equal: _on_sizes(operator.ge),
     ops.isfinite: _each(lambda number: _whole(number) is not None),
     ops.sum: _reduction(sum),
-    ops.prod: _reduction(sizes.product),
+    ops.prod: _reduction(expressions.product),
     ops.all: _reduction(all),
     ops.any: _reduction(any),
 }

@@ -17,8 +17,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from paddlefx import paddle_dialect
-from paddlefx.lowering import disk_cache, linalg
+from paddlefx import lowering, paddle_dialect
+from paddlefx.lowering import disk_cache
 from paddlefx.lowering.cpu.launches import Launch
 from paddlefx.lowering.linalg.lowered import Lowered
 from paddlefx.paddle_dialect import DType
@@ -48,7 +48,7 @@ def cached(lowered: Lowered, options: object, build: Callable[[], T]) -> T:
 @functools.cache
 def _compiler_digest() -> bytes:
     """Of all the code that lies between a graph and its program."""
-    folders = [Path(path).parent for path in (__file__, linalg.__file__, paddle_dialect.__file__)]
+    folders = [Path(path).parent for path in (lowering.__file__, paddle_dialect.__file__)]
     files = sorted(file for folder in folders for file in folder.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 

@@ -12,7 +12,7 @@ from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.reference.interpreter import interpret
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.ir.weights import Array
-from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes import expressions
 from paddlefx.paddle_dialect.sizes.expressions import Symbol
 
 
@@ -53,7 +53,7 @@ class Routine:
         inputs = [
             self._memory(argument, next(addresses), bindings)
             if argument in lowered.shapes
-            else np.asarray(sizes.evaluate(lowered.size(argument), bindings))
+            else np.asarray(expressions.evaluate(lowered.size(argument), bindings))
             for argument in block.args[: len(block.args) - len(self._weights)]
         ]
         results = interpret(lowered.function, [*inputs, *self._weights])
@@ -64,7 +64,7 @@ class Routine:
             target[...] = result
 
     def _memory(self, tensor: SSAValue, address: int, bindings: Mapping[Symbol, int]) -> Array:
-        shape = [sizes.evaluate(size, bindings) for size in self._lowered.shape(tensor)]
+        shape = [expressions.evaluate(size, bindings) for size in self._lowered.shape(tensor)]
         dtype = element_dtype(tensor.type)
         if 0 in shape:
             return np.empty(shape, dtype)

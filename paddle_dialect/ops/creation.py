@@ -8,7 +8,7 @@ from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.checks import Number, Sizes, extent, known_less
 from paddlefx.paddle_dialect.ops.composing import along, choose, converted, expanded, reshaped
-from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes import expressions
 from paddlefx.paddle_dialect.sizes.environment import hint_of
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Size
 from paddlefx.paddle_dialect.support.errors import require
@@ -44,7 +44,7 @@ def _count(start: Number, end: Number, step: int | float) -> Size:
         return max(math.ceil((high - low) / step), 0)
     count = -((first - last) // stride)
     if hint_of(count) is None:
-        return sizes.maximum(count, 0)
+        return expressions.maximum(count, 0)
     return 0 if known_less(count, 1) else count
 
 

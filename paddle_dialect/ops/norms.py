@@ -28,7 +28,7 @@ from paddlefx.paddle_dialect.ops.composing import (
     widened,
 )
 from paddlefx.paddle_dialect.ops.windows import ImageLayout
-from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes import expressions
 from paddlefx.paddle_dialect.sizes.environment import hint_of
 from paddlefx.paddle_dialect.sizes.expressions import product
 from paddlefx.paddle_dialect.support.errors import require
@@ -196,7 +196,7 @@ def unless_passed_through(x: Tensor, axis: int, usual: Tensor, otherwise: Tensor
     count = product(replaced(x.shape, axis))
     if hint_of(count) is not None:
         return usual
-    return choose(ops.full((), sizes.maximum(count - 1, 0), DType.BOOL), usual, otherwise)
+    return choose(ops.full((), expressions.maximum(count - 1, 0), DType.BOOL), usual, otherwise)
 
 
 @composite

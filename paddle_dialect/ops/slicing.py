@@ -22,7 +22,7 @@ from paddlefx.paddle_dialect.ops.checks import (
     require_rank,
 )
 from paddlefx.paddle_dialect.ops.composing import reshaped, span
-from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes import expressions
 from paddlefx.paddle_dialect.sizes.environment import hint_of, require_at_least, require_equal
 from paddlefx.paddle_dialect.sizes.expressions import Size
 from paddlefx.paddle_dialect.support.errors import require
@@ -67,7 +67,7 @@ def slice(
 def _index_end(end: Size, size: Size) -> Size:
     """An index i arrives as i:i+1, which for -1 would select nothing."""
     if hint_of(end) is None:
-        return end + (1 - sizes.minimum(sizes.maximum(end, -end), 1)) * size
+        return end + (1 - expressions.minimum(expressions.maximum(end, -end), 1)) * size
     return size if known_equal(end, 0) else end
 
 

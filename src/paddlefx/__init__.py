@@ -13,13 +13,13 @@ __version__ = ".".join(map(str, version_tuple))
 
 # These import Paddle, which takes a second and which pfx-opt does without, so they load late.
 _LAZY = {
-    "_compile": ["compile", "disable"],
-    "_explain": ["explain"],
-    "_export": ["export", "varying"],
-    "_optimize": ["optimize"],
-    "_profile": ["profile"],
-    "_program": ["Program", "load"],
-    "_runtime.watch": ["refresh"],
+    "_api.compile": ["compile", "disable"],
+    "_api.explain": ["explain"],
+    "_api.export": ["export", "varying"],
+    "_api.optimize": ["optimize"],
+    "_api.profile": ["profile"],
+    "_runtime.program": ["Program", "load"],
+    "_paddle.watch": ["refresh"],
     "frontend.fx.features": ["extract_features"],
     "frontend.fx.graph": ["Graph"],
     "frontend.fx.graph_layer": ["GraphLayer"],
@@ -32,7 +32,7 @@ _LAZY = {
     "frontend.fx.tracer": ["Tracer", "symbolic_trace"],
     "frontend.fx.viewer": ["FxGraphViewer"],
     "frontend.tracer": ["GraphBreakError"],
-    "lowering.native": ["get_num_threads", "set_num_threads"],
+    "lowering.cpu": ["get_num_threads", "set_num_threads"],
 }
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-from paddlefx.frontend import mapping as paddle_ops
+from paddlefx.frontend import mapping
 from paddlefx.frontend.mapping.adapters import Results
 from paddlefx.frontend.mapping.promotion import PROMOTING
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
@@ -57,7 +57,7 @@ def _differentiable(kernel: str, args: Sequence[Any]) -> list[Any]:
     """The indices that `topk` gives are marked as needing a gradient, but pass none on."""
     if kernel == "embedding":
         return list(args[1:])
-    names = paddle_ops.KERNELS[kernel].parameters if kernel in paddle_ops.KERNELS else ()
+    names = mapping.KERNELS[kernel].parameters if kernel in mapping.KERNELS else ()
     return [arg for arg, name in zip_longest(args, names) if name not in _SELECTORS]
 
 
@@ -75,9 +75,9 @@ def modelled(tape: Tape, kernel: str, values: tuple[Any, ...], place: core.Place
     if name in lod.CAPTURES:
         return _call_with_pairs(lod.CAPTURES[name], values, is_legacy=name != kernel)
     if name in ("quantize_linear", "dequantize_linear") and name != kernel:
-        return _call_with_pairs(paddle_ops.KERNELS[name], values, is_legacy=True)
+        return _call_with_pairs(mapping.KERNELS[name], values, is_legacy=True)
     require(not _is_fused(kernel), "a fused op leaves out some of its kernel's arguments")
-    results = paddle_ops.emit(kernel, values, tape.known.numbers)
+    results = mapping.emit(kernel, values, tape.known.numbers)
     dtype = _deciding_dtype(kernel, values, results)
     require(_has_kernel(kernel, dtype, place.is_cpu_place()), f"{kernel} does not take {dtype}")
     return results

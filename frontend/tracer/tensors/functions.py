@@ -19,7 +19,7 @@ from paddlefx.frontend.tracer.tensors.numbers import (
     wrap,
 )
 from paddlefx.paddle_dialect import Size
-from paddlefx.paddle_dialect.sizes import expressions as sizes
+from paddlefx.paddle_dialect.sizes import expressions
 from paddlefx.paddle_dialect.sizes.environment import broadcast
 
 
@@ -72,7 +72,7 @@ def _truncated(numerator: Size, denominator: Size) -> Size:
 def _nearest(numerator: Size, denominator: Size) -> Size:
     """Python rounds a half to the even neighbour."""
     above, period = 2 * numerator + denominator, 2 * denominator
-    is_odd_tie = 1 - sizes.minimum((above - period) % (2 * period), 1)
+    is_odd_tie = 1 - expressions.minimum((above - period) % (2 * period), 1)
     return above // period - is_odd_tie
 
 
@@ -108,7 +108,7 @@ def _extreme(choose: Callable[[Size, Size], Size]) -> Callable[..., Any]:
 def _product(python_type: type) -> Callable[..., Any]:
     def rule(values: object, *options: object) -> Any:
         factors = _integers(values)
-        return wrap(sizes.product(factors), python_type) if factors and not options else None
+        return wrap(expressions.product(factors), python_type) if factors and not options else None
 
     return rule
 
@@ -131,8 +131,8 @@ _FUNCTIONS: list[tuple[object, Callable[..., Any]]] = [
     (np.floor, _numpy_rounding(operator.floordiv)),
     (np.ceil, _numpy_rounding(_ceiling)),
     (float, _float),
-    (min, _extreme(sizes.minimum)),
-    (max, _extreme(sizes.maximum)),
+    (min, _extreme(expressions.minimum)),
+    (max, _extreme(expressions.maximum)),
     (math.prod, _product(int)),
     (np.prod, _product(np.int64)),
     (math.isfinite, _always(True)),

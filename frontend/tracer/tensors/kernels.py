@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from paddlefx.frontend import mapping as paddle_ops
+from paddlefx.frontend import mapping
 from paddlefx.frontend.tracer.tensors.amp import AutoCast
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
 from paddlefx.frontend.tracer.tensors.computing import compute, modelled
@@ -65,7 +65,7 @@ def _auto_cast(tape: Tape, state: AutoCast, kernel: str, args: tuple[Any, ...]) 
 def _view_step(tape: Tape, kernel: str, base: TracedTensor, *args: Any) -> View | None:
     """None if the dialect cannot say what the view is."""
     try:
-        arguments = paddle_ops.KERNELS[kernel].bind(
+        arguments = mapping.KERNELS[kernel].bind(
             Tensor(base.shape, base.dtype), *tape.operands(args), read=tape.known.numbers
         )
         step = View(kernel, tuple(arguments.values())[1:])

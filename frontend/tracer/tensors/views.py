@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import paddle
 
-from paddlefx.frontend import mapping as paddle_ops
+from paddlefx.frontend import mapping
 from paddlefx.frontend.tracer.tensors.bindings import real_arguments
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
 from paddlefx.paddle_dialect import Tensor, ops
@@ -69,7 +69,7 @@ class View:
             return ops.detach(x) if self.kernel == "detach" else x
         if self.kernel == "pick":
             return ops.gather(x, self.arguments[1], self.arguments[0])
-        result: Tensor = next(leaves(paddle_ops.emit(self.kernel, (x, *self.arguments))))
+        result: Tensor = next(leaves(mapping.emit(self.kernel, (x, *self.arguments))))
         return result
 
     def infer(self, x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, overload
 
 from paddlefx._api.wrappers import Model, wrap
-from paddlefx._runtime import Executable, check_backend
+from paddlefx._paddle.executable import Executable, check_backend
 from paddlefx._runtime.pipelines import Passes, resolve
 from paddlefx.frontend.tracer import Cache, Options, run_eagerly
 from paddlefx.lowering.llvm.words import pack_words, words_hold

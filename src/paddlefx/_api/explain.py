@@ -7,8 +7,7 @@ from typing import Any
 
 from paddlefx._api.compile import new_cache
 from paddlefx._api.wrappers import unwrap
-from paddlefx._paddle.executable import BACKENDS
-from paddlefx._runtime import Executable
+from paddlefx._paddle.executable import BACKENDS, Executable
 from paddlefx._runtime.timing import kernel_timings
 from paddlefx.frontend.tracer import Break, Cache, Recompilation
 from paddlefx.paddle_dialect import Graph

@@ -6,15 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from paddlefx._runtime import pipelines as _pipeline
+from paddlefx._runtime import pipelines
 from paddlefx._runtime.control import control_runner, has_control_flow
 from paddlefx._runtime.partition import Piece, chain, partition
 from paddlefx._runtime.routines import Routine, routine_runner, whole
 from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.specialization import Variants
 from paddlefx._runtime.timing import time_whole
-from paddlefx.lowering import cpu as native
-from paddlefx.lowering import linalg, reference
+from paddlefx.lowering import cpu, linalg, reference
 from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import Graph, Node, Tensor
 from paddlefx.paddle_dialect.ir.interpret import rebuild
@@ -23,7 +22,7 @@ from paddlefx.paddle_dialect.support.errors import CompileError, PaddlefxError, 
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 _ROUTINE_COMPILERS: dict[str, Callable[[linalg.Lowered], Routine]] = {
-    "native": native.compile_routine,
+    "native": cpu.compile_routine,
     "reference": reference.compile_routine,
 }
 
@@ -32,9 +31,9 @@ _ROUTINE_COMPILERS: dict[str, Callable[[linalg.Lowered], Routine]] = {
 class Compiler:
     backend: str
     place: Any
-    passes: _pipeline.Passes | None
+    passes: pipelines.Passes | None
     full_graph: bool
-    statistics: _pipeline.Statistics | None = None
+    statistics: pipelines.Statistics | None = None
     """What the passes did to the latest graph."""
 
     fallbacks: list[Node] = field(default_factory=list)
@@ -52,7 +51,7 @@ class Compiler:
         if has_control_flow(graph):
             return control_runner(graph, functools.partial(self._or_eager, self._whole))
         device = "cpu" if self.place.is_cpu_place() else "gpu" if self.place.is_gpu_place() else ""
-        self.statistics = _pipeline.optimize(graph, self.backend, device, self.passes)
+        self.statistics = pipelines.optimize(graph, self.backend, device, self.passes)
         if self.backend == "paddle":
             return self._kernels(graph)
         self.fallbacks = [node for node in graph.nodes() if not linalg.supports(node)]
@@ -78,7 +77,7 @@ class Compiler:
         lowered = linalg.lower(graph)
         if self.backend == "native" and graph.donated:
             tensors = [i for i, given in enumerate(graph.inputs) if isinstance(given, Tensor)]
-            phases = native.compile_phases(lowered, list(map(tensors.index, graph.donated)))
+            phases = cpu.compile_phases(lowered, list(map(tensors.index, graph.donated)))
             return routine_runner(graph, lowered, phases)
         routine = _ROUTINE_COMPILERS[self.backend](lowered)
         return routine_runner(graph, lowered, whole(graph, routine))

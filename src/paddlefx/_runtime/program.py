@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from paddlefx._runtime import Executable, check_backend
+from paddlefx._paddle.executable import Executable, check_backend
 from paddlefx._runtime.open_axes import Assumptions
 from paddlefx._runtime.pipelines import Passes, resolve
 from paddlefx._runtime.structure import assemble, named_leaves, ordered_leaves

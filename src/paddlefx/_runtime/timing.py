@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from paddlefx.lowering import cpu as native
+from paddlefx.lowering import cpu
 from paddlefx.paddle_dialect import Graph, Origin, Size, ops
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
 
@@ -51,12 +51,12 @@ def time_whole(name: str, graph: Graph, run: Callable[..., Any], *inputs: Any) -
 
 def timed(routine: Any, graph: Graph, symbols: Sequence[Symbol]) -> Callable[..., None]:
     """What to call in a routine's place while a profile is being taken."""
-    if isinstance(routine, native.Routine):
+    if isinstance(routine, cpu.Routine):
         return functools.partial(_time_launches, routine, symbols)
     return functools.partial(time_whole, "reference", graph, routine)
 
 
-def _time_launches(routine: native.Routine, symbols: Sequence[Symbol], *words: int) -> None:
+def _time_launches(routine: cpu.Routine, symbols: Sequence[Symbol], *words: int) -> None:
     timings = TIMINGS.get()
     assert timings is not None
     known = dict(zip(symbols, words[len(words) - len(symbols) :], strict=True))

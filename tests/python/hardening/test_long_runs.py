@@ -23,7 +23,7 @@ import paddlefx
 from harness.processes import disk_full_after, exit_code, resident_bytes
 from paddlefx import PaddlefxError
 from paddlefx._cli import opt
-from paddlefx._runtime import pipelines as _pipeline
+from paddlefx._runtime import pipelines
 from paddlefx.paddle_dialect.text import storage
 
 CALLS, MODELS = (100_000, 200) if os.environ.get("PADDLEFX_TEST_LONG") else (3_000, 6)
@@ -102,7 +102,7 @@ def test_eight_threads_from_the_first_call_on(backend):
 
 @pytest.mark.parametrize("earlier_rows", [[], [2]], ids=["static", "symbolic"])
 def test_a_fork_while_another_thread_compiles(monkeypatch, earlier_rows):
-    model, optimize = network(), _pipeline.optimize
+    model, optimize = network(), pipelines.optimize
     compiled = paddlefx.compile(model, full_graph=True)
     started, forked, parent = threading.Event(), threading.Event(), os.getpid()
 
@@ -118,7 +118,7 @@ def test_a_fork_while_another_thread_compiles(monkeypatch, earlier_rows):
 
     for count in earlier_rows:
         assert_agree(compiled, model, count)
-    monkeypatch.setattr(_pipeline, "optimize", held_up)
+    monkeypatch.setattr(pipelines, "optimize", held_up)
     with ThreadPoolExecutor(1) as thread:
         call = thread.submit(paddle.no_grad()(assert_agree), compiled, model)
         assert started.wait(60)

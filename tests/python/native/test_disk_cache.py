@@ -10,8 +10,7 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx.lowering import cpu as native
-from paddlefx.lowering import disk_cache, progress
+from paddlefx.lowering import cpu, disk_cache, progress
 
 KEY = hashlib.sha256(b"kernel").digest()
 
@@ -20,7 +19,7 @@ import sys, paddle, paddlefx
 from paddlefx.lowering import native
 from paddlefx.lowering.native.llvm import jit
 if sys.argv[1] == "warm":
-    jit.object_code = native.build_program = None
+    jit.object_code = cpu.build_program = None
 print(paddlefx.compile(lambda x: (x @ x).sum(), full_graph=True)(paddle.ones([5, 5])).item())
 print(paddlefx.get_num_threads())
 """
@@ -41,7 +40,7 @@ def test_a_second_process_needs_no_llvm_and_paddle_does_not_choose_its_threads(f
         command = [sys.executable, "-c", RUN_A_GRAPH, stage]
         return subprocess.check_output(command, env=plain | settings, text=True).split()
 
-    without_paddle = "from paddlefx.lowering.native import get_num_threads as n; print(n())"
+    without_paddle = "from paddlefx.lowering.cpu import get_num_threads as n; print(n())"
     threads = subprocess.check_output([sys.executable, "-c", without_paddle], env=plain, text=True)
     assert run("cold") == ["125.0", threads.strip()]
     assert run("warm", OMP_NUM_THREADS="1000") == ["125.0", threads.strip()]
@@ -125,5 +124,5 @@ def test_a_program_from_disk_runs_other_weights_and_new_shapes(folder, monkeypat
             compiled(image, ids + 1)
 
     check([26, 22])
-    monkeypatch.setattr(native, "build_program", None)
+    monkeypatch.setattr(cpu, "build_program", None)
     check([26, 22, 31])

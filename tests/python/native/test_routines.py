@@ -10,7 +10,7 @@ import pytest
 
 from cases.native_programs import build, conv
 from harness.native_harness import Case, randint, randn
-from paddlefx.lowering import cpu as native
+from paddlefx.lowering import cpu
 from paddlefx.lowering.cpu.runtime import threads
 from paddlefx.paddle_dialect import ops
 
@@ -18,7 +18,7 @@ from paddlefx.paddle_dialect import ops
 @pytest.fixture(autouse=True)
 def default_threads():
     yield
-    native.set_num_threads(None)
+    cpu.set_num_threads(None)
 
 
 @pytest.fixture(scope="module")
@@ -83,15 +83,15 @@ def test_each_launch_is_timed(network):
 @pytest.mark.parametrize("count", [1, 2, 3, 16])
 def test_results_do_not_depend_on_the_number_of_threads(network, count):
     case, expected = network
-    native.set_num_threads(count)
-    assert native.get_num_threads() == count
+    cpu.set_num_threads(count)
+    assert cpu.get_num_threads() == count
     for _ in range(20):
         np.testing.assert_array_equal(case.run()[0], expected)
 
 
 def test_many_callers_at_once(network):
     case, expected = network
-    native.set_num_threads(3)
+    cpu.set_num_threads(3)
     with ThreadPoolExecutor(8) as callers:
         for (result,) in callers.map(lambda _: case.run(), range(200)):
             np.testing.assert_array_equal(result, expected)
@@ -100,7 +100,7 @@ def test_many_callers_at_once(network):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_can_run_and_compile(network):
     case, expected = network
-    native.set_num_threads(2)
+    cpu.set_num_threads(2)
     case.run()
 
     def child():
@@ -114,7 +114,7 @@ def test_a_forked_child_can_run_and_compile(network):
 
 
 def test_idle_workers_sleep(network):
-    native.set_num_threads(4)
+    cpu.set_num_threads(4)
     network[0].run()
     words, deadline = threads._pool._words, time.monotonic() + 30
     while not words[threads.Field.ASLEEP] and time.monotonic() < deadline:
@@ -125,7 +125,7 @@ def test_idle_workers_sleep(network):
 @pytest.mark.parametrize("bad", [0, -1, 1.5, "2", True, 10**6])
 def test_a_bad_number_of_threads_is_refused(bad):
     with pytest.raises(ValueError, match="threads must be an int"):
-        native.set_num_threads(bad)
+        cpu.set_num_threads(bad)
 
 
 def test_the_default_respects_the_environment(monkeypatch):
@@ -133,7 +133,7 @@ def test_the_default_respects_the_environment(monkeypatch):
     monkeypatch.setattr(threads, "_container_quotas", lambda _: [6])
     for setting, expected in {"": 6, "3,1": 3, "64": 6, "0": 6, "many": 6}.items():
         monkeypatch.setenv("OMP_NUM_THREADS", setting)
-        assert native.get_num_threads() == expected
+        assert cpu.get_num_threads() == expected
 
 
 def test_container_quotas_are_read_from_both_versions_of_control_groups(tmp_path):

@@ -3,11 +3,11 @@
 import re
 
 import numpy as np
-import op_docs
 import paddle
 import paddle.nn.functional as F
 import pytest
 
+import op_docs
 import paddlefx
 from cases.op_cases import CASES
 from cases.op_inputs import SIZES

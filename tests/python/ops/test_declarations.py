@@ -1,8 +1,8 @@
 """What the declarations promise without running anything: checks, sizes and documentation."""
 
-import op_docs
 import pytest
 
+import op_docs
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.sizes.environment import SizeEnv, simplify

@@ -1,10 +1,10 @@
 """Each fused op runs on every back end, survives as text, and verifies its operands."""
 
-import fused_docs
 import pytest
 
+import fused_docs
 from cases.fused_cases import CASES, Example, assert_close
-from paddlefx._runtime import Executable
+from paddlefx._paddle.executable import Executable
 from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import Module, Tensor
 from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves

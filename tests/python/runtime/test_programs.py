@@ -8,8 +8,8 @@ from paddle import nn
 from safetensors.numpy import load_file
 
 import paddlefx
-from paddlefx._runtime import Executable
-from paddlefx._runtime import driver as compiler
+from paddlefx._paddle.executable import Executable
+from paddlefx._runtime import driver
 from paddlefx.paddle_dialect import DType, Graph, ops
 
 each_backend = pytest.mark.parametrize("backend", ["native", "reference", "paddle"])
@@ -124,7 +124,7 @@ def test_missing_weights_are_named(tmp_path):
 
 
 def test_a_fault_in_a_back_end_warns_or_raises(monkeypatch):
-    monkeypatch.setitem(compiler._ROUTINE_COMPILERS, "native", lambda lowered: 1 / 0)
+    monkeypatch.setitem(driver._ROUTINE_COMPILERS, "native", lambda lowered: 1 / 0)
     x = paddle.randn([3])
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError.*runs eagerly"):
         np.testing.assert_array_equal(paddlefx.compile(lambda x: x + x)(x), x + x)

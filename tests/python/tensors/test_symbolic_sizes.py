@@ -9,7 +9,7 @@ import pytest
 
 import paddlefx
 from harness.tensor_parity import assert_same_as_eager, function, rand
-from paddlefx._runtime import pipelines as _pipeline
+from paddlefx._runtime import pipelines
 from paddlefx.frontend.tracer.tensors.functions import call_on_numbers
 from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt
 from paddlefx.paddle_dialect import DType, Graph, ops
@@ -194,5 +194,5 @@ def test_an_addend_that_only_a_guard_makes_broadcast_is_not_fused(rows, is_fused
     with graph.building():
         halved = ops.strided_slice(x, (0,), (0,), (x.shape[0],), (2,))
         graph.set_outputs([ops.layer_norm(halved + y, weight, weight, begin_norm_axis=2)])
-    _pipeline.optimize(graph, "paddle", "gpu", ("skip-layernorm-fuse",))
+    pipelines.optimize(graph, "paddle", "gpu", ("skip-layernorm-fuse",))
     assert any(node.op is ops.skip_layernorm for node in graph.nodes()) == is_fused

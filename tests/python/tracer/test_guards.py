@@ -13,7 +13,7 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx._runtime import Executable
+from paddlefx._paddle.executable import Executable
 
 X = paddle.to_tensor([[1.0, -2.0, 3.0], [0.5, 4.0, -1.0]])
 

@@ -67,7 +67,10 @@ def test_two_processes_under_data_parallel():
     }
     workers = [
         subprocess.Popen(
-            [sys.executable, Path(__file__).parents[1] / "support" / "training_worker.py"],
+            [
+                sys.executable,
+                Path(__file__).parents[1] / "support" / "harness" / "training_worker.py",
+            ],
             env=shared | {"PADDLE_TRAINER_ID": str(rank), "PADDLE_CURRENT_ENDPOINT": endpoint},
             stdout=subprocess.PIPE,
             text=True,

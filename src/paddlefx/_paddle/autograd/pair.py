@@ -8,7 +8,7 @@ import paddle
 from paddlefx._paddle.autograd.replay import Call, Replayed, overwritten, version_of, walked_twice
 from paddlefx._paddle.autograd.wiring import Request
 from paddlefx._paddle.outputs import may_be_large
-from paddlefx._runtime import pipelines as _pipeline
+from paddlefx._runtime import pipelines
 from paddlefx._runtime.driver import Compiler
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate
@@ -25,7 +25,7 @@ class Pair:
         splitter = Splitter(graph, differentiate(graph, request.stages(graph)))
         splitter.lendable -= set(request.updated)
         # The rules restate parts of the forward pass, which CSE finds among primitives.
-        _pipeline.optimize(graph, compiler.backend, "cpu", ("decompose", "cse", "dce"))
+        pipelines.optimize(graph, compiler.backend, "cpu", ("decompose", "cse", "dce"))
         forward, backwards = splitter.split(channels_last=True)
         self._halves = [_Half(backward, input_count, compiler) for backward in backwards]
         self._forward = compiler.compile(forward).run

@@ -1,7 +1,7 @@
 """Compares the three back ends on random graphs, before and after random orders of passes.
 
-python tests/python/support/fuzz/differential.py 0 20000     # prints each failure, and a tally per chunk
-python tests/python/support/fuzz/differential.py 1234        # shows one graph, and fails where it fails
+python dev.py fuzz differential 0 20000     # prints each failure, and a tally per chunk
+python dev.py fuzz differential 1234        # shows one graph, and fails where it fails
 """
 
 import gc
@@ -19,7 +19,7 @@ import pytest
 from fuzz.graph_fuzz import WildSample
 from harness import guard_pages
 from paddlefx._checking.isolation import Died, isolated
-from paddlefx._runtime import Executable
+from paddlefx._paddle.executable import Executable
 from paddlefx._runtime.pipelines import PIPELINES, optimize
 from paddlefx._runtime.program import array_of, tensor_of
 from paddlefx.lowering.reference import evaluator

@@ -1,6 +1,6 @@
 """Damages saved models, weights and inputs. A command must take each, or give one message.
 
-python tests/python/support/fuzz/file_fuzz.py 0 2000 [.json .pdiparams .pdmodel .safetensors .npy .npz]
+python dev.py fuzz file_fuzz 0 2000 [.json .pdiparams .pdmodel .safetensors .npy .npz]
 """
 
 import contextlib
@@ -31,7 +31,7 @@ from paddlefx._cli import opt, run
 from paddlefx.frontend.importer import legacy, translator
 
 KINDS = ".json", ".pdiparams", ".pdmodel", ".safetensors", ".npy", ".npz"
-LEGACY = Path(__file__).parents[1] / "importer" / "legacy"
+LEGACY = Path(__file__).parents[2] / "importer" / "legacy"
 ODD_INTEGERS = [-1, 0, 1, 2, 3, 7, -9, 10**5, 10**9, 2**31 - 1, 2**62, -(2**63)]
 ODD_VALUES = [*ODD_INTEGERS, None, True, 2**70, 1.5, 1e300, "", "x", "a\nb", "x" * 5000]
 ODD_VALUES += [[], [0], [[]], {}, {"%": 1}]

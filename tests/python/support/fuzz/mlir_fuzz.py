@@ -1,6 +1,6 @@
 """Damages programs and their weights. Each must load, or get one message with its place.
 
-python tests/python/support/fuzz/mlir_fuzz.py 0 20000
+python dev.py fuzz mlir_fuzz 0 20000
 """
 
 import contextlib
@@ -35,7 +35,7 @@ ODD_WORDS = re.findall(
 
 @functools.cache
 def _written_programs():
-    files = sorted(Path(__file__).parents[2].glob("filecheck/**/*.mlir"))
+    files = sorted(Path(__file__).parents[3].glob("filecheck/**/*.mlir"))
     parts = [part for file in files for part in file.read_text().split("// -----")]
     return [re.sub(r"(?m)^\s*//.*\n", "", part) for part in parts if "func.func" in part]
 

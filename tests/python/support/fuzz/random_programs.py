@@ -1,6 +1,6 @@
 """A seeded generator of small tensor programs, and their comparison with eager Paddle.
 
-python tests/python/support/fuzz/random_programs.py --count 2000 --backend paddle
+python dev.py fuzz random_programs --count 2000 --backend paddle
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Trains random programs, compiled and eagerly, at several shapes, and compares all they give.
 
-python tests/python/support/fuzz/training_fuzz.py 0 500     # prints each failure
-python tests/python/support/fuzz/training_fuzz.py 123       # shows one program, and fails where it fails
+python dev.py fuzz training_fuzz 0 500     # prints each failure
+python dev.py fuzz training_fuzz 123       # shows one program, and fails where it fails
 """
 
 import functools

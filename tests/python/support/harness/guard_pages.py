@@ -11,8 +11,8 @@ from unittest import mock
 import numpy as np
 
 from harness.native_harness import guarded
-from paddlefx._runtime import driver as compiler
-from paddlefx.lowering import cpu as native
+from paddlefx._runtime import driver
+from paddlefx.lowering import cpu
 from paddlefx.lowering.cpu import get_num_threads, launches
 from paddlefx.lowering.cpu.runtime import assembler
 from paddlefx.lowering.cpu.runtime.interpreter import Opcode, Slot
@@ -28,12 +28,12 @@ from paddlefx.paddle_dialect.sizes.expressions import evaluate
 
 
 def install(monkeypatch):
-    monkeypatch.setitem(compiler._ROUTINE_COMPILERS, "native", GuardedRoutine)
-    monkeypatch.setattr(native, "compile_phases", _in_one_phase)
+    monkeypatch.setitem(driver._ROUTINE_COMPILERS, "native", GuardedRoutine)
+    monkeypatch.setattr(cpu, "compile_phases", _in_one_phase)
 
 
 def _in_one_phase(lowered, donated):
-    return [native.Phase(GuardedRoutine(lowered), range(import_function(lowered)[1]))]
+    return [cpu.Phase(GuardedRoutine(lowered), range(import_function(lowered)[1]))]
 
 
 class GuardedRoutine:
