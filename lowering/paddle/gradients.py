@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import paddle
 from paddle import _C_ops
 
-from paddlefx._paddle.autograd.node import attach, is_inside_paddle_grad
+from paddlefx.lowering.paddle.autograd import attach, is_inside_paddle_grad
 from paddlefx.lowering.paddle.tensors import PaddleTensor
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.support.errors import PaddlefxError

@@ -67,10 +67,8 @@ def test_two_processes_under_data_parallel():
     }
     workers = [
         subprocess.Popen(
-            [
-                sys.executable,
-                Path(__file__).parents[1] / "support" / "harness" / "training_worker.py",
-            ],
+            [sys.executable, "-m", "harness.training_worker"],
+            cwd=Path(__file__).parents[1] / "support",
             env=shared | {"PADDLE_TRAINER_ID": str(rank), "PADDLE_CURRENT_ENDPOINT": endpoint},
             stdout=subprocess.PIPE,
             text=True,

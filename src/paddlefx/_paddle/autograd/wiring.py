@@ -6,8 +6,8 @@ from typing import Any
 
 import paddle
 
-from paddlefx._paddle.autograd.node import Pullback, attach, with_own_node
 from paddlefx._runtime.partition import give_each_result_its_own_node
+from paddlefx.lowering.paddle.autograd import Pullback, attach, with_own_node
 from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.autodiff import Stage, prepare, stages
 from paddlefx.paddle_dialect.ir.interpret import rebuild
