@@ -55,14 +55,14 @@ class PythonCode(NamedTuple):
 
 
 def generate(graph: Graph, root: str) -> PythonCode:
-    return _Writer(graph, root).code()
+    return _ForwardWriter(graph, root).code()
 
 
 def _is_name(text: object) -> bool:
     return isinstance(text, str) and text.isidentifier() and not keyword.iskeyword(text)
 
 
-class _Writer:
+class _ForwardWriter:
     def __init__(self, graph: Graph, root: str) -> None:
         self._graph = graph
         self._root = root

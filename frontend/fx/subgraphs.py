@@ -16,7 +16,7 @@ Bindings = dict[Node, Any]
 """For each node of the pattern, the node or the literal that it stands for."""
 
 
-class Match(NamedTuple):
+class SubgraphMatch(NamedTuple):
     anchor: Node
     """The node that gave the pattern's first result."""
     nodes_map: Bindings
@@ -24,7 +24,7 @@ class Match(NamedTuple):
 
 def replace_pattern(
     layer: GraphLayer, pattern: Callable[..., Any], replacement: Callable[..., Any]
-) -> list[Match]:
+) -> list[SubgraphMatch]:
     """Wherever the graph does what `pattern` does, make it do what `replacement` does.
 
     Both take the same arguments, which match anything. A match is passed over if other code uses
@@ -47,7 +47,7 @@ def replace_pattern(
         bindings = None if anchor._is_erased else matcher.match(anchor, inserted)
         if bindings is not None:
             inserted |= _substitute(layer, wanted, offered, bindings)
-            matches.append(Match(anchor, bindings))
+            matches.append(SubgraphMatch(anchor, bindings))
     return matches
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import ParamSpec
 
-from paddlefx.frontend.mapping import Kernel
+from paddlefx.frontend.mapping import KernelBinding
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir import lod
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes, replaced
@@ -14,12 +14,12 @@ from paddlefx.paddle_dialect.support.errors import require
 P = ParamSpec("P")
 Numbers = tuple[bool | int | float, ...]
 
-SAVED_KERNELS = {name: Kernel(name, function) for name, function in lod.CAPTURES.items()}
+SAVED_KERNELS = {name: KernelBinding(name, function) for name, function in lod.CAPTURES.items()}
 
 
 def _saved(*names: str) -> Callable[[Callable[P, Tensor]], Callable[P, Tensor]]:
     def register(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
-        SAVED_KERNELS.update({name: Kernel(name, function) for name in names})
+        SAVED_KERNELS.update({name: KernelBinding(name, function) for name in names})
         return function
 
     return register

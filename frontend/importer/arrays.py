@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from paddlefx.frontend.importer.saved import UNKNOWN, ArrayType, SavedOp, TensorType, Type
-from paddlefx.frontend.importer.scope import Handler, Item, Scope
+from paddlefx.frontend.importer.scope import BlockScope, Handler, Item
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.ops.checks import checked_axis
@@ -62,7 +62,7 @@ def _row(x: Tensor) -> Tensor:
     return ops.reshape(sizes, (1, _ROW))
 
 
-def _member_type(scope: Scope, array: int, declared: Type) -> TensorType:
+def _member_type(scope: BlockScope, array: int, declared: Type) -> TensorType:
     """What is written to an array says more than its own type, which is often a mere guess."""
     match scope.usage.member_types(array) or [declared]:
         case [TensorType() as first, *others]:
@@ -81,14 +81,14 @@ def _shape(saved: Sequence[int], row: Tensor) -> list[Size]:
     return [control.size_of(known) if size == UNKNOWN else size for size, known in pairs]
 
 
-def _array(scope: Scope, op: SavedOp) -> _Array:
+def _array(scope: BlockScope, op: SavedOp) -> _Array:
     match scope[op.operands[0]]:
         case (Tensor() as data, Tensor() as shapes):
             return _Array(data, shapes)
     raise InvalidOp("its first operand must be a tensor array")
 
 
-def _index(scope: Scope, number: int) -> Size:
+def _index(scope: BlockScope, number: int) -> Size:
     known = scope.read_late(scope.tensor(number))
     if known is None:
         raise InvalidOp("its index must be an integer")
@@ -96,36 +96,36 @@ def _index(scope: Scope, number: int) -> Size:
     return index
 
 
-def _create(scope: Scope, op: SavedOp) -> list[Item]:
+def _create(scope: BlockScope, op: SavedOp) -> list[Item]:
     (value,) = op.results
     declared = value.type.element if isinstance(value.type, ArrayType) else None
     dtype = _member_type(scope, value.number, declared).dtype
     return [_Array(ops.full((0,), 0, dtype), ops.full((0, _ROW), 0, DType.INT64))]
 
 
-def _length(scope: Scope, op: SavedOp) -> list[Item]:
+def _length(scope: BlockScope, op: SavedOp) -> list[Item]:
     return [ops.full((1,), _array(scope, op).length, DType.INT64)]
 
 
-def _write(scope: Scope, op: SavedOp) -> list[Item]:
+def _write(scope: BlockScope, op: SavedOp) -> list[Item]:
     _, member, index = op.operands
     return [_array(scope, op).replaced(_index(scope, index), [scope.tensor(member)])]
 
 
-def _read(scope: Scope, op: SavedOp) -> list[Item]:
+def _read(scope: BlockScope, op: SavedOp) -> list[Item]:
     array = _array(scope, op)
     type = _member_type(scope, op.operands[0], op.results[0].type)
     return [array.member(array.position(_index(scope, op.operands[1])), type)]
 
 
-def _pop(scope: Scope, op: SavedOp) -> list[Item]:
+def _pop(scope: BlockScope, op: SavedOp) -> list[Item]:
     array = _array(scope, op)
     index = array.position(op.attributes["index"])
     type = _member_type(scope, op.operands[0], op.results[1].type)
     return [array.replaced(index, []), array.member(index, type)]
 
 
-def _join(scope: Scope, op: SavedOp) -> list[Item]:
+def _join(scope: BlockScope, op: SavedOp) -> list[Item]:
     """Stacks or concatenates the members."""
     array, stacks = _array(scope, op), op.attributes["use_stack"]
     declared, axis = op.results[0].type, op.attributes["axis"]
@@ -149,7 +149,7 @@ def _require_equal(rows: Tensor, row: Tensor) -> None:
     control.assert_(ops.all(ops.equal(rows, row)))
 
 
-def _copy(scope: Scope, op: SavedOp) -> list[Item]:
+def _copy(scope: BlockScope, op: SavedOp) -> list[Item]:
     require(len(op.operands) == 1, "it takes one array")
     return [_array(scope, op)]
 

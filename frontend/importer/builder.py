@@ -11,11 +11,11 @@ from paddlefx.frontend.importer.saved import (
     UNKNOWN,
     SavedOp,
     SavedProgram,
+    SavedValue,
     TensorType,
-    Value,
     walk,
 )
-from paddlefx.frontend.importer.scope import Handler, Item, Scope, Shared
+from paddlefx.frontend.importer.scope import BlockScope, Handler, Item, Shared
 from paddlefx.frontend.importer.usage import Usage, is_training
 from paddlefx.paddle_dialect import DType, Module, Tensor, ops
 from paddlefx.paddle_dialect.ir.graph import State
@@ -35,7 +35,7 @@ def build(program: SavedProgram, stored: Mapping[str, Array]) -> Module:
     weights = Weights(
         (name, Stored(_shaped(stored[name], type))) for name, type in program.stored.items() if type
     )
-    scope = Scope(Shared(usage, weights, _handle, set(changing)), "main")
+    scope = BlockScope(Shared(usage, weights, _handle, set(changing)), "main")
     # Inputs come first, so that their sizes are the ones that others are expressed in.
     scope.run(_in_order(program, _INPUTS))
     scope.run([op for op in program.ops if op.name not in _INPUTS])
@@ -68,7 +68,7 @@ def _in_order(program: SavedProgram, names: Sequence[str]) -> list[SavedOp]:
     return sorted(found, key=lambda op: op.attributes["col"]) if is_numbered else found
 
 
-def _finish(scope: Scope, program: SavedProgram, updates: Mapping[State, Tensor]) -> None:
+def _finish(scope: BlockScope, program: SavedProgram, updates: Mapping[State, Tensor]) -> None:
     fetches = _in_order(program, [_OUTPUT])
     if not fetches:
         raise PaddlefxError("the program has no outputs", program.origin)
@@ -83,11 +83,11 @@ def _finish(scope: Scope, program: SavedProgram, updates: Mapping[State, Tensor]
         marks["trainable"] = True
 
 
-def _handle(scope: Scope, op: SavedOp) -> Sequence[Item]:
+def _handle(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
     return _HANDLERS.get(op.name, call_kernel)(scope, op)
 
 
-def _input(scope: Scope, op: SavedOp) -> list[Item]:
+def _input(scope: BlockScope, op: SavedOp) -> list[Item]:
     if scope.graph.name != "main":
         raise InvalidOp("an input cannot be declared in a branch or a loop")
     (value,) = op.results
@@ -95,12 +95,12 @@ def _input(scope: Scope, op: SavedOp) -> list[Item]:
     return [scope.graph.add_input(like.shape, like.dtype, str(op.attributes["name"]))]
 
 
-def _output(scope: Scope, op: SavedOp) -> list[Item]:
+def _output(scope: BlockScope, op: SavedOp) -> list[Item]:
     (number,), (_,) = op.operands, op.results
     return [scope.tensor(number)]
 
 
-def _parameter(scope: Scope, op: SavedOp) -> list[Item]:
+def _parameter(scope: BlockScope, op: SavedOp) -> list[Item]:
     name = op.attributes["name"]
     if name not in scope.graph.weights:
         return []
@@ -108,14 +108,14 @@ def _parameter(scope: Scope, op: SavedOp) -> list[Item]:
     return [ops.parameter(name, like=Tensor(array.shape, DType.of_numpy(array.dtype)))]
 
 
-def _rnn(scope: Scope, op: SavedOp) -> Sequence[Item]:
+def _rnn(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
     """The state of its dropout is no weight: the op takes none, and returns none."""
     (*operands, _), (out, state, *rest) = op.operands, op.results
-    results = [out, Value(state.number, None), *rest]
+    results = [out, SavedValue(state.number, None), *rest]
     return call_kernel(scope, replace(op, operands=[*operands, ABSENT], results=results))
 
 
-def _members(scope: Scope, op: SavedOp) -> tuple[Tensor, ...]:
+def _members(scope: BlockScope, op: SavedOp) -> tuple[Tensor, ...]:
     (members,) = scope.operands(op)
     if not isinstance(members, tuple):
         raise InvalidOp("its operand must be a list")

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from paddlefx.frontend.importer.adapters import SAVED_KERNELS
-from paddlefx.frontend.importer.saved import SavedOp, TensorType, Value
-from paddlefx.frontend.importer.scope import Item, Scope
+from paddlefx.frontend.importer.saved import SavedOp, SavedValue, TensorType
+from paddlefx.frontend.importer.scope import BlockScope, Item
 from paddlefx.frontend.importer.signatures import Parameter, Signature, signature_of
-from paddlefx.frontend.mapping import KERNELS, PLACE, Kernel, Reader, read_numbers
+from paddlefx.frontend.mapping import KERNELS, PLACE, KernelBinding, Reader, read_numbers
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
 from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError, Undecidable, require
@@ -23,7 +23,7 @@ _RANDOM = {
 """The kernels that draw random numbers, besides those that take a seed."""
 
 
-def call_kernel(scope: Scope, op: SavedOp) -> Sequence[Item]:
+def call_kernel(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
     names = (op.name.removesuffix("_"), op.name)
     refusal = None
     # Reading a size late cuts the graph in two, so that is the second choice.
@@ -41,14 +41,14 @@ def call_kernel(scope: Scope, op: SavedOp) -> Sequence[Item]:
     )
 
 
-def _bind(scope: Scope, op: SavedOp, parameters: Iterable[str]) -> Arguments:
+def _bind(scope: BlockScope, op: SavedOp, parameters: Iterable[str]) -> Arguments:
     """Operands fill, in order, whichever parameters no attribute names."""
     open_names = [name for name in parameters if name not in op.attributes]
     require(len(op.operands) <= len(open_names), f"it cannot take {len(op.operands)} operands")
     return dict(zip(open_names, scope.operands(op), strict=False))
 
 
-def _as_our_ops(scope: Scope, op: SavedOp, kernel: Kernel, read: Reader) -> list[Item]:
+def _as_our_ops(scope: BlockScope, op: SavedOp, kernel: KernelBinding, read: Reader) -> list[Item]:
     arguments = _bind(scope, op, kernel.parameters)
     for key, value in op.attributes.items():
         if (parameter := _RENAMED.get(key, key)) in kernel.parameters:
@@ -60,7 +60,7 @@ def _as_our_ops(scope: Scope, op: SavedOp, kernel: Kernel, read: Reader) -> list
     return results
 
 
-def _as_generic(scope: Scope, op: SavedOp, name: str, signature: Signature) -> list[Item]:
+def _as_generic(scope: BlockScope, op: SavedOp, name: str, signature: Signature) -> list[Item]:
     given = op.attributes | _bind(scope, op, (each.name for each in signature.parameters))
     arguments = tuple(_argument(scope, each, given) for each in signature.parameters)
     values = [
@@ -74,7 +74,7 @@ def _as_generic(scope: Scope, op: SavedOp, name: str, signature: Signature) -> l
     return results
 
 
-def _argument(scope: Scope, parameter: Parameter, given: Arguments) -> object:
+def _argument(scope: BlockScope, parameter: Parameter, given: Arguments) -> object:
     if parameter.name not in given:
         try:
             return PLACE if "Place" in parameter.type else parameter.default_value()
@@ -89,12 +89,14 @@ def _argument(scope: Scope, parameter: Parameter, given: Arguments) -> object:
     return read_numbers([value], scope.read_late)[0]
 
 
-def _unread(value: Value) -> Value:
+def _unread(value: SavedValue) -> SavedValue:
     """Paddle often saves a wrong type, or none, for a result that nothing reads."""
-    return Value(value.number, map_leaves(lambda _: TensorType(DType.FLOAT32, (0,)), value.type))
+    return SavedValue(
+        value.number, map_leaves(lambda _: TensorType(DType.FLOAT32, (0,)), value.type)
+    )
 
 
-def _grouped(values: Sequence[Value], tensors: Sequence[Tensor]) -> list[Item]:
+def _grouped(values: Sequence[SavedValue], tensors: Sequence[Tensor]) -> list[Item]:
     """Deals the tensors out to the saved results, of which some are lists."""
     items: list[Item] = []
     start = 0
@@ -108,7 +110,7 @@ def _grouped(values: Sequence[Value], tensors: Sequence[Tensor]) -> list[Item]:
     return items
 
 
-def _require_all_needed(scope: Scope, op: SavedOp, results: Sequence[Item]) -> None:
+def _require_all_needed(scope: BlockScope, op: SavedOp, results: Sequence[Item]) -> None:
     for position, value in enumerate(op.results):
         is_missing = position >= len(results) or results[position] is None
         if is_missing and scope.usage.is_needed(value.number):

@@ -12,12 +12,12 @@ import numpy as np
 from paddlefx.frontend.importer.saved import (
     UNKNOWN,
     ArrayType,
-    Block,
+    SavedBlock,
     SavedOp,
     SavedProgram,
+    SavedValue,
     TensorType,
     Type,
-    Value,
     walk,
 )
 from paddlefx.frontend.mapping import PLACE
@@ -103,22 +103,22 @@ class _Reader:
                 case _ if op.name != PARAMETER or not op.attributes.get("is_stored", True):
                     continue
                 case SavedOp(
-                    results=[Value(type=TensorType() as type)], attributes={"name": str(name)}
+                    results=[SavedValue(type=TensorType() as type)], attributes={"name": str(name)}
                 ):
                     stored[name] = type
                 case _:
                     raise PaddlefxError("this parameter is not a dense tensor", op.origin)
         return stored
 
-    def _block(self, region: object, depth: int) -> Block:
+    def _block(self, region: object, depth: int) -> SavedBlock:
         if depth > DEEPEST_REGION:
             self._refuse(f"branches and loops may be nested up to {DEEPEST_REGION} deep")
         match region:
             case {"blocks": [{"args": list(arguments), "ops": list(ops)}]}:
                 values = [self._value(each, "#") for each in arguments]
-                return Block(values, [self._op(op, depth) for op in ops])
+                return SavedBlock(values, [self._op(op, depth) for op in ops])
             case {"blocks": []}:
-                return Block([], [])
+                return SavedBlock([], [])
         self._expected("a region of one block", region)
 
     def _op(self, op: object, depth: int) -> SavedOp:
@@ -160,13 +160,13 @@ class _Reader:
                 return number
         self._expected("an operand", operand)
 
-    def _value(self, value: object, key: str) -> Value:
+    def _value(self, value: object, key: str) -> SavedValue:
         if not isinstance(value, dict) or not isinstance(number := value.get(key), int):
             self._expected("a numbered value", value)
         if number and number in self._defined:
             self._refuse(f"the program is damaged: it defines %{number} twice")
         self._defined.add(number)
-        return Value(number, self._type(value.get("TT")))
+        return SavedValue(number, self._type(value.get("TT")))
 
     def _type(self, type: object) -> Type:
         match type:

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from paddlefx.frontend.importer.saved import Block, SavedOp
-from paddlefx.frontend.importer.scope import Handler, Item, Scope
+from paddlefx.frontend.importer.saved import SavedBlock, SavedOp
+from paddlefx.frontend.importer.scope import BlockScope, Handler, Item
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
-from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
-from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.arguments import Callee, leaves, map_leaves
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.ops.composing import converted, reshaped
@@ -20,13 +19,13 @@ _MOST_REGIONS = 10_000
 class _Region:
     """A scope inside another, and the operands that its function must be called with."""
 
-    def __init__(self, outer: Scope, kind: str, op: SavedOp) -> None:
+    def __init__(self, outer: BlockScope, kind: str, op: SavedOp) -> None:
         self._outer = outer
         self._op = op
         self._sizes: dict[Size, Size] = {}
         serial = next(outer.shared.serials)
         require(serial < _MOST_REGIONS, "there are too many branches and loops, or too deep")
-        self.scope = Scope(outer.shared, f"{kind}{serial}")
+        self.scope = BlockScope(outer.shared, f"{kind}{serial}")
         self.operands: list[Tensor | Size] = []
 
     def capture(self, numbers: Sequence[int]) -> None:
@@ -59,12 +58,12 @@ class _Region:
         self.operands.append(number)
         return self.scope.graph.add_size_input(self.scope.graph.sizes.integer())
 
-    def finish(self, outputs: Sequence[Tensor], models: Sequence[Tensor]) -> Body:
+    def finish(self, outputs: Sequence[Tensor], models: Sequence[Tensor]) -> Callee:
         graph = self.scope.graph
         with graph.building(self._op.origin):
             graph.set_outputs(list(map(_conformed, outputs, models)))
         graph.erase_dead_nodes()
-        return Body(graph.name, graph)
+        return Callee(graph.name, graph)
 
 
 def _conformed(x: Tensor, model: Tensor) -> Tensor:
@@ -77,7 +76,7 @@ def _substance(x: Tensor) -> tuple[bool, bool, int]:
     return x.numel != 1, x.producer is None or x.producer.op is not ops.full, x.ndim
 
 
-def _run(scope: Scope, block: Block) -> list[Item]:
+def _run(scope: BlockScope, block: SavedBlock) -> list[Item]:
     """Import a block's ops, and return what it yields."""
     if not block.ops or block.ops[-1].name != "cf.yield":
         scope.run(block.ops)
@@ -96,7 +95,7 @@ def _regrouped(models: Sequence[Item], tensors: Sequence[Tensor]) -> list[Item]:
     return [map_leaves(lambda _: next(rest), model) for model in models]
 
 
-def _common_type(scope: Scope, a: Tensor, b: Tensor) -> Tensor:
+def _common_type(scope: BlockScope, a: Tensor, b: Tensor) -> Tensor:
     """Keeps the dimensions that are the same constant in both."""
     pairs = zip(a.shape, b.shape, strict=True)
     fresh = scope.graph.sizes.dimension
@@ -104,11 +103,11 @@ def _common_type(scope: Scope, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _branch(
-    scope: Scope,
+    scope: BlockScope,
     op: SavedOp,
     condition: Tensor,
     reads: Sequence[int],
-    build: Callable[[Scope, bool], list[Item]],
+    build: Callable[[BlockScope, bool], list[Item]],
 ) -> list[Item]:
     """Emit a `paddle.if`, whose sides `build` fills."""
     regions = [_Region(scope, kind, op) for kind in ("then", "else")]
@@ -126,14 +125,14 @@ def _branch(
     return _regrouped(sides[0], results)
 
 
-def _truth(scope: Scope, number: int) -> tuple[Tensor, bool | None]:
+def _truth(scope: BlockScope, number: int) -> tuple[Tensor, bool | None]:
     """A condition, and its value if that is known already."""
     condition = converted(scope.tensor(number), DType.BOOL)
     known = scope.read(condition)
     return condition, None if known is None else bool(known.item())
 
 
-def _if(scope: Scope, op: SavedOp) -> Sequence[Item]:
+def _if(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
     (number,), (then, otherwise) = op.operands, op.blocks
     condition, known = _truth(scope, number)
     if known is not None:
@@ -142,7 +141,7 @@ def _if(scope: Scope, op: SavedOp) -> Sequence[Item]:
     needed = [i for i, value in enumerate(op.results) if scope.usage.is_needed(value.number)]
     written = scope.usage.writes(op.blocks)
 
-    def build(inner: Scope, holds: bool) -> list[Item]:
+    def build(inner: BlockScope, holds: bool) -> list[Item]:
         yielded = _run(inner, then if holds else otherwise)
         return [*(inner[number] for number in written), *(yielded[i] for i in needed)]
 
@@ -153,7 +152,7 @@ def _if(scope: Scope, op: SavedOp) -> Sequence[Item]:
     return [by_position.get(position) for position in range(len(op.results))]
 
 
-def _select_input(scope: Scope, op: SavedOp) -> Sequence[Item]:
+def _select_input(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
     """How a legacy program joins the two sides of a branch."""
     number, *choices = op.operands
     require(len(choices) == 2, "it must choose between two values")
@@ -164,7 +163,7 @@ def _select_input(scope: Scope, op: SavedOp) -> Sequence[Item]:
     return _branch(scope, op, condition, reads, lambda inner, holds: [inner[choices[holds]]])
 
 
-def _while(scope: Scope, op: SavedOp) -> Sequence[Item]:
+def _while(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
     (number, *starts), written = op.operands, scope.usage.writes(op.blocks)
     initial = [scope[each] for each in (*starts, *written)]
     carried = _tensors(initial)
@@ -187,7 +186,7 @@ def _while(scope: Scope, op: SavedOp) -> Sequence[Item]:
     return results[: len(starts)]
 
 
-def _widened(scope: Scope, old: Tensor, new: Tensor) -> Tensor:
+def _widened(scope: BlockScope, old: Tensor, new: Tensor) -> Tensor:
     """A type for a loop's variable that suits its value before the body and after."""
     if new.numel == 1 and old.ndim != new.ndim:
         return Tensor(old.shape, new.dtype)
@@ -211,7 +210,7 @@ def _loop_body(region: _Region, op: SavedOp, likes: list[Item]) -> list[Tensor]:
     return _tensors([*_run(inner, block), *(inner[number] for number in written)])
 
 
-def _assert(scope: Scope, op: SavedOp) -> Sequence[Item]:
+def _assert(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
     condition, known = _truth(scope, op.operands[0])
     return () if known else control.assert_(condition)
 

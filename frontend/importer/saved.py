@@ -35,14 +35,14 @@ Type: TypeAlias = TensorType | ArrayType | tuple["Type", ...] | None
 
 
 @dataclass(frozen=True)
-class Value:
+class SavedValue:
     number: int
     type: Type
 
 
 @dataclass(frozen=True)
-class Block:
-    arguments: list[Value]
+class SavedBlock:
+    arguments: list[SavedValue]
     ops: list["SavedOp"]
 
 
@@ -52,9 +52,9 @@ class SavedOp:
     """Without the prefix `pd_op.`; those of other dialects keep theirs."""
 
     operands: list[int]
-    results: list[Value]
+    results: list[SavedValue]
     attributes: dict[str, Any]
-    blocks: list[Block]
+    blocks: list[SavedBlock]
     origin: Origin
     """The line is the op's place in the program, counted from 1."""
 

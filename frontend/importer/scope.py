@@ -20,7 +20,7 @@ from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError, req
 Item: TypeAlias = Tensor | tuple[Tensor, ...] | None
 """What a saved value becomes: a tensor, several, or nothing where an operand is left out."""
 
-Handler: TypeAlias = Callable[["Scope", SavedOp], Sequence[Item]]
+Handler: TypeAlias = Callable[["BlockScope", SavedOp], Sequence[Item]]
 """Emits an op, and returns its results. It may leave out those at the end."""
 
 # An op's rule meets absurd attributes with these, as well as with errors of its own.
@@ -40,7 +40,7 @@ class Shared:
     serials: Iterator[int] = field(default_factory=itertools.count)
 
 
-class Scope:
+class BlockScope:
     def __init__(self, shared: Shared, name: str) -> None:
         self.shared = shared
         self.usage = shared.usage

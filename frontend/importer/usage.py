@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from paddlefx.frontend.importer.saved import ABSENT, Block, SavedOp, Type, Value, walk
+from paddlefx.frontend.importer.saved import ABSENT, SavedBlock, SavedOp, SavedValue, Type, walk
 from paddlefx.frontend.importer.signatures import signature_of
 
 # `Signature.overwrites` where Paddle's headers do not say, or where we do without the state.
@@ -43,7 +43,7 @@ def overwrites(op: SavedOp) -> dict[int, int]:
     }
 
 
-def _defined_by(op: SavedOp) -> list[Value]:
+def _defined_by(op: SavedOp) -> list[SavedValue]:
     return [*op.results, *(value for block in op.blocks for value in block.arguments)]
 
 
@@ -73,7 +73,7 @@ class Usage:
         writes = (member for target, member in self._appends if self.variable(target) == variable)
         return [self._types.get(member) for member in writes]
 
-    def reads(self, blocks: Iterable[Block]) -> list[int]:
+    def reads(self, blocks: Iterable[SavedBlock]) -> list[int]:
         """The variables from outside that the blocks use, in a fixed order."""
         blocks = list(blocks)
         ops = list(walk(op for block in blocks for op in block.ops))
@@ -82,7 +82,7 @@ class Usage:
         used = dict.fromkeys(self.variable(number) for op in ops for number in op.operands)
         return [number for number in used if number not in inside and number != ABSENT]
 
-    def writes(self, blocks: Sequence[Block]) -> list[int]:
+    def writes(self, blocks: Sequence[SavedBlock]) -> list[int]:
         """Those of them that the blocks overwrite."""
         written = self._written(op for block in blocks for op in block.ops)
         return [number for number in self.reads(blocks) if number in written]

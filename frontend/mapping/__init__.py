@@ -4,7 +4,16 @@ An op has the name and the signature of its kernel, so only the exceptions are w
 `adapters`.
 """
 
-from paddlefx.frontend.mapping.binding import KERNELS, PLACE, Kernel, emit
+from paddlefx.frontend.mapping.binding import KERNELS, PLACE, KernelBinding, emit
 from paddlefx.frontend.mapping.elements import Reader, elements, history, read_numbers
 
-__all__ = ["KERNELS", "PLACE", "Kernel", "Reader", "elements", "emit", "history", "read_numbers"]
+__all__ = [
+    "KERNELS",
+    "PLACE",
+    "KernelBinding",
+    "Reader",
+    "elements",
+    "emit",
+    "history",
+    "read_numbers",
+]

@@ -20,7 +20,7 @@ PLACE = "<place>"
 Fitter = Callable[[Any, Reader], object]
 
 
-class Kernel:
+class KernelBinding:
     """Emits a kernel's ops and returns its leading results.
 
     Raises InvalidOp where the dialect does not model the call, which Paddle may still accept.
@@ -82,7 +82,7 @@ def _as_tuple(value: object) -> tuple[object, ...]:
 
 
 _FUNCTIONS = {name: op for name, op in OPS.items() if not op.declares_types} | ADAPTERS
-KERNELS = {name: Kernel(name, function) for name, function in _FUNCTIONS.items()}
+KERNELS = {name: KernelBinding(name, function) for name, function in _FUNCTIONS.items()}
 
 
 def emit(kernel: str, arguments: Sequence[object], read: Reader = elements) -> Results:

@@ -7,7 +7,7 @@ for real, and `trace` runs it on a `heap` that records reads as guards and holds
 
 from paddlefx.frontend.tracer.builtins import framework, functions, layers, stdlib  # noqa: F401 (this enters their rules)
 from paddlefx.frontend.tracer.cache.dispatch import Cache, Recompilation, run_eagerly
-from paddlefx.frontend.tracer.cache.segments import Break, GraphBreakError, Options, Segment
+from paddlefx.frontend.tracer.cache.segments import Break, GraphBreakError, Segment, TraceOptions
 from paddlefx.frontend.tracer.hook import FrameHook
 from paddlefx.frontend.tracer.standalone import capture
 
@@ -16,9 +16,9 @@ __all__ = [
     "Cache",
     "FrameHook",
     "GraphBreakError",
-    "Options",
     "Recompilation",
     "Segment",
+    "TraceOptions",
     "capture",
     "run_eagerly",
 ]

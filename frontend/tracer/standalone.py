@@ -8,12 +8,12 @@ import paddle
 from paddlefx.frontend.tracer.builtins.calls import call_other
 from paddlefx.frontend.tracer.cache.dispatch import signature_of
 from paddlefx.frontend.tracer.cache.prologue import generate
-from paddlefx.frontend.tracer.cache.rebuild import Recipe
+from paddlefx.frontend.tracer.cache.reconstruction import Reconstruction
 from paddlefx.frontend.tracer.cache.segments import GraphBreakError, describe_break
 from paddlefx.frontend.tracer.guards.heap import Unread
 from paddlefx.frontend.tracer.guards.history import History
 from paddlefx.frontend.tracer.guards.kinds import module_of
-from paddlefx.frontend.tracer.guards.storage import Storage
+from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.frames import entry_position, put_together
 from paddlefx.frontend.tracer.interpreter.values import Arguments, Keywords, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, Recorder
@@ -41,17 +41,17 @@ def capture(
 
     The tensors among the arguments are the inputs, and all others are parameters. Nothing runs.
     """
-    heap = Storage(Recorder(evaluate), History(), standalone=True)
+    heap = ContainerHeap(Recorder(evaluate), History(), standalone=True)
     names = [*signature_of(function, len(args))[0], *kwargs]
     slots = [Unread(heap.guards.pinned(function, names[0]), function)]
     for name, value in zip(names[1:], [*args, *kwargs.values()], strict=True):
         slots.append(_argument(heap, value, name))
     frames = put_together(entry_position(names, tuple(kwargs)), slots)
-    trace, recipe = Trace(frames, heap, None, call_other), Recipe(heap)
+    trace, reconstruction = Trace(frames, heap, None, call_other), Reconstruction(heap)
     COUNTERS.traces += 1
     try:
-        returned = recipe.expression(trace.run())
-        recording = heap.recorder.finish(recipe.live, standalone=True)
+        returned = reconstruction.expression(trace.run())
+        recording = heap.recorder.finish(reconstruction.live, standalone=True)
     except Raised as raised:
         raised.exception.add_note(f"raised at {trace.raised_in}")
         raise raised.exception from None
@@ -59,12 +59,14 @@ def capture(
         raise GraphBreakError(describe_break(trace, error)[0]) from None
     if trace.trains:
         recording.graph.marks.function["trainable"] = True
-    heap.guards.namespace["live"] = recipe.live
-    result = generate(heap.guards, heap.inputs, [*recipe.statements, f"return {returned}"])(())
-    return recording.graph, result, recipe.live
+    heap.guards.namespace["live"] = reconstruction.live
+    result = generate(heap.guards, heap.inputs, [*reconstruction.statements, f"return {returned}"])(
+        ()
+    )
+    return recording.graph, result, reconstruction.live
 
 
-def _argument(heap: Storage, value: Value, name: str) -> Value:
+def _argument(heap: ContainerHeap, value: Value, name: str) -> Value:
     """Copy an argument, with an input of the graph for each tensor in it."""
     if isinstance(value, paddle.Tensor):
         # The same tensor twice is still two inputs: the program may be given different ones.

@@ -11,8 +11,8 @@ import paddle
 from paddlefx.frontend.tracer import tensors
 from paddlefx.frontend.tracer.builtins.models import RULES, Model
 from paddlefx.frontend.tracer.guards import kinds
-from paddlefx.frontend.tracer.guards.heap import Deferred, Outside, Unread, Varying
-from paddlefx.frontend.tracer.guards.storage import Storage
+from paddlefx.frontend.tracer.guards.heap import Deferred, DynamicScalar, ExternalObject, Unread
+from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.bytecode import decode
 from paddlefx.frontend.tracer.interpreter.frames import ENTRY_CODE, Frame, bind
 from paddlefx.frontend.tracer.interpreter.generators import Generator
@@ -42,7 +42,7 @@ class Trace(Machine):
     """
 
     def __init__(
-        self, frames: list[Frame], heap: Storage, stop: int | None, call_other: Model
+        self, frames: list[Frame], heap: ContainerHeap, stop: int | None, call_other: Model
     ) -> None:
         super().__init__(frames)
         self.heap = heap
@@ -138,7 +138,7 @@ class Trace(Machine):
         cls = type(callee)
         if cls is types.MethodType:
             return self.begin(callee.__func__, (callee.__self__, *args), kwargs)
-        if cls is Unread or cls is Varying:
+        if cls is Unread or cls is DynamicScalar:
             return self.begin(self.heap.settle(callee), args, kwargs)
         if tensors.handles(callee):
             return self.record(callee, args, kwargs)
@@ -178,22 +178,22 @@ class Trace(Machine):
     def _closure(self, function: Value) -> list[Value]:
         """Guard that a function is what it was, and return its cells."""
         heap, code = self.heap, function.__code__
-        outside = heap.find(function)
-        if outside is None:
+        external = heap.find(function)
+        if external is None:
             return list(function.__closure__ or ())
-        if types.CellType not in outside.notes:
-            source = outside.source
+        if types.CellType not in external.notes:
+            source = external.source
             heap.guards.require_identity(source.then(".__code__", source.path), code)
             if not source.trusted:
                 names = heap.guards.constant(function.__globals__)
                 heap.guards.require(source.then(".__globals__"), f"@ is not {names}", "a module")
-            outside.notes[types.CellType] = [
+            external.notes[types.CellType] = [
                 Unread(source.then(f".__closure__[{index}]", heap.guards.unique(name)), cell)
                 for index, (name, cell) in enumerate(
                     zip(code.co_freevars, function.__closure__ or (), strict=True)
                 )
             ]
-        return list(outside.notes[types.CellType])
+        return list(external.notes[types.CellType])
 
     def _default(self, function: Value, index: int) -> Value:
         code = function.__code__
@@ -230,8 +230,8 @@ class Trace(Machine):
             return self._plain_collection(value, with_tensors)
         if kinds.is_definition(value) and cls is not types.FunctionType:
             return value
-        if outside := issubclass(cls, (int, float, str)) and self.heap.find(value):
-            return self._base_value(outside)
+        if external := issubclass(cls, (int, float, str)) and self.heap.find(value):
+            return self._base_value(external)
         if isinstance(value, TracedTensor):
             raise GraphBreak("code that is not Paddle's needs a tensor's data", _USE_PADDLE)
         raise GraphBreak(f"a {cls.__name__} is passed to C code")
@@ -248,24 +248,24 @@ class Trace(Machine):
             return kinds.shape_of(items)
         return cls(items)
 
-    def _base_value(self, outside: Outside) -> Value:
+    def _base_value(self, external: ExternalObject) -> Value:
         """Configuration loaders hand out numbers and strings of their own classes."""
-        convert = next(fn for fn in _CONVERSIONS if isinstance(outside.real, fn.__objclass__))
-        source = self.heap.guards.call(convert, f"{outside.source.path}'s value", outside.source)
-        return self.heap.settle(self.heap.read(convert(outside.real), source))
+        convert = next(fn for fn in _CONVERSIONS if isinstance(external.real, fn.__objclass__))
+        source = self.heap.guards.call(convert, f"{external.source.path}'s value", external.source)
+        return self.heap.settle(self.heap.read(convert(external.real), source))
 
     def _array(self, array: Value) -> Value:
-        outside = self.heap.find(array)
-        if outside is None:
+        external = self.heap.find(array)
+        if external is None:
             return array
-        if outside.shadow is None:
-            path = outside.source.path
+        if external.shadow is None:
+            path = external.source.path
             if self.heap.history.varies(path, copy := array.copy()):
                 raise GraphBreak(f"the NumPy array {path} changes between calls", _USE_PADDLE)
-            self.heap.guards.require_value(outside.source, copy)
+            self.heap.guards.require_value(external.source, copy)
             copy.flags.writeable = False
-            outside.shadow = copy
-        return outside.shadow
+            external.shadow = copy
+        return external.shadow
 
 
 _COLLECTIONS = (tuple, list, dict, set, frozenset)

@@ -15,12 +15,12 @@ F = TypeVar("F", bound=Emit)
 
 
 @dataclass(frozen=True)
-class Rule:
+class LoweringRule:
     emit: Emit
     applies: Callable[[Arguments], bool]
 
 
-RULES: dict[AnyOp, Rule] = {}
+RULES: dict[AnyOp, LoweringRule] = {}
 
 
 def lowers(
@@ -29,7 +29,7 @@ def lowers(
     """Register a lowering. Where `when` refuses the arguments, the op is left to Paddle."""
 
     def register(emit: F) -> F:
-        RULES.update(dict.fromkeys(ops, Rule(emit, when)))
+        RULES.update(dict.fromkeys(ops, LoweringRule(emit, when)))
         return emit
 
     return register

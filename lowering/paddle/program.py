@@ -16,8 +16,7 @@ from paddlefx.lowering.paddle.program_calls import ProgramCalls, dimension_value
 from paddlefx.lowering.paddle.selection import Selection, Target, select
 from paddlefx.lowering.paddle.steps import weight_of
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor
-from paddlefx.paddle_dialect.ir.arguments import leaves
-from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.arguments import Callee, leaves
 from paddlefx.paddle_dialect.ir.definition import AnyOp
 from paddlefx.paddle_dialect.ir.weights import Weight
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol
@@ -156,7 +155,7 @@ class _Function:
             return self._values[value]
         if isinstance(value, Expr):
             return size_value(value, self._symbols)
-        if isinstance(value, Body):
+        if isinstance(value, Callee):
             return _Function(self._program, self._program.select(value.graph))
         return self._calls.literal(node, value)
 

@@ -9,7 +9,7 @@ from paddle.base import core
 from paddlefx.lowering.paddle.calls import lacks_kernel
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir.interpret import rebuild
-from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device, Kernel, NanSign
+from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device, FusedKernel, NanSign
 from paddlefx.paddle_dialect.sizes.environment import hint_of
 from paddlefx.paddle_dialect.sizes.expressions import bounds
 
@@ -51,7 +51,7 @@ class Target:
 class Launch:
     """A call of a fused kernel. In the graph it is a generic op, whose arguments these name."""
 
-    kernel: Kernel
+    kernel: FusedKernel
     names: tuple[str, ...]
     scratch_lists: Mapping[str, int]
     nan_shows_in: NanSign | None
@@ -102,7 +102,7 @@ def _launch(selection: Selection, node: Node) -> list[Tensor]:
     return list(results)
 
 
-def is_registered(kernel: Kernel, device: Device, dtype: DType) -> bool:
+def is_registered(kernel: FusedKernel, device: Device, dtype: DType) -> bool:
     """Whether the installed Paddle has the kernel."""
     for key in _registry().get(kernel.name.removesuffix("_"), ()):
         backend, _, name = key.strip("()").split(", ")

@@ -8,8 +8,7 @@ from paddlefx.lowering.paddle.calls import Calls
 from paddlefx.lowering.paddle.selection import Selection, select
 from paddlefx.lowering.paddle.tensors import DeviceWeights, PaddleTensor, fresh, lenders, to_tensor
 from paddlefx.paddle_dialect import Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.ir.arguments import leaves
-from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.arguments import Callee, leaves
 from paddlefx.paddle_dialect.ir.weights import Stored, Weight
 from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.ops.structural import constant_array
@@ -44,7 +43,7 @@ class Steps:
 
 def _steering(node: Node, weights: DeviceWeights) -> Callable[..., Any]:
     """A function of a control-flow op's arguments, with steps of their own for its bodies."""
-    named = [each.graph for each in node.arguments.values() if isinstance(each, Body)]
+    named = [each.graph for each in node.arguments.values() if isinstance(each, Callee)]
     bodies = {body: Steps(select(body, None), weights) for body in named}
 
     def steer(*given: Any) -> Any:

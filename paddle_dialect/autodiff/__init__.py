@@ -1,9 +1,9 @@
 """Differentiation. `prepare` a graph, `differentiate` its stages, and split it in two."""
 
 from paddlefx.paddle_dialect.autodiff import rules as rules
-from paddlefx.paddle_dialect.autodiff.flow import Stage, is_differentiable, stages, whole
+from paddlefx.paddle_dialect.autodiff.flow import GradientStage, is_differentiable, stages, whole
 from paddlefx.paddle_dialect.autodiff.reverse import (
-    Pullback,
+    PullbackSignature,
     differentiate,
     is_obstacle,
     prepare,
@@ -13,9 +13,9 @@ from paddlefx.paddle_dialect.autodiff.split import Backward, Splitter
 
 __all__ = [
     "Backward",
-    "Pullback",
+    "GradientStage",
+    "PullbackSignature",
     "Splitter",
-    "Stage",
     "differentiate",
     "is_differentiable",
     "is_obstacle",

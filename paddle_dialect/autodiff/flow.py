@@ -40,7 +40,7 @@ def depending_on(graph: Graph, wanted: Iterable[Tensor]) -> set[Tensor]:
 
 
 @dataclass
-class Stage:
+class GradientStage:
     """Some nodes, whose backward pass turns gradients of `outputs` into gradients of `inputs`."""
 
     nodes: list[Node]
@@ -48,16 +48,18 @@ class Stage:
     outputs: list[Tensor]
 
 
-def whole(graph: Graph, wanted: Iterable[Tensor], results: Sequence[Tensor]) -> Stage:
+def whole(graph: Graph, wanted: Iterable[Tensor], results: Sequence[Tensor]) -> GradientStage:
     """Everything that lies between `wanted` and `results`, as one stage."""
     wanted = list(wanted)
     active = depending_on(graph, wanted)
     fed, nodes = _results_fed(graph, active, results)
     outputs = [result for result in results if result in active]
-    return Stage(list(nodes), [tensor for tensor in wanted if fed[tensor]], outputs)
+    return GradientStage(list(nodes), [tensor for tensor in wanted if fed[tensor]], outputs)
 
 
-def stages(graph: Graph, wanted: Iterable[Tensor], results: Sequence[Tensor]) -> list[Stage]:
+def stages(
+    graph: Graph, wanted: Iterable[Tensor], results: Sequence[Tensor]
+) -> list[GradientStage]:
     """The same nodes, grouped by the set of results that they feed, in an order that can run.
 
     An autograd engine that has a node for each stage behaves as it does with one for each op. The
@@ -75,7 +77,7 @@ def stages(graph: Graph, wanted: Iterable[Tensor], results: Sequence[Tensor]) ->
     }
     exposed = {*results, *leaves(list(incoming.values()))}
     return [
-        Stage(nodes, inputs, [t for node in nodes for t in carriers(node) if t in exposed])
+        GradientStage(nodes, inputs, [t for node in nodes for t in carriers(node) if t in exposed])
         for nodes, inputs in zip(map(members.__getitem__, incoming), incoming.values(), strict=True)
     ]
 

@@ -1,7 +1,7 @@
 """Differentiation as two passes, with the marks by which the text says what each value is."""
 
 from paddlefx.paddle_dialect.autodiff.flow import is_differentiable, whole
-from paddlefx.paddle_dialect.autodiff.reverse import Pullback, differentiate, prepare
+from paddlefx.paddle_dialect.autodiff.reverse import PullbackSignature, differentiate, prepare
 from paddlefx.paddle_dialect.autodiff.split import Splitter
 from paddlefx.paddle_dialect.ir.graph import Graph
 from paddlefx.paddle_dialect.ir.tensor import Tensor
@@ -64,7 +64,7 @@ def split_forward_backward(joint: Graph) -> list[Graph]:
     ):
         raise PaddlefxError(f"@{joint.name} has no backward pass: run --autodiff first")
     count = outputs - len(gradients)
-    pullback = Pullback(range(seeds[0], inputs), range(count, outputs))
+    pullback = PullbackSignature(range(seeds[0], inputs), range(count, outputs))
     forward, (backward,) = Splitter(joint, [pullback]).split()
     names = [f"out{position}" for position in range(count)]
     names += [f"saved{position}" for position in range(len(forward.outputs) - count)]

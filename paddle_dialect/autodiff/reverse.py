@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.autodiff.flow import Stage, carriers, depending_on, receivers
+from paddlefx.paddle_dialect.autodiff.flow import GradientStage, carriers, depending_on, receivers
 from paddlefx.paddle_dialect.autodiff.rule import (
     CONSTANTS,
     RULES,
@@ -24,7 +24,7 @@ from paddlefx.paddle_dialect.support.errors import PaddlefxError, Undecidable
 
 
 @dataclass(frozen=True)
-class Pullback:
+class PullbackSignature:
     """Where a stage's backward pass lies in a joint graph: positions of inputs, and of outputs."""
 
     seeds: range
@@ -82,7 +82,7 @@ def is_obstacle(node: Node) -> bool:
     return node.has_effects or is_sparse or node.op in control.OPS
 
 
-def differentiate(graph: Graph, stages: Sequence[Stage]) -> list[Pullback]:
+def differentiate(graph: Graph, stages: Sequence[GradientStage]) -> list[PullbackSignature]:
     """Append the backward pass of each stage of a prepared graph, which makes it a joint graph.
 
     It gains an input for the gradient of each output of a stage, and an output for each input's.
@@ -96,13 +96,13 @@ def differentiate(graph: Graph, stages: Sequence[Stage]) -> list[Pullback]:
         ]
         outputs += pull_back(graph, stage, seeds)
         seed_positions = range(first_seed, len(graph.inputs))
-        pullbacks.append(Pullback(seed_positions, range(first_gradient, len(outputs))))
+        pullbacks.append(PullbackSignature(seed_positions, range(first_gradient, len(outputs))))
     graph.set_outputs(outputs, graph.updates)
     graph.erase_dead_nodes()
     return pullbacks
 
 
-def pull_back(graph: Graph, stage: Stage, seeds: Sequence[Tensor]) -> list[Tensor]:
+def pull_back(graph: Graph, stage: GradientStage, seeds: Sequence[Tensor]) -> list[Tensor]:
     """Emit the gradient of each of a stage's inputs, given that of each of its outputs."""
     gradients: dict[Tensor, Tensor] = {}
 

@@ -29,13 +29,13 @@ class NoFormula(PaddlefxError):
 
 
 @dataclass(frozen=True)
-class Rule:
+class GradientRule:
     formulas: Mapping[str, Formula]
     results: int | None
     """How many of the op's leading results carry a gradient, if not all."""
 
 
-RULES: dict[AnyOp, Rule] = {}
+RULES: dict[AnyOp, GradientRule] = {}
 
 CONSTANTS: dict[AnyOp, tuple[str, ...]] = {
     ops.kldiv_loss: ("label",),
@@ -48,7 +48,7 @@ def derivative(*subjects: AnyOp, results: int | None = None, **formulas: Formula
     """State the gradient of each operand of some ops."""
     for op in subjects:
         assert formulas.keys() <= set(op.parameters), f"{op} lacks one of {list(formulas)}"
-        RULES[op] = Rule(formulas, results)
+        RULES[op] = GradientRule(formulas, results)
 
 
 def supply(function: Callable[..., Any], known: Mapping[str, object]) -> Any:

@@ -4,8 +4,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.autodiff.reverse import Pullback
-from paddlefx.paddle_dialect.autodiff.saving import Recipe, Saving, borrowing, viewed
+from paddlefx.paddle_dialect.autodiff.rematerialization import (
+    Rematerialization,
+    SavePolicy,
+    from_borrowed,
+    viewed,
+)
+from paddlefx.paddle_dialect.autodiff.reverse import PullbackSignature
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ir.graph import Graph
 from paddlefx.paddle_dialect.ir.interpret import Values, add_input_like, transcribe
@@ -33,7 +38,7 @@ class Backward:
 class Splitter:
     """Make it before any pass runs on the joint graph, and call `split` after."""
 
-    def __init__(self, joint: Graph, pullbacks: Sequence[Pullback]) -> None:
+    def __init__(self, joint: Graph, pullbacks: Sequence[PullbackSignature]) -> None:
         self._joint, self._pullbacks = joint, pullbacks
         self._input_count = pullbacks[0].seeds.start
         self._output_count = pullbacks[0].gradients.start
@@ -47,9 +52,9 @@ class Splitter:
     def split(self, channels_last: bool = False) -> tuple[Graph, list[Backward]]:
         """With `channels_last`, saved images are laid out as native code computes them."""
         nodes = self._forward_nodes()
-        saving = Saving(nodes, self._joint.updates)
-        saved = _Saved(len(self._slots()), saving if channels_last else None)
-        backwards = [self._backward(each, set(nodes), saving, saved) for each in self._pullbacks]
+        policy = SavePolicy(nodes, self._joint.updates)
+        saved = _SavedOutputs(len(self._slots()), policy if channels_last else None)
+        backwards = [self._backward(each, set(nodes), policy, saved) for each in self._pullbacks]
         return self._forward(nodes, saved), backwards
 
     def _slots(self) -> list[Tensor | Size]:
@@ -65,7 +70,9 @@ class Splitter:
         found = _ancestors(joint, roots, stop=())
         return [node for node in joint.nodes() if node in found or node.has_effects]
 
-    def _slice(self, pullback: Pullback, forward: set[Node]) -> tuple[set[Node], list[Tensor]]:
+    def _slice(
+        self, pullback: PullbackSignature, forward: set[Node]
+    ) -> tuple[set[Node], list[Tensor]]:
         """The nodes of one backward pass, and the values of the forward pass that they read."""
         outputs = self._joint.outputs
         gradients = [outputs[position] for position in pullback.gradients]
@@ -75,7 +82,7 @@ class Splitter:
         outside = [t for t in (*read, *gradients) if t.producer not in nodes and t not in seeds]
         return nodes, list(dict.fromkeys(outside))
 
-    def _forward(self, nodes: Sequence[Node], saved: "_Saved") -> Graph:
+    def _forward(self, nodes: Sequence[Node], saved: "_SavedOutputs") -> Graph:
         joint = self._joint
         graph = _named(joint, "forward")
         inputs = joint.inputs[: self._input_count]
@@ -102,7 +109,11 @@ class Splitter:
         return graph
 
     def _backward(
-        self, pullback: Pullback, forward: set[Node], saving: Saving, saved: "_Saved"
+        self,
+        pullback: PullbackSignature,
+        forward: set[Node],
+        policy: SavePolicy,
+        saved: "_SavedOutputs",
     ) -> Backward:
         joint, slots = self._joint, self._slots()
         nodes, needed = self._slice(pullback, forward)
@@ -110,8 +121,8 @@ class Splitter:
             t: i for i, t in enumerate(slots) if i in self.lendable and isinstance(t, Tensor)
         }
         lent = [tensor for tensor in needed if not lendable.keys().isdisjoint(viewed(tensor))]
-        borrowed = borrowing(lent, lendable)
-        private = saving.recipe([tensor for tensor in needed if tensor not in set(lent)])
+        borrowed = from_borrowed(lent, lendable)
+        private = policy.plan([tensor for tensor in needed if tensor not in set(lent)])
         seeds = [joint.tensor(joint.block.args[position]) for position in pullback.seeds]
         symbols = _unreadable_symbols(
             nodes | borrowed.nodes | private.nodes, [*borrowed.given, *private.given], seeds
@@ -128,8 +139,8 @@ class Splitter:
             restored = list(map(saved.restored, private.given, stored))
         values.assign(symbols, sizes)
         # What is computed again must come out as it did, so it reads only what was saved.
-        views = _Following(graph, borrowed, stand_ins, values)
-        recomputed = _Following(graph, private, restored, values)
+        views = _Rematerializer(graph, borrowed, stand_ins, values)
+        recomputed = _Rematerializer(graph, private, restored, values)
         sources = dict.fromkeys(needed, recomputed) | dict.fromkeys(lent, views)
 
         def fetch(tensors: Iterable[Tensor]) -> None:
@@ -153,7 +164,7 @@ class Splitter:
             return self._joint.input_names[slot] or f"in{slot}"
         return f"out{slot - self._input_count}"
 
-    def _where(self, symbol: Symbol, saved: "_Saved") -> tuple[int, int | None]:
+    def _where(self, symbol: Symbol, saved: "_SavedOutputs") -> tuple[int, int | None]:
         value, axis = self._joint.binder(symbol)
         arguments = self._joint.block.args[: self._input_count]
         if value in arguments:
@@ -161,10 +172,10 @@ class Splitter:
         return saved.slot(self._joint.tensor(value)), axis
 
 
-class _Saved:
+class _SavedOutputs:
     """The extra outputs of the forward graph."""
 
-    def __init__(self, first_slot: int, images: Saving | None) -> None:
+    def __init__(self, first_slot: int, images: SavePolicy | None) -> None:
         self.slots: dict[Tensor, int] = {}
         self._first_slot, self._images = first_slot, images
 
@@ -192,16 +203,20 @@ def _add_like(graph: Graph, like: Tensor, name: str) -> Tensor:
     return graph.add_input(like.shape, like.dtype, name)
 
 
-class _Following:
-    """Follows a recipe step by step, as its values are needed, so that each is short-lived."""
+class _Rematerializer:
+    """Recomputes each value just before it is needed, so that it is short-lived."""
 
     def __init__(
-        self, graph: Graph, recipe: Recipe, given: Sequence[Tensor], sizes: Values[Tensor]
+        self,
+        graph: Graph,
+        plan: Rematerialization,
+        given: Sequence[Tensor],
+        sizes: Values[Tensor],
     ) -> None:
         self._graph = graph
         self._values: Values[Tensor] = Values()
         self._values.symbols = sizes.symbols
-        self._values.assign(list(recipe.given), given)
+        self._values.assign(list(plan.given), given)
 
     def fetch(self, tensor: Tensor) -> Tensor:
         pending = [tensor]

@@ -1,23 +1,45 @@
 """Op arguments: trees of literals whose leaves may also be tensors and symbolic sizes."""
 
+from __future__ import annotations
+
 import collections.abc
 import types
 import typing
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from paddlefx.paddle_dialect.ir.body import Body
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.sizes.environment import simplify
 from paddlefx.paddle_dialect.sizes.expressions import Expr
 
+if TYPE_CHECKING:
+    from paddlefx.paddle_dialect.ir.graph import Graph
+
 Arguments: TypeAlias = dict[str, Any]
 """By parameter name. Each value conforms to that parameter's annotation."""
 
 Converter: TypeAlias = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class FunctionName:
+    """`@name`: another function of the module."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"@{self.name}"
+
+
+@dataclass(frozen=True, repr=False)
+class Callee(FunctionName):
+    """A name together with its function. Copies of a graph share its bodies."""
+
+    graph: Graph
 
 
 def leaves(tree: Any) -> Iterator[Any]:
@@ -107,7 +129,7 @@ _LEAVES: dict[object, Converter] = {
     Expr: _leaf((Expr,), simplify),
     str: _leaf((str,), str),
     DType: _leaf((DType,)),
-    Body: _leaf((Body,)),
+    Callee: _leaf((Callee,)),
     float: _leaf((float, int, np.floating, np.integer), float),
 }
 _any_leaf = _first_of(list(_LEAVES.values()), tuple(_LEAVES))

@@ -24,7 +24,7 @@ _WITHOUT_LOD = {
 
 
 @dataclass(frozen=True)
-class Source:
+class LodSource:
     """The LoD of `input`, less the `pooled` innermost levels."""
 
     input: Tensor
@@ -33,13 +33,13 @@ class Source:
     is_expanded: bool = False
     """The input's sequences were single rows, and `sequence_expand` has repeated them."""
 
-    parts: tuple["Source", ...] = ()
+    parts: tuple["LodSource", ...] = ()
     """If there are any, `input` is no input but their rows, one part after another."""
 
 
-def source_of(tensor: Tensor) -> Source | None:
+def source_of(tensor: Tensor) -> LodSource | None:
     """Where the LoD of a tensor comes from, if it can have one."""
-    source = Source(tensor)
+    source = LodSource(tensor)
     while (node := source.input.producer) is not None:
         if not node.operands or node.op.name in _WITHOUT_LOD:
             return None

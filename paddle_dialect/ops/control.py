@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from paddlefx.paddle_dialect.ir.arguments import Arguments
-from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.arguments import Arguments, Callee
 from paddlefx.paddle_dialect.ir.definition import effectful, primitive
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.graph import Graph
@@ -27,7 +26,7 @@ Call: TypeAlias = Callable[[Graph, Sequence[Any]], Sequence[Any]]
 def _reachable(calls: Iterable[Arguments], found: dict[Graph, None]) -> dict[Graph, None]:
     for arguments in calls:
         for each in arguments.values():
-            if isinstance(each, Body) and each.graph not in found:
+            if isinstance(each, Callee) and each.graph not in found:
                 _reachable(_calls_in(each.graph), found)[each.graph] = None
     return found
 
@@ -44,7 +43,12 @@ def _bodies_have_effects(arguments: Arguments) -> bool:
 @effectful(_bodies_have_effects)
 @primitive
 def if_(
-    condition: Tensor, then: Body, otherwise: Body, operands: Operands, *, like: tuple[Tensor, ...]
+    condition: Tensor,
+    then: Callee,
+    otherwise: Callee,
+    operands: Operands,
+    *,
+    like: tuple[Tensor, ...],
 ) -> tuple[Tensor, ...]:
     """The results of `then(*operands)` if the condition holds, or else of `otherwise`."""
     _require_condition(condition)
@@ -57,7 +61,7 @@ def if_(
 @primitive
 def while_(
     condition: Tensor,
-    body: Body,
+    body: Callee,
     carried: tuple[Tensor, ...],
     operands: Operands,
     *,
@@ -106,7 +110,7 @@ def _require_condition(condition: Tensor) -> None:
     require(condition.dtype is DType.BOOL and is_single, f"{condition} is not one truth value")
 
 
-def _require_signature(body: Body, inputs: Operands, outputs: Operands) -> None:
+def _require_signature(body: Callee, inputs: Operands, outputs: Operands) -> None:
     require(not body.graph.updates, f"{body} must not update anything")
     _require_fit(inputs, body.graph.inputs, f"{body} takes other inputs")
     _require_fit(body.graph.outputs, outputs, f"{body} returns other results")

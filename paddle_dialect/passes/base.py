@@ -9,7 +9,7 @@ from paddlefx.paddle_dialect.ir.graph import Graph
 from paddlefx.paddle_dialect.ir.module import Module
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.weights import Array
-from paddlefx.paddle_dialect.patterns.report import Report
+from paddlefx.paddle_dialect.patterns.report import PassReport
 from paddlefx.paddle_dialect.patterns.rewriting import Rule, fuse, simplify
 
 Function: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
@@ -28,17 +28,17 @@ class Context:
 class Pass:
     name: str
     summary: str
-    rewrite: Callable[[Graph, Context, Report], None]
+    rewrite: Callable[[Graph, Context, PassReport], None]
 
-    def __call__(self, graph: Graph, context: Context) -> Report:
+    def __call__(self, graph: Graph, context: Context) -> PassReport:
         """Rewrite the graph in place."""
-        report = Report(self.name)
+        report = PassReport(self.name)
         start = time.perf_counter()
         self.rewrite(graph, context, report)
         report.seconds = time.perf_counter() - start
         return report
 
-    def on_module(self, module: Module, context: Context) -> list[Report]:
+    def on_module(self, module: Module, context: Context) -> list[PassReport]:
         return [self(graph, context) for graph in module.graphs]
 
 

@@ -8,11 +8,11 @@ from paddlefx.paddle_dialect.ir.interpret import decompose
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.passes.base import Context, Pass
-from paddlefx.paddle_dialect.patterns.report import Report
+from paddlefx.paddle_dialect.patterns.report import PassReport
 from paddlefx.paddle_dialect.sizes.expressions import Expr
 
 
-def _merge_duplicates(graph: Graph, context: Context, report: Report) -> None:
+def _merge_duplicates(graph: Graph, context: Context, report: PassReport) -> None:
     seen: dict[Hashable, Node] = {}
     for node in graph.nodes():
         if node.has_effects:
@@ -34,12 +34,12 @@ def _identity(node: Node) -> Hashable:
     return node.op, types, map_leaves(leaf_identity, list(node.arguments.values()))
 
 
-def _erase_dead_nodes(graph: Graph, context: Context, report: Report) -> None:
+def _erase_dead_nodes(graph: Graph, context: Context, report: PassReport) -> None:
     if erased := graph.erase_dead_nodes():
         report.fired["erased"] += erased
 
 
-def _decompose(graph: Graph, context: Context, report: Report) -> None:
+def _decompose(graph: Graph, context: Context, report: PassReport) -> None:
     report.fired.update(node.op.name for node in graph.nodes() if node.op.is_composite)
     decompose(graph)
 

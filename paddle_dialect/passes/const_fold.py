@@ -13,7 +13,7 @@ from paddlefx.paddle_dialect.ir.weights import Array, Derived, Stored, Weight
 from paddlefx.paddle_dialect.ops.structural import constant, constant_of, generic, parameter
 from paddlefx.paddle_dialect.passes.base import Context, Pass
 from paddlefx.paddle_dialect.passes.recipes import Recipe, cut_out
-from paddlefx.paddle_dialect.patterns.report import Refusal, Report
+from paddlefx.paddle_dialect.patterns.report import PassReport, Refusal
 from paddlefx.paddle_dialect.patterns.rewriting import erase_if_dead
 from paddlefx.paddle_dialect.sizes.expressions import Expr
 
@@ -27,7 +27,7 @@ _LITERALS = (parameter, constant, ops.full)
 
 
 class _Folder:
-    def __init__(self, graph: Graph, context: Context, report: Report) -> None:
+    def __init__(self, graph: Graph, context: Context, report: PassReport) -> None:
         self._graph = graph
         self._context = context
         self._report = report
@@ -134,7 +134,7 @@ def _is_uniform(array: Array) -> bool:
     return bool((elements == elements[0]).all())
 
 
-def _fold_constants(graph: Graph, context: Context, report: Report) -> None:
+def _fold_constants(graph: Graph, context: Context, report: PassReport) -> None:
     _Folder(graph, context, report).run()
     if _trains(graph) and (first := next(graph.nodes(), None)):
         reason = "the program is trainable; call eval() on the model before you export it"

@@ -6,7 +6,7 @@ from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
 from paddlefx.paddle_dialect.ops.composing import converted
 from paddlefx.paddle_dialect.passes.base import Context, Pass
 from paddlefx.paddle_dialect.passes.mixed_precision import NORMS, Policy
-from paddlefx.paddle_dialect.patterns.report import Report
+from paddlefx.paddle_dialect.patterns.report import PassReport
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 # Paddle's default lists, as far as the dialect has those ops.
@@ -33,7 +33,7 @@ def _choice(graph: Graph, mark: str, *choices: str) -> str:
 class _Caster:
     """Makes each op again on operands in the dtypes that the policy asks for."""
 
-    def __init__(self, graph: Graph, report: Report) -> None:
+    def __init__(self, graph: Graph, report: PassReport) -> None:
         self._graph, self._report = graph, report
         self._level = _choice(graph, "amp_level", "O1", "O2")
         dtype = DType(_choice(graph, "amp_dtype", "float16", "bfloat16"))
@@ -95,19 +95,19 @@ class _Caster:
         return converted(current, dtype)
 
 
-def _autodiff(graph: Graph, context: Context, report: Report) -> None:
+def _autodiff(graph: Graph, context: Context, report: PassReport) -> None:
     report.fired["gradients"] += autodiff(graph)
 
 
 class _Split(Pass):
     """The one pass that changes which functions there are."""
 
-    def on_module(self, module: Module, context: Context) -> list[Report]:
+    def on_module(self, module: Module, context: Context) -> list[PassReport]:
         module.graphs = [half for joint in module.graphs for half in split_forward_backward(joint)]
-        return [Report(self.name)]
+        return [PassReport(self.name)]
 
 
-def _needs_a_module(graph: Graph, context: Context, report: Report) -> None:
+def _needs_a_module(graph: Graph, context: Context, report: PassReport) -> None:
     raise PaddlefxError("split-forward-backward makes two functions of one: run it with pfx-opt")
 
 

@@ -27,28 +27,28 @@ class Pattern(ABC):
 
     def named(self, name: str) -> Pattern:
         """Also capture what matched."""
-        return _Both(self, Variable(name))
+        return _Both(self, Capture(name))
 
     def where(self, holds: Callable[[Any], bool]) -> Pattern:
         """Match only such values. Unlike those that `require` refuses, others are no near match."""
-        return _Both(self, _Such(holds))
+        return _Both(self, _Where(holds))
 
     def __or__(self, other: Pattern) -> Pattern:
         return _Either(self, other)
 
-    def __add__(self, other: Pattern) -> Call:
+    def __add__(self, other: Pattern) -> OpPattern:
         return op.add(self, other)
 
-    def __sub__(self, other: Pattern) -> Call:
+    def __sub__(self, other: Pattern) -> OpPattern:
         return op.subtract(self, other)
 
-    def __mul__(self, other: Pattern) -> Call:
+    def __mul__(self, other: Pattern) -> OpPattern:
         return op.multiply(self, other)
 
-    def __truediv__(self, other: Pattern) -> Call:
+    def __truediv__(self, other: Pattern) -> OpPattern:
         return op.divide(self, other)
 
-    def __matmul__(self, other: Pattern) -> Call:
+    def __matmul__(self, other: Pattern) -> OpPattern:
         return op.matmul(self, other)
 
 
@@ -80,7 +80,7 @@ def best(matches: Iterator[Match]) -> Match | None:
 
 
 @dataclass(frozen=True)
-class _Such(Pattern):
+class _Where(Pattern):
     holds: Callable[[Any], bool]
 
     def matches(self, value: Any, match: Match) -> Iterator[Match]:
@@ -89,7 +89,7 @@ class _Such(Pattern):
 
 
 @dataclass(frozen=True)
-class Variable(Pattern):
+class Capture(Pattern):
     """Captures a tensor or an attribute. Where a name recurs, so must its value."""
 
     name: str
@@ -109,7 +109,7 @@ class Variable(Pattern):
 
 
 @dataclass(frozen=True)
-class Call(Applied):
+class OpPattern(Applied):
     """One op. The arguments that it does not mention must hold their defaults."""
 
     op: AnyOp
@@ -122,11 +122,11 @@ class Call(Applied):
     def first_operand(self) -> Pattern:
         return next(iter(self.operands.values()))
 
-    def any_result(self) -> Call:
+    def any_result(self) -> OpPattern:
         """Match each of the op's results, not only the first."""
         return replace(self, is_any_result=True)
 
-    def node(self, name: str) -> Call:
+    def node(self, name: str) -> OpPattern:
         """Also capture the node."""
         return replace(self, node_name=name)
 
@@ -244,18 +244,18 @@ class _Terms(Pattern):
 
 
 class _Variables:
-    def __getattr__(self, name: str) -> Variable:
-        return Variable(name)
+    def __getattr__(self, name: str) -> Capture:
+        return Capture(name)
 
 
 class _Ops:
-    def __getattr__(self, name: str) -> Callable[..., Call]:
+    def __getattr__(self, name: str) -> Callable[..., OpPattern]:
         if name not in OPS:
             raise AttributeError(f"the dialect has no op {name!r}")
         return lambda *args, **kwargs: _call(OPS[name], args, kwargs)
 
 
-def _call(definition: AnyOp, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
+def _call(definition: AnyOp, args: Sequence[object], kwargs: Mapping[str, object]) -> OpPattern:
     unmentioned: Mapping[str, object] = definition.defaults
     if args and args[-1] is ...:
         args, unmentioned = args[:-1], dict.fromkeys(definition.parameters, ANY)
@@ -264,10 +264,10 @@ def _call(definition: AnyOp, args: Sequence[object], kwargs: Mapping[str, object
         raise TypeError(f"a pattern for {definition} takes {', '.join(definition.parameters)}")
     ordered = [(name, given[name]) for name in definition.parameters]
     operands = {name: value for name, value in ordered if isinstance(value, Pattern)}
-    return Call(definition, operands, {n: value for n, value in ordered if n not in operands})
+    return OpPattern(definition, operands, {n: value for n, value in ordered if n not in operands})
 
 
-ANY: Pattern = _Such(lambda value: True)
+ANY: Pattern = _Where(lambda value: True)
 """Matches any argument, and captures nothing."""
 
 v = _Variables()

@@ -16,7 +16,7 @@ class Refusal:
 
 
 @dataclass
-class Report:
+class PassReport:
     name: str
     fired: Counter[str] = field(default_factory=Counter)
     """How often each rule, or each kind of change, was applied."""

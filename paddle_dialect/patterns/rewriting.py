@@ -16,7 +16,7 @@ from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.patterns.language import Pattern
 from paddlefx.paddle_dialect.patterns.match import Match, escape
-from paddlefx.paddle_dialect.patterns.report import Refusal, Report
+from paddlefx.paddle_dialect.patterns.report import PassReport, Refusal
 from paddlefx.paddle_dialect.support.errors import InvalidOp, Origin, Undecidable, require
 from paddlefx.paddle_dialect.text.syntax import PaddleOperation
 
@@ -39,7 +39,7 @@ def rule(source: Pattern) -> Callable[[Callable[..., Result]], Rule]:
     return lambda build: Rule(build.__name__, source, build)
 
 
-def fuse(graph: Graph, rules: Sequence[Rule], report: Report) -> None:
+def fuse(graph: Graph, rules: Sequence[Rule], report: PassReport) -> None:
     """Sweep once from the outputs back, so that the match which reaches furthest wins."""
     index = _by_root(rules)
     for node in reversed(list(graph.nodes())):
@@ -47,7 +47,7 @@ def fuse(graph: Graph, rules: Sequence[Rule], report: Report) -> None:
             _try_rules(node, index[node.op], report)
 
 
-def simplify(graph: Graph, rules: Sequence[Rule], report: Report) -> None:
+def simplify(graph: Graph, rules: Sequence[Rule], report: PassReport) -> None:
     """Sweep from the inputs on, and over whatever the rules make. They must come to an end."""
     index = _by_root(rules)
     pending = list(graph.nodes())[::-1]
@@ -75,7 +75,7 @@ def _by_root(rules: Sequence[Rule]) -> dict[AnyOp, list[Rule]]:
     return index
 
 
-def _try_rules(root: Node, rules: Sequence[Rule], report: Report) -> list[Node]:
+def _try_rules(root: Node, rules: Sequence[Rule], report: PassReport) -> list[Node]:
     """Apply the first rule that holds and return the new nodes, or note the nearest miss."""
     nearest, reach = None, 1  # One op alone is no near match.
     with root.graph.sizes.frozen():

@@ -6,8 +6,7 @@ from typing import Any
 from xdsl.dialects import arith, builtin, func, tensor
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
-from paddlefx.paddle_dialect.ir.body import Body, FunctionName
+from paddlefx.paddle_dialect.ir.arguments import Callee, FunctionName, leaves, map_leaves
 from paddlefx.paddle_dialect.ir.definition import DECLARED
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.graph import Graph, State
@@ -86,7 +85,7 @@ class _FunctionReader:
             return leaf
         require(leaf.name in self._earlier, f"{leaf} is not defined above this function")
         self.bodies.add(leaf.name)
-        return Body(leaf.name, self._earlier[leaf.name])
+        return Callee(leaf.name, self._earlier[leaf.name])
 
     def _read_inputs(self, arguments: Sequence[SSAValue], every: list[dict[str, Any]]) -> None:
         graph = self._graph

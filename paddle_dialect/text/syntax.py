@@ -16,8 +16,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
-from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
-from paddlefx.paddle_dialect.ir.body import FunctionName
+from paddlefx.paddle_dialect.ir.arguments import Arguments, FunctionName, leaves, map_leaves
 from paddlefx.paddle_dialect.ir.dtypes import DType
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ import types
 from paddle.nn import Layer
 
 from paddlefx.frontend.tracer.guards import kinds
-from paddlefx.frontend.tracer.guards.checks import Source
-from paddlefx.frontend.tracer.guards.heap import Deferred, Outside, Unread, Varying
+from paddlefx.frontend.tracer.guards.checks import GuardSource
+from paddlefx.frontend.tracer.guards.heap import Deferred, DynamicScalar, ExternalObject, Unread
 from paddlefx.frontend.tracer.interpreter.generators import Generator
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, Symbolic, TracedTensor
@@ -22,13 +22,13 @@ _FUNCTION_OF = {
     cls: vars(cls)[name]
     for cls, name in [(classmethod, "__func__"), (staticmethod, "__func__"), (property, "fget")]
 }
-_NONE = Unread(Source(("None",), "None", variable="None"), None, None)
+_NONE = Unread(GuardSource(("None",), "None", variable="None"), None, None)
 
 
 def class_of(value: Value) -> type:
     """What `type(value)` gives in the traced program."""
     cls = type(value)
-    if cls is Varying:
+    if cls is DynamicScalar:
         return type(value.real)
     if cls is Generator:
         return types.GeneratorType
@@ -42,13 +42,13 @@ def is_fixed(cls: type) -> bool:
     return bool(cls.__flags__ & _IMMUTABLE_FLAG) or not cls.__flags__ & _HEAP_TYPE_FLAG
 
 
-def class_namespace(trace: Trace, cls: type) -> Outside:
+def class_namespace(trace: Trace, cls: type) -> ExternalObject:
     heap, record = trace.heap, trace.heap.pin(cls)
     if vars not in record.notes:
         names = vars(cls)
         record.notes[vars] = heap.pin(names, cls.__name__)
         record.notes[vars].prefix = f"{cls.__name__}."
-    namespace: Outside = record.notes[vars]
+    namespace: ExternalObject = record.notes[vars]
     return namespace
 
 
@@ -132,7 +132,7 @@ def _read_field(trace: Trace, descriptor: Value, owner: Value) -> Value:
         raise GraphBreak(f"a generator's {name} cannot be traced")
     if name == "__traceback__":
         raise GraphBreak("an exception's traceback is read")
-    if isinstance(owner, Symbolic | Varying):
+    if isinstance(owner, Symbolic | DynamicScalar):
         return trace.native(getattr, trace.heap.settle(owner), name)
     value = trace.heap.load_field(owner, descriptor)
     if value is ABSENT:
@@ -152,28 +152,28 @@ def _field_of_class(trace: Trace, descriptor: Value, cls: type) -> Value:
 def instance_dict(trace: Trace, owner: Value) -> Value:
     """Return an object's `__dict__`, or None if it has none."""
     heap = trace.heap
-    outside = heap.find(owner)
-    if outside is None:
+    external = heap.find(owner)
+    if external is None:
         return None if isinstance(owner, _STAND_INS) else dict_of(owner)
-    if vars not in outside.notes:
-        names = outside.notes[vars] = dict_of(outside.real)
-        path = outside.source.path
+    if vars not in external.notes:
+        names = external.notes[vars] = dict_of(external.real)
+        path = external.source.path
         if isinstance(owner, types.ModuleType):
             heap.pin(names, path).prefix = ""
         elif names is not None:
-            is_plain = type(type(outside.real).__getattribute__) is not types.FunctionType
+            is_plain = type(type(external.real).__getattribute__) is not types.FunctionType
             source = (
-                outside.source.then(".__dict__")
+                external.source.then(".__dict__")
                 if is_plain
-                else heap.guards.call(dict_of, f"{path}.__dict__", outside.source)
+                else heap.guards.call(dict_of, f"{path}.__dict__", external.source)
             )
-            if is_plain and issubclass(type(outside.real), Layer):
-                source.held_by(outside.source)
+            if is_plain and issubclass(type(external.real), Layer):
+                source.held_by(external.source)
             heap.part(names, source, f"{path}.")
-    return outside.notes[vars]
+    return external.notes[vars]
 
 
-_STAND_INS = (TracedTensor, Symbolic, Varying, Generator, kinds.Identity, Deferred)
+_STAND_INS = (TracedTensor, Symbolic, DynamicScalar, Generator, kinds.Identity, Deferred)
 
 
 def dict_of(owner: Value) -> Value:

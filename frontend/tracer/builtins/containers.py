@@ -98,15 +98,15 @@ def _proxied(proxy: Value) -> Value:
 def _behind_proxy(trace: Trace, mapping: Value) -> Value:
     """A mapping proxy shows every write to its dict. Those of classes are read as they are."""
     heap = trace.heap
-    outside = heap.objects.get(id(mapping))
-    if type(mapping) is not types.MappingProxyType or (outside and outside.prefix is not None):
+    external = heap.objects.get(id(mapping))
+    if type(mapping) is not types.MappingProxyType or (external and external.prefix is not None):
         return mapping
     shown = _proxied(mapping)
     if type(shown) not in _DICTS:
         raise GraphBreak(f"a proxy of a {type(shown).__name__} is read")
-    if outside is None:
+    if external is None:
         return shown
-    return heap.read(shown, heap.guards.call(_proxied, outside.source.path, outside.source))
+    return heap.read(shown, heap.guards.call(_proxied, external.source.path, external.source))
 
 
 def _comparable(trace: Trace, value: Value) -> Value:
@@ -181,9 +181,9 @@ def _length(trace: Trace, container: Value) -> Value:
 @model(list.append, settles=False)
 def _append(trace: Trace, items: Value, item: Value) -> None:
     items = trace.heap.settle(items)
-    outside = trace.heap.objects.get(id(items))
-    if outside and outside.shadow is None:
-        trace.heap.defer(outside, list.append, item)
+    external = trace.heap.objects.get(id(items))
+    if external and external.shadow is None:
+        trace.heap.defer(external, list.append, item)
     else:
         trace.native(list.append, trace.heap.writable(items), item)
 
@@ -191,9 +191,9 @@ def _append(trace: Trace, items: Value, item: Value) -> None:
 @model(set.add, settles=False)
 def _add(trace: Trace, items: Value, item: Value) -> None:
     items, item = trace.heap.settle(items), trace.heap.key(item)
-    outside = trace.heap.objects.get(id(items))
-    if outside and outside.shadow is None and kinds.is_constant(item):
-        trace.heap.defer(outside, set.add, item)
+    external = trace.heap.objects.get(id(items))
+    if external and external.shadow is None and kinds.is_constant(item):
+        trace.heap.defer(external, set.add, item)
     else:
         call_method(trace, set.add, (items, item), {})
 
@@ -206,9 +206,9 @@ def _extend(trace: Trace, items: Value, more: Value) -> None:
 
 @model(list.__getitem__)
 def _list_item(trace: Trace, items: Value, index: Value) -> Value:
-    outside = trace.heap.untouched_list(items)
-    if outside and type(index) is int and -len(items) <= index < len(items):
-        return trace.heap.item(outside, index)
+    external = trace.heap.untouched_list(items)
+    if external and type(index) is int and -len(items) <= index < len(items):
+        return trace.heap.item(external, index)
     return call_method(trace, list.__getitem__, (items, index), {})
 
 

@@ -16,25 +16,25 @@ Model = Callable[Concatenate["Trace", ...], Value]
 _M = TypeVar("_M", bound=Model)
 
 
-class Rule(NamedTuple):
+class CallRule(NamedTuple):
     callee: Value
     model: Model
     settles: bool
 
 
-RULES: dict[int, Rule] = {}
+RULES: dict[int, CallRule] = {}
 """By the id of the callee, which need not be hashable."""
 
 
 def model(*callees: Value, settles: bool = True) -> Callable[[_M], _M]:
     """Declare what calling `callees` means in a trace.
 
-    Unless `settles` is false, no positional argument will be Unread or Varying.
+    Unless `settles` is false, no positional argument will be Unread or a DynamicScalar.
     """
 
     def register(function: _M) -> _M:
         for callee in callees:
-            RULES[id(callee)] = Rule(callee, function, settles)
+            RULES[id(callee)] = CallRule(callee, function, settles)
         return function
 
     return register

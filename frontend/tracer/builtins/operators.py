@@ -10,7 +10,7 @@ from paddlefx.frontend.tracer.builtins import polyfills
 from paddlefx.frontend.tracer.builtins.classes import class_of, find_in_class, special
 from paddlefx.frontend.tracer.builtins.models import model
 from paddlefx.frontend.tracer.guards import kinds
-from paddlefx.frontend.tracer.guards.heap import Varying
+from paddlefx.frontend.tracer.guards.heap import DynamicScalar
 from paddlefx.frontend.tracer.interpreter import primitives
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Arguments, Keywords, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic
@@ -41,18 +41,18 @@ def derive(trace: Trace, function: Value, operands: Arguments) -> Value:
 
     The guards compute the result anew on each call, so a counter needs no new trace.
     """
-    if not any(type(operand) is Varying for operand in operands):
+    if not any(type(operand) is DynamicScalar for operand in operands):
         return ABSENT
-    if not all(type(operand) is Varying or kinds.is_scalar(operand) for operand in operands):
+    if not all(type(operand) is DynamicScalar or kinds.is_scalar(operand) for operand in operands):
         return ABSENT
     guards = trace.heap.guards
-    reals = [operand.real if type(operand) is Varying else operand for operand in operands]
+    reals = [operand.real if type(operand) is DynamicScalar else operand for operand in operands]
     try:
         result = function(*reals)
     except Exception:
         return ABSENT
     sources = [
-        operand.source if type(operand) is Varying else guards.constant(operand)
+        operand.source if type(operand) is DynamicScalar else guards.constant(operand)
         for operand in operands
     ]
     path = next(source.path for source in sources if not isinstance(source, str))
@@ -63,12 +63,12 @@ def derive(trace: Trace, function: Value, operands: Arguments) -> Value:
     if type(result) not in (int, float, str):
         return ABSENT
     guards.require_type(source, type(result))
-    return Varying(source, result)
+    return DynamicScalar(source, result)
 
 
 def _as_tensor(trace: Trace, number: Value, beside: Value) -> Value:
     """Feed a float that varies to the graph, where the tensor beside it decides its dtype."""
-    if type(number) is not Varying or type(number.real) is not float:
+    if type(number) is not DynamicScalar or type(number.real) is not float:
         return number
     if not isinstance(beside, TracedTensor):
         return number
@@ -88,7 +88,7 @@ def _is_simple(value: Value) -> bool:
 def _binary(trace: Trace, function: Value, name: str, left: Value, right: Value) -> Value:
     heap = trace.heap
     left, right = heap.force(left), heap.force(right)
-    if type(left) is Varying or type(right) is Varying:
+    if type(left) is DynamicScalar or type(right) is DynamicScalar:
         if (derived := derive(trace, function, (left, right))) is not ABSENT:
             return derived
         if name in _SCALING:
@@ -172,7 +172,7 @@ def _is(trace: Trace, left: Value, right: Value) -> bool:
         return True
     if class_of(left) is not class_of(right):
         return False
-    if isinstance(left, Varying | Symbolic) or isinstance(right, Varying | Symbolic):
+    if isinstance(left, DynamicScalar | Symbolic) or isinstance(right, DynamicScalar | Symbolic):
         # Whether equal numbers are one object is unspecified, so equality is all there is to guard.
         return truth(trace, trace.call(operator.eq, left, right))
     ours, theirs = heap.objects.get(id(left)), heap.objects.get(id(right))
@@ -190,7 +190,7 @@ def _is_not(trace: Trace, left: Value, right: Value) -> bool:
 @model(operator.truth, bool, settles=False)
 def truth(trace: Trace, value: Value = False) -> bool:
     value = trace.heap.force(value)
-    if type(value) is Varying:
+    if type(value) is DynamicScalar:
         return bool(derive(trace, bool, (value,)))
     if _is_simple(value) or type(value) is tuple:
         return bool(value)
@@ -214,7 +214,7 @@ def _declare_dispatch(function: Value, *names: str) -> None:
         if not args:
             return trace.native(function, **options)
         value = trace.heap.force(args[0])
-        if type(value) is Varying and not kwargs:
+        if type(value) is DynamicScalar and not kwargs:
             derived = derive(trace, function, [*map(trace.heap.force, args)])
             if derived is not ABSENT:
                 return derived
@@ -305,8 +305,8 @@ def _concatenate(trace: Trace, *pieces: Value) -> Value:
 
 @model(id)
 def _id(trace: Trace, value: Value) -> int:
-    if outside := trace.heap.objects.get(id(value)):
-        outside.is_hashed = True
+    if external := trace.heap.objects.get(id(value)):
+        external.is_hashed = True
     identity = kinds.Identity(id(value))
     identity.owner = value
     return identity

@@ -35,12 +35,12 @@ def _build_class(trace: Trace, body: Value, name: str, *bases: Value, **options:
 def _ask(trace: Trace, function: Value, owner: Value, *args: Value, **kwargs: Value) -> Value:
     """Put a question to a long-lived object, and have the guards put it again."""
     heap = trace.heap
-    outside, constants = heap.find(owner), [heap.key(value) for value in args]
+    external, constants = heap.find(owner), [heap.key(value) for value in args]
     options = {name: heap.key(value) for name, value in kwargs.items()}
     keys = [*constants, *options.values()]
-    if outside is None or not all(kinds.is_constant(k) or kinds.is_definition(k) for k in keys):
+    if external is None or not all(kinds.is_constant(k) or kinds.is_definition(k) for k in keys):
         raise GraphBreak(f"{function.__qualname__}() is called on something that is not constant")
-    heap.guards.require_identity(outside.source, owner)
+    heap.guards.require_identity(external.source, owner)
     return trace.native(heap.query, function, owner, *constants, **options)
 
 
@@ -54,8 +54,8 @@ _declare_question(logging.Logger.isEnabledFor)
 
 @model(weakref.ref.__call__)
 def _follow(trace: Trace, reference: Value) -> Value:
-    outside = trace.heap.objects[id(reference)]
-    return trace.heap.read(reference(), outside.source.then("()"))
+    external = trace.heap.objects[id(reference)]
+    return trace.heap.read(reference(), external.source.then("()"))
 
 
 @model(sys.getrecursionlimit)

@@ -15,7 +15,7 @@ Runner: TypeAlias = Callable[..., Sequence[paddle.Tensor]]
 
 
 @dataclass(frozen=True, eq=False)
-class CompiledGraph:
+class CachedGraph:
     graph: Graph
     places: set[str]
     run: Runner
@@ -25,16 +25,16 @@ def compile_once(
     trace: Trace,
     graph: Graph,
     compile_graph: Callable[[Graph], Runner],
-    earlier: Iterable[CompiledGraph],
-) -> CompiledGraph:
+    earlier: Iterable[CachedGraph],
+) -> CachedGraph:
     if trace.trains:
         graph.marks.function["training"] = True
-    values = (outside.value for outside in trace.heap.objects.values())
+    values = (external.value for external in trace.heap.objects.values())
     places = {str(value.place) for value in values if isinstance(value, TracedTensor)}
     for known in earlier:
         if known.places == places and _are_the_same(known.graph, graph):
             return known
-    return CompiledGraph(graph, places, compile_graph(graph))
+    return CachedGraph(graph, places, compile_graph(graph))
 
 
 def _are_the_same(first: Graph, second: Graph) -> bool:

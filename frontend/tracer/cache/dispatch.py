@@ -15,8 +15,8 @@ from paddlefx.frontend.tracer.builtins.models import model
 from paddlefx.frontend.tracer.cache.segments import (
     GraphBreakError,
     GraphFailed,
-    Options,
     Segment,
+    TraceOptions,
     trace_segment,
 )
 from paddlefx.frontend.tracer.guards.history import History, LayerNames
@@ -107,14 +107,14 @@ class _Site:
 class Cache:
     """The segments of one compiled function. It holds neither the function nor any tensor."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: TraceOptions) -> None:
         self.recompilations: collections.deque[Recompilation] = collections.deque(maxlen=100)
         self.options = options
         self._sites: dict[object, _Site] = {}
         self._layer_names = LayerNames()
         self._warned: set[str] = set()
 
-    def __reduce__(self) -> tuple[type["Cache"], tuple[Options]]:
+    def __reduce__(self) -> tuple[type["Cache"], tuple[TraceOptions]]:
         """A copy of a compiled layer has weights of its own, so it starts afresh."""
         return Cache, (self.options,)
 

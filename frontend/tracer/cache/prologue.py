@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from paddlefx.frontend.tracer.guards import footprints
-from paddlefx.frontend.tracer.guards.checks import Guards, Source, Statement
+from paddlefx.frontend.tracer.guards.checks import Guards, GuardSource, Statement
 from paddlefx.frontend.tracer.guards.footprints import LayerGuards, WatchWords
 from paddlefx.frontend.tracer.interpreter.values import Value
 
@@ -14,7 +14,7 @@ _VARIABLE = re.compile(r"\bv\d+\b")
 
 def generate(
     guards: Guards,
-    inputs: Sequence[Source],
+    inputs: Sequence[GuardSource],
     body: Sequence[str],
     watch_words: WatchWords | None = None,
 ) -> Value:
@@ -30,7 +30,7 @@ def _by_layer(
     guards: Guards, statements: Sequence[Statement], watch_words: WatchWords
 ) -> list[tuple[Statement, bool]]:
     """Put one check for each layer before its statements, and say which it makes redundant."""
-    groups: dict[Source | None, list[Statement]] = {}
+    groups: dict[GuardSource | None, list[Statement]] = {}
     for statement in statements:
         groups.setdefault(statement.layer, []).append(statement)
     marked = []

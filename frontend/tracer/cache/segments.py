@@ -8,15 +8,15 @@ from typing import Protocol
 import paddle
 
 from paddlefx.frontend.tracer.builtins.calls import call_other
-from paddlefx.frontend.tracer.cache.compiled import CompiledGraph, Runner, compile_once
+from paddlefx.frontend.tracer.cache.compiled import CachedGraph, Runner, compile_once
 from paddlefx.frontend.tracer.cache.prologue import generate
-from paddlefx.frontend.tracer.cache.rebuild import Recipe
-from paddlefx.frontend.tracer.guards.checks import Source
+from paddlefx.frontend.tracer.cache.reconstruction import Reconstruction
+from paddlefx.frontend.tracer.guards.checks import GuardSource
 from paddlefx.frontend.tracer.guards.footprints import WatchWords
 from paddlefx.frontend.tracer.guards.heap import Unread
 from paddlefx.frontend.tracer.guards.history import History, KeepsChanging, Restart
 from paddlefx.frontend.tracer.guards.lookahead import require_independence
-from paddlefx.frontend.tracer.guards.storage import Storage
+from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.eager import Resume
 from paddlefx.frontend.tracer.interpreter.frames import (
     Frame,
@@ -35,7 +35,7 @@ from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 
 @dataclass(frozen=True)
-class Options:
+class TraceOptions:
     compile_graph: Callable[[Graph], Runner]
     evaluate: Callable[[Graph, Arguments], list[paddle.Tensor]]
     """Computes the tensors that depend on shapes and constants alone."""
@@ -81,7 +81,7 @@ class Segment:
     """Gives None if the guards refuse these slots. Else the result alone, or the slots at `end`."""
 
     recording: Recording
-    compiled: CompiledGraph | None
+    compiled: CachedGraph | None
     facts: dict[str, str]
     weights: list[weakref.ref[paddle.Tensor]]
     end: Position | None = None
@@ -106,9 +106,11 @@ class Segment:
         return "other objects are involved"
 
 
-def _start_trace(position: Position, slots: Arguments, heap: Storage, stop: int | None) -> Trace:
+def _start_trace(
+    position: Position, slots: Arguments, heap: ContainerHeap, stop: int | None
+) -> Trace:
     unread = [
-        Unread(Source((f"slots[{index}]",), heap.guards.unique(name)), value)
+        Unread(GuardSource((f"slots[{index}]",), heap.guards.unique(name)), value)
         for index, (name, value) in enumerate(zip(slot_names(position), slots, strict=True))
     ]
     frames = put_together(position, unread)
@@ -148,7 +150,7 @@ def trace_segment(
     position: Position,
     slots: Arguments,
     history: History,
-    options: Options,
+    options: TraceOptions,
     earlier: Sequence[Segment] = (),
     resume: Resume | None = None,
 ) -> Segment:
@@ -157,11 +159,13 @@ def trace_segment(
     cause: Break | None = None
     finishes_eagerly = False
     while True:
-        trace = _start_trace(position, slots, Storage(Recorder(options.evaluate), history), stop)
+        trace = _start_trace(
+            position, slots, ContainerHeap(Recorder(options.evaluate), history), stop
+        )
         try:
             end, results = _run(trace)
             segment = _generate_segment(
-                trace, Recipe(trace.heap, resume), results, options, earlier
+                trace, Reconstruction(trace.heap, resume), results, options, earlier
             )
             if end:
                 segment.end, segment.cause, segment.finishes_eagerly = end, cause, finishes_eagerly
@@ -210,31 +214,37 @@ def _is_tensor(value: Value) -> bool:
     return issubclass(cls, (TracedTensor, paddle.Tensor))
 
 
-def _close(trace: Trace, recipe: Recipe, results: list[Value]) -> tuple[Recording, list[str]]:
+def _close(
+    trace: Trace, reconstruction: Reconstruction, results: list[Value]
+) -> tuple[Recording, list[str]]:
     """Return the graph, and the statements that follow it."""
     heap = trace.heap
     try:
-        recipe.add_calls(trace.deferred)
-        returned = recipe.expression(tuple(results))
-        recipe.add_changes()
-        recording = heap.recorder.finish(recipe.live)
+        reconstruction.add_calls(trace.deferred)
+        returned = reconstruction.expression(tuple(results))
+        reconstruction.add_changes()
+        recording = heap.recorder.finish(reconstruction.live)
     except GraphBreak as error:
         raise _CannotEnd(error.reason, error.advice) from None
     for generator, step, origin in trace.generators:
         # Python would close it at a moment that only reference counts decide.
-        if generator.has_cleanup and not recipe.has_built(generator):
+        if generator.has_cleanup and not reconstruction.has_built(generator):
             reason = "a generator is dropped inside its try or with block"
             raise _CannotEnd(reason, "exhaust or close it", step, origin)
     heap.require_distinct()
     require_independence(heap)
-    return recording, [*recipe.statements, f"return {returned}"]
+    return recording, [*reconstruction.statements, f"return {returned}"]
 
 
 def _generate_segment(
-    trace: Trace, recipe: Recipe, results: list[Value], options: Options, earlier: Sequence[Segment]
+    trace: Trace,
+    reconstruction: Reconstruction,
+    results: list[Value],
+    options: TraceOptions,
+    earlier: Sequence[Segment],
 ) -> Segment:
     heap = trace.heap
-    recording, statements = _close(trace, recipe, results)
+    recording, statements = _close(trace, reconstruction, results)
     compiled = None
     if not recording.is_empty:
         known = (segment.compiled for segment in earlier if segment.compiled)

@@ -1,4 +1,4 @@
-"""Where outside values come from, and the flat check that later calls find the same there."""
+"""Where external values come from, and the flat check that later calls find the same there."""
 
 import keyword
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from paddlefx.frontend.tracer.interpreter.values import ABSENT, Value
 
 
 @dataclass(slots=True, eq=False)
-class Source:
+class GuardSource:
     """An expression that fetches a value from the state at the start of a segment."""
 
-    parts: "tuple[str | Source, ...]"
+    parts: "tuple[str | GuardSource, ...]"
     path: str
     """What a user would call the value."""
 
@@ -20,23 +20,23 @@ class Source:
     """It was fixed when a library was imported, so it needs no guard."""
 
     variable: str | None = None
-    layer: "Source | None" = None
+    layer: "GuardSource | None" = None
     """The layer whose footprint shows whether this is still the same object."""
 
-    def held_by(self, holder: "Source") -> "Source":
+    def held_by(self, holder: "GuardSource") -> "GuardSource":
         self.layer = holder.layer
         return self
 
-    def then(self, suffix: str, path: str | None = None) -> "Source":
-        return Source((self, suffix), path or self.path + suffix, self.trusted)
+    def then(self, suffix: str, path: str | None = None) -> "GuardSource":
+        return GuardSource((self, suffix), path or self.path + suffix, self.trusted)
 
-    def within(self, prefix: str, suffix: str, path: str) -> "Source":
-        return Source((prefix, self, suffix), path, self.trusted)
+    def within(self, prefix: str, suffix: str, path: str) -> "GuardSource":
+        return GuardSource((prefix, self, suffix), path, self.trusted)
 
 
 class Statement(NamedTuple):
     text: str
-    layer: Source | None = None
+    layer: GuardSource | None = None
     """It has the same outcome for as long as this layer's footprint is the same."""
 
     variable: str | None = None
@@ -77,25 +77,25 @@ class Guards:
         self._paths.add(path)
         return path
 
-    def pinned(self, value: Value, path: str, *, trusted: bool = False) -> Source:
-        return Source((), path, trusted, self.constant(value))
+    def pinned(self, value: Value, path: str, *, trusted: bool = False) -> GuardSource:
+        return GuardSource((), path, trusted, self.constant(value))
 
-    def call(self, function: Value, path: str, *operands: Source | str) -> Source:
+    def call(self, function: Value, path: str, *operands: GuardSource | str) -> GuardSource:
         """The source of `function(*operands)`, which must have no effect."""
         parts = [part for operand in operands for part in (operand, ", ")]
-        return Source((self.constant(function), "(", *parts, ")"), path)
+        return GuardSource((self.constant(function), "(", *parts, ")"), path)
 
-    def attribute(self, owner: Source, name: str) -> Source:
+    def attribute(self, owner: GuardSource, name: str) -> GuardSource:
         if name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
             return owner.then(f".{name}")
         return owner.within("getattr(", f", {name!r})", f"{owner.path}.{name}")
 
-    def expression(self, source: Source) -> str:
+    def expression(self, source: GuardSource) -> str:
         return source.variable or "".join(
             [part if isinstance(part, str) else self.variable(part) for part in source.parts]
         )
 
-    def variable(self, source: Source) -> str:
+    def variable(self, source: GuardSource) -> str:
         """Fetch the source now, unless that has been done, and return the name that holds it."""
         if source.variable is None:
             expression = self.expression(source)
@@ -108,10 +108,12 @@ class Guards:
         self._variables += 1
         return f"v{self._variables}"
 
-    def refuse_if(self, condition: str, layer: Source | None = None) -> None:
+    def refuse_if(self, condition: str, layer: GuardSource | None = None) -> None:
         self.statements.append(Statement(f"if {condition}: return None", layer))
 
-    def require(self, source: Source, mismatch: str, fact: str, *, is_shallow: bool = True) -> None:
+    def require(
+        self, source: GuardSource, mismatch: str, fact: str, *, is_shallow: bool = True
+    ) -> None:
         """Guard on a source. In the `mismatch` condition, @ stands for its value.
 
         A shallow one depends only on which object that is, and on its type and its length.
@@ -122,17 +124,17 @@ class Guards:
             self.refuse_if(condition, source.layer if is_shallow else None)
             self.facts[source.path] = fact
 
-    def require_identity(self, source: Source, value: Value) -> None:
+    def require_identity(self, source: GuardSource, value: Value) -> None:
         is_keyword = value is None or type(value) is bool
         name = repr(value) if is_keyword else self.constant(value)
         self.require(source, f"@ is not {name}", describe(value))
 
-    def require_value(self, source: Source, constant: Value) -> None:
+    def require_value(self, source: GuardSource, constant: Value) -> None:
         name = self.constant(constant)
         mismatch = f"(t := @) is not {name} and not same(t, {name})"
         self.require(source, mismatch, describe(constant), is_shallow=is_constant(constant))
 
-    def require_type(self, source: Source, cls: type) -> None:
+    def require_type(self, source: GuardSource, cls: type) -> None:
         if not source.trusted:
             self.variable(source)
             self.require(source, f"type(@) is not {self.constant(cls)}", f"a {cls.__name__}")

@@ -1,7 +1,7 @@
 """The trace's view of objects that existed before it: reads leave guards, and writes are held back.
 
-Objects that the trace made itself are real and are simply used. Outside objects are real too, but
-whatever looks inside one must ask the Heap.
+Objects that the trace made itself are real and are simply used. External objects are real too, but
+whatever looks inside one must ask the `SymbolicHeap`.
 """
 
 import functools
@@ -14,30 +14,30 @@ import paddle
 from paddle.base.framework import EagerParamBase
 
 from paddlefx.frontend.tracer.guards import kinds
-from paddlefx.frontend.tracer.guards.checks import Guards, Source, describe
+from paddlefx.frontend.tracer.guards.checks import Guards, GuardSource, describe
 from paddlefx.frontend.tracer.guards.footprints import shows_changes
 from paddlefx.frontend.tracer.guards.history import History
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, NULL, Value
 from paddlefx.frontend.tracer.tensors import Recorder, TracedTensor
 
 Effect = tuple[Callable[..., object], tuple[Value, ...]]
-"""A change to an outside object: a method, and the arguments after the object itself."""
+"""A change to an external object: a method, and the arguments after the object itself."""
 
 
 @dataclass(slots=True, eq=False)
 class Unread:
-    """An outside value that nothing has looked at. Moving it about costs no guard."""
+    """An external value that nothing has looked at. Moving it about costs no guard."""
 
-    source: Source
+    source: GuardSource
     real: Value
     value: Value = NULL
 
 
 @dataclass(slots=True, eq=False)
-class Varying:
+class DynamicScalar:
     """A number or string that changes between calls. Only its type is guarded so far."""
 
-    source: Source
+    source: GuardSource
     real: Value
     value: Value = NULL
 
@@ -52,9 +52,9 @@ class Deferred:
 
 
 @dataclass(slots=True, eq=False)
-class Outside:
+class ExternalObject:
     real: Value
-    source: Source
+    source: GuardSource
     value: Value
     """What the trace uses: the real object, or a copy of an immutable one with Unread parts."""
 
@@ -75,32 +75,32 @@ class Outside:
 
     holds_buffers: bool = False
 
-    def holding(self, part: Source) -> Source:
+    def holding(self, part: GuardSource) -> GuardSource:
         """Note that a source does nothing but look into this container."""
         return part.held_by(self.source) if self.source.layer and shows_changes(self.real) else part
 
 
-class Heap:
+class SymbolicHeap:
     def __init__(self, recorder: Recorder, history: History, *, standalone: bool = False) -> None:
         self.recorder = recorder
         self.history = history
         self.guards = Guards()
-        self.objects: dict[int, Outside] = {}
+        self.objects: dict[int, ExternalObject] = {}
         """By the id of the real object, and of whatever stands for it."""
 
-        self.inputs: list[Source] = []
+        self.inputs: list[GuardSource] = []
         self.weights: list[weakref.ref[paddle.Tensor]] = []
         self.standalone = standalone
         self._queries: dict[Value, Value] = {}
 
-    def find(self, value: Value) -> Outside | None:
-        """Return the record of an outside object, or None for one that the trace made."""
-        outside = self.objects.get(id(value))
-        if outside is None and kinds.is_definition(value):
+    def find(self, value: Value) -> ExternalObject | None:
+        """Return the record of an external object, or None for one that the trace made."""
+        external = self.objects.get(id(value))
+        if external is None and kinds.is_definition(value):
             return self.pin(value)
-        return outside
+        return external
 
-    def pin(self, value: Value, path: str = "") -> Outside:
+    def pin(self, value: Value, path: str = "") -> ExternalObject:
         """Enter an object that is the same on every call."""
         if id(value) not in self.objects:
             path = path or getattr(value, "__name__", "")
@@ -108,22 +108,24 @@ class Heap:
             self.enter(value, self.guards.pinned(value, path, trusted=is_function), value)
         return self.objects[id(value)]
 
-    def enter(self, real: Value, source: Source, value: Value) -> Outside:
-        outside = self.objects[id(real)] = self.objects[id(value)] = Outside(real, source, value)
-        return outside
+    def enter(self, real: Value, source: GuardSource, value: Value) -> ExternalObject:
+        external = self.objects[id(real)] = self.objects[id(value)] = ExternalObject(
+            real, source, value
+        )
+        return external
 
-    def part(self, real: Value, source: Source, prefix: str | None = None) -> Outside:
+    def part(self, real: Value, source: GuardSource, prefix: str | None = None) -> ExternalObject:
         """Enter an object whose type is beyond doubt, such as a `__dict__`."""
-        outside = self.objects.get(id(real))
-        if outside is None:
-            outside = self.enter(real, source, real)
+        external = self.objects.get(id(real))
+        if external is None:
+            external = self.enter(real, source, real)
         else:
-            self._require_alias(source, outside)
-        outside.prefix = prefix
-        return outside
+            self._require_alias(source, external)
+        external.prefix = prefix
+        return external
 
     def force(self, value: Value) -> Value:
-        """Look at a value. The result may still be Varying."""
+        """Look at a value. The result may still be a DynamicScalar."""
         if type(value) is not Unread:
             return value
         if value.value is NULL:
@@ -131,10 +133,10 @@ class Heap:
         return value.value
 
     def settle(self, value: Value) -> Value:
-        """Look at a value, and make a Varying one symbolic if it is an int, or else a constant."""
+        """Like `force`, but a DynamicScalar becomes symbolic if an int, or else a constant."""
         if type(value) is Unread:
             value = self.force(value)
-        if type(value) is not Varying:
+        if type(value) is not DynamicScalar:
             return value
         if value.value is NULL and type(value.real) is int:
             self.inputs.append(value.source)
@@ -155,8 +157,8 @@ class Heap:
             self._queries[key] = self.read(ask(*constants), source)
         return self._queries[key]
 
-    def read(self, real: Value, source: Source, *, is_buffer: bool = False) -> Value:
-        """Guard on the kind of an outside value, and return what stands for it in the trace."""
+    def read(self, real: Value, source: GuardSource, *, is_buffer: bool = False) -> Value:
+        """Guard on the kind of an external value, and return what stands for it in the trace."""
         cls = type(real)
         if cls in kinds.SINGLETONS:
             self.guards.require_identity(source, real)
@@ -182,21 +184,23 @@ class Heap:
             source.layer = source.layer or source
         return self.enter(real, source, self._copy_if_immutable(real, source)).value
 
-    def _require_alias(self, source: Source, known: Outside) -> None:
+    def _require_alias(self, source: GuardSource, known: ExternalObject) -> None:
         if source is not known.source and not source.trusted:
             other = self.guards.variable(known.source)
             fact, is_near = f"the same as {known.source.path}", source.layer is known.source.layer
             self.guards.require(source, f"@ is not {other}", fact, is_shallow=is_near)
 
-    def _read_varying(self, real: Value, source: Source) -> Value:
+    def _read_varying(self, real: Value, source: GuardSource) -> Value:
         if type(real) not in (int, float, str):
             self.guards.require_value(source, real)
             return real
         self.guards.require_type(source, type(real))
         self.guards.facts[source.path] = describe(real)
-        return Varying(source, real)
+        return DynamicScalar(source, real)
 
-    def _read_tensor(self, real: paddle.Tensor, source: Source, is_weight: bool) -> TracedTensor:
+    def _read_tensor(
+        self, real: paddle.Tensor, source: GuardSource, is_weight: bool
+    ) -> TracedTensor:
         is_weight = is_weight or self.standalone
         if is_weight and self.history.is_settled(source.path, real):
             self.weights.append(reference := weakref.ref(real))
@@ -205,11 +209,11 @@ class Heap:
             tensor = self.recorder.parameter(real, short_path(source.path))
         else:
             tensor = self.read_input(real, source, may_be_dynamic=type(real) is not EagerParamBase)
-        self.objects.setdefault(id(tensor), Outside(real, source, tensor))
+        self.objects.setdefault(id(tensor), ExternalObject(real, source, tensor))
         return tensor
 
     def read_input(
-        self, real: paddle.Tensor, source: Source, *, may_be_dynamic: bool = False
+        self, real: paddle.Tensor, source: GuardSource, *, may_be_dynamic: bool = False
     ) -> TracedTensor:
         if may_be_dynamic:
             self.history.note_shape(source.path, list(real.shape))
@@ -219,7 +223,7 @@ class Heap:
         self.guards.facts[source.path] = "a tensor"
         return tensor
 
-    def _read_method(self, real: Value, source: Source) -> types.MethodType:
+    def _read_method(self, real: Value, source: GuardSource) -> types.MethodType:
         self.guards.require_type(source, type(real))
         name = "self" if type(real) is types.MethodType else f"a {type(real.__self__).__name__}"
         owner = self.read(real.__self__, source.then(".__self__", self.guards.unique(name)))
@@ -230,7 +234,7 @@ class Heap:
             function = _unbound(real)
         return types.MethodType(function, owner)
 
-    def _copy_if_immutable(self, real: Value, source: Source) -> Value:
+    def _copy_if_immutable(self, real: Value, source: GuardSource) -> Value:
         cls = type(real)
         if cls is slice:
             parts = [(getattr(real, name), source.then(f".{name}")) for name in _SLICE_PARTS]
@@ -243,15 +247,15 @@ class Heap:
 
     def require_distinct(self) -> None:
         """Guard that what was written or hashed as separate objects is not one object next time."""
-        groups: dict[type, dict[int, Outside]] = {}
-        for outside in self.objects.values():
-            if not kinds.is_definition(outside.real) and not outside.source.trusted:
-                groups.setdefault(type(outside.real), {})[id(outside)] = outside
+        groups: dict[type, dict[int, ExternalObject]] = {}
+        for external in self.objects.values():
+            if not kinds.is_definition(external.real) and not external.source.trusted:
+                groups.setdefault(type(external.real), {})[id(external)] = external
         for cls, group in groups.items():
             members = group.values()
-            matters = any(outside.is_written or outside.is_hashed for outside in members)
+            matters = any(external.is_written or external.is_hashed for external in members)
             if matters and len(group) > 1 and not issubclass(cls, paddle.Tensor):
-                names = ", ".join(self.guards.variable(outside.source) for outside in members)
+                names = ", ".join(self.guards.variable(external.source) for external in members)
                 self.guards.refuse_if(f"len(set(map(id, ({names})))) != {len(group)}")
 
 

@@ -10,10 +10,10 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from paddlefx.frontend.tracer.guards.checks import Source
-from paddlefx.frontend.tracer.guards.heap import Heap, Outside, Unread
+from paddlefx.frontend.tracer.guards.checks import GuardSource
+from paddlefx.frontend.tracer.guards.heap import ExternalObject, SymbolicHeap, Unread
 from paddlefx.frontend.tracer.guards.history import Restart
-from paddlefx.frontend.tracer.guards.storage import Storage
+from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Value
 
 _MAPPINGS: list[Value] = [{}, collections.OrderedDict()]
@@ -29,38 +29,40 @@ _COPYABLE = SIMPLE_ITERATORS | {enumerate, zip}
 @dataclass
 class _Lookahead:
     copy: Value
-    items: Source
+    items: GuardSource
     used: list[int]
     """One number, which the guards share while it is still growing."""
 
 
-def next_item(heap: Storage, outside: Outside) -> Value:
+def next_item(heap: ContainerHeap, external: ExternalObject) -> Value:
     """Return the iterator's next item, or ABSENT at its end. Raise LookupError if we can't tell."""
-    if next not in outside.notes:
-        path = outside.source.path
+    if next not in external.notes:
+        path = external.source.path
         if heap.history.is_expected_to_vary(path):
             raise LookupError
         used = [0]
-        items = heap.guards.call(_read_ahead, path, outside.source, heap.guards.constant(used))
-        outside.notes[next] = _Lookahead(_copy(outside.real, {}), items, used)
-    ahead: _Lookahead = outside.notes[next]
+        items = heap.guards.call(_read_ahead, path, external.source, heap.guards.constant(used))
+        external.notes[next] = _Lookahead(_copy(external.real, {}), items, used)
+    ahead: _Lookahead = external.notes[next]
     index = ahead.used[0]
     item = next(ahead.copy, ABSENT)
     ahead.used[0] += 1
-    heap.defer(outside, next, None)
+    heap.defer(external, next, None)
     length = f"len({heap.guards.variable(ahead.items)})"
     heap.guards.refuse_if(f"{length} {'>' if item is ABSENT else '<='} {index}")
     heap.guards.facts[f"item {index} of a loop"] = "missing" if item is ABSENT else "there"
     return item if item is ABSENT else Unread(ahead.items.then(f"[{index}]"), item)
 
 
-def require_independence(heap: Heap) -> None:
+def require_independence(heap: SymbolicHeap) -> None:
     """A copy tells the truth only if nothing else moves the iterator, or changes what it walks."""
-    records = list({id(outside): outside for outside in heap.objects.values()}.values())
-    iterators = [outside for outside in records if next in outside.notes]
+    records = list({id(external): external for external in heap.objects.values()}.values())
+    iterators = [external for external in records if next in external.notes]
     if not iterators:
         return
-    written = [outside for outside in records if outside.is_written and outside not in iterators]
+    written = [
+        external for external in records if external.is_written and external not in iterators
+    ]
     if not _are_independent([it.real for it in iterators], [other.real for other in written]):
         for iterator in iterators:
             heap.history.expect_to_vary(iterator.source.path)

@@ -62,7 +62,7 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
-class Outline:
+class FrameLayout:
     """A frame without its values."""
 
     code: Code
@@ -75,22 +75,22 @@ class Outline:
     layer: str | None
 
 
-Position = tuple[Outline, ...]
+Position = tuple[FrameLayout, ...]
 """Where a call stands, outermost frame first. Its values travel beside it, as a list of slots."""
 
 
 def take_apart(frames: Sequence[Frame]) -> tuple[Position, list[Value]]:
-    outlines, slots = [], []
+    layouts, slots = [], []
     for frame in frames:
         values = frame.locals + frame.stack
         filled = tuple([value is not NULL for value in values])
-        outlines.append(
-            Outline(
+        layouts.append(
+            FrameLayout(
                 frame.code, frame.globals, id(frame.globals), frame.counter, filled, frame.layer
             )
         )
         slots += [value for value in values if value is not NULL]
-    return tuple(outlines), slots
+    return tuple(layouts), slots
 
 
 def put_together(
@@ -99,21 +99,21 @@ def put_together(
     """If a `root` is given, it becomes the outermost frame again."""
     frames: list[Frame] = []
     remaining = iter(slots)
-    for outline in position:
-        values = [next(remaining) if filled else NULL for filled in outline.filled]
-        count = len(outline.code.variables)
-        frame = root if root and not frames else Frame(outline.code, outline.globals, [])
+    for layout in position:
+        values = [next(remaining) if filled else NULL for filled in layout.filled]
+        count = len(layout.code.variables)
+        frame = root if root and not frames else Frame(layout.code, layout.globals, [])
         frame.locals, frame.stack = values[:count], values[count:]
-        frame.counter, frame.layer, frame.is_resumed = outline.counter, outline.layer, True
+        frame.counter, frame.layer, frame.is_resumed = layout.counter, layout.layer, True
         frames.append(frame)
     return frames
 
 
 def slot_names(position: Position) -> Iterator[str]:
-    for outline in position:
-        variables = outline.code.variables
-        unnamed = f"a value on line {outline.code.instructions[outline.counter - 1].line}"
-        for index, filled in enumerate(outline.filled):
+    for layout in position:
+        variables = layout.code.variables
+        unnamed = f"a value on line {layout.code.instructions[layout.counter - 1].line}"
+        for index, filled in enumerate(layout.filled):
             if filled:
                 yield variables[index] if index < len(variables) else unnamed
 

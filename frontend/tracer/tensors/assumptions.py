@@ -9,7 +9,7 @@ import paddle
 
 from paddlefx.frontend.tracer.tensors.bindings import shares_memory
 from paddlefx.frontend.tracer.tensors.tape import Tape, answer
-from paddlefx.frontend.tracer.tensors.traced import Outside, TracedTensor
+from paddlefx.frontend.tracer.tensors.traced import ExternalTensor, TracedTensor
 from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.ir.weights import live_sources
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, source
@@ -22,7 +22,7 @@ _HAS_ONE_DEVICE = not (
 
 
 @dataclass
-class Given:
+class CallInput:
     """One entry of a call's inputs: a tensor, or without one an integer."""
 
     name: str
@@ -35,10 +35,10 @@ class Given:
     """The input of the graph, if there is one."""
 
 
-class Assumptions:
+class TensorGuards:
     """Holds no tensor of the caller's alive."""
 
-    def __init__(self, tape: Tape, given: Sequence[Given], graph: Graph) -> None:
+    def __init__(self, tape: Tape, given: Sequence[CallInput], graph: Graph) -> None:
         self._namespace: dict[str, Any] = {"shares_memory": shares_memory, "answer": answer}
         self._lines: list[str] = []
         self._symbols: dict[Symbol, str] = {}
@@ -47,9 +47,9 @@ class Assumptions:
             self._require(condition, f"Paddle's {read.__name__.strip('_')} is no longer {value}")
         for position, entry in enumerate(given):
             self._check_input(position, entry)
-        outsides = [tensor.outside for tensor in tape.outsides.values() if tensor.outside]
-        self._check_parameters(tape, graph, [each for each in outsides if each.position is None])
-        self._check_aliasing(tape, outsides)
+        externals = [tensor.external for tensor in tape.externals.values() if tensor.external]
+        self._check_parameters(tape, graph, [each for each in externals if each.position is None])
+        self._check_aliasing(tape, externals)
         self._check_sizes(tape)
         names = "".join(f"x{position}, " for position in range(len(given)))
         body = [f"[{names}] = inputs", *self._lines]
@@ -65,28 +65,28 @@ class Assumptions:
     def _require(self, condition: str, otherwise: str) -> None:
         self._lines.append(f"if not ({condition}): return {self._name(otherwise)}")
 
-    def _reference(self, outside: Outside) -> str:
-        if outside.position is None:
-            return f"{self._name(weakref.ref(outside.real))}()"
-        return f"x{outside.position}"
+    def _reference(self, external: ExternalTensor) -> str:
+        if external.position is None:
+            return f"{self._name(weakref.ref(external.real))}()"
+        return f"x{external.position}"
 
-    def _check_input(self, position: int, entry: Given) -> None:
+    def _check_input(self, position: int, entry: CallInput) -> None:
         x, name = f"x{position}", entry.name
         if entry.tensor is None:
             self._require(f"type({x}) is int", f"{name} is no longer an int")
             self._check_numbers(f"[{x}]", entry)
             return
-        outside = entry.tensor.outside
-        assert outside is not None
-        real = outside.real
-        if outside.position != position:
-            self._require(f"{x} is {self._reference(outside)}", f"{name} is not {outside.name}")
+        external = entry.tensor.external
+        assert external is not None
+        real = external.real
+        if external.position != position:
+            self._require(f"{x} is {self._reference(external)}", f"{name} is not {external.name}")
             return
         self._require(f"type({x}) is {self._name(type(real))}", f"{name} has another type")
         self._require(f"{x}.dtype is {self._name(real.dtype)}", f"{name} is not {real.dtype}")
         if not _HAS_ONE_DEVICE:
             self._require(f"{x}.place._equals({self._name(real.place)})", f"{name} has moved")
-        self._check_queries(outside, {"stop_gradient", *outside.queries})
+        self._check_queries(external, {"stop_gradient", *external.queries})
         if entry.value is not None:
             is_usable = "is_dense()" if 0 in real.shape else f"is_dense() and {x}._is_initialized()"
             self._require(f"{x}.{is_usable}", f"{name} is no longer a dense tensor")
@@ -94,7 +94,7 @@ class Assumptions:
             self._require(f"len(shape) == {len(entry.sizes)}", f"{name} has another rank")
             self._check_numbers("shape", entry)
 
-    def _check_numbers(self, numbers: str, entry: Given) -> None:
+    def _check_numbers(self, numbers: str, entry: CallInput) -> None:
         targets, conditions = [], []
         for axis, size in enumerate(entry.sizes):
             if isinstance(size, Symbol):
@@ -109,14 +109,16 @@ class Assumptions:
             what = f"of shape {pattern}" if entry.tensor else pattern[0]
             self._require(" and ".join(conditions), f"{entry.name} is no longer {what}")
 
-    def _check_queries(self, outside: Outside, queries: set[str]) -> None:
-        x = self._reference(outside)
+    def _check_queries(self, external: ExternalTensor, queries: set[str]) -> None:
+        x = self._reference(external)
         for query in sorted(queries):
             read = f"{x}.{query}" if query == "stop_gradient" else f"answer({x}, {query!r})"
-            expected = self._name(answer(outside.real, query))
-            self._require(f"{read} == {expected}", f"the {query} of {outside.name} has changed")
+            expected = self._name(answer(external.real, query))
+            self._require(f"{read} == {expected}", f"the {query} of {external.name} has changed")
 
-    def _check_parameters(self, tape: Tape, graph: Graph, parameters: Sequence[Outside]) -> None:
+    def _check_parameters(
+        self, tape: Tape, graph: Graph, parameters: Sequence[ExternalTensor]
+    ) -> None:
         always = {"stop_gradient"} if tape.tracks_gradients else set()
         weights = live_sources(graph.weights[name] for name in graph.weights)
         used = {id(weight.tensor) for weight in weights}
@@ -127,17 +129,17 @@ class Assumptions:
                 self._require(f"{self._reference(parameter)} is not None", "a parameter is gone")
                 self._check_queries(parameter, queries)
 
-    def _check_aliasing(self, tape: Tape, outsides: Sequence[Outside]) -> None:
-        inputs = [each for each in outsides if each.position is not None]
+    def _check_aliasing(self, tape: Tape, externals: Sequence[ExternalTensor]) -> None:
+        inputs = [each for each in externals if each.position is not None]
         identities = ", ".join(f"id({self._reference(each)})" for each in inputs)
         if len(inputs) > 1:
             self._require(f"len({{{identities}}}) == {len(inputs)}", "two inputs are one tensor")
-        if inputs and len(inputs) < len(outsides):
-            parameters = frozenset(id(each.real) for each in outsides if each.position is None)
+        if inputs and len(inputs) < len(externals):
+            parameters = frozenset(id(each.real) for each in externals if each.position is None)
             condition = f"{self._name(parameters)}.isdisjoint([{identities}])"
             self._require(condition, "an input is one of the parameters")
         for written in tape.written:
-            for other in inputs if written.position is None else outsides:
+            for other in inputs if written.position is None else externals:
                 if other is not written:
                     pair = f"{self._reference(written)}, {self._reference(other)}"
                     reason = f"{written.name} shares memory with {other.name}"
@@ -147,7 +149,7 @@ class Assumptions:
         for guard in tape.graph.sizes.guards:
             described = source(guard.size, self._symbols.__getitem__)
             self._require(guard.source(), f"{described} {guard.relation} 0 no longer holds")
-        for claim in tape.claims:
-            values = ", ".join(symbol.name for symbol in claim.symbols)
-            reason = f"the results of {claim.kernel} have other shapes"
-            self._require(f"{self._name(claim.holds)}({values})", reason)
+        for hypothesis in tape.hypotheses:
+            values = ", ".join(symbol.name for symbol in hypothesis.symbols)
+            reason = f"the results of {hypothesis.kernel} have other shapes"
+            self._require(f"{self._name(hypothesis.holds)}({values})", reason)

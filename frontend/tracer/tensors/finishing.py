@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 import paddle
 from paddle.base import core
 
-from paddlefx.frontend.tracer.tensors.assumptions import Given
+from paddlefx.frontend.tracer.tensors.assumptions import CallInput
 from paddlefx.frontend.tracer.tensors.numbers import Builder, Symbolic
 from paddlefx.frontend.tracer.tensors.tape import Tape, carries_gradient
-from paddlefx.frontend.tracer.tensors.traced import Outside, TracedTensor
+from paddlefx.frontend.tracer.tensors.traced import ExternalTensor, TracedTensor
 from paddlefx.frontend.tracer.tensors.views import Path
 from paddlefx.paddle_dialect import DType, Graph, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
@@ -70,21 +70,26 @@ class Plan:
 
 
 def finish(
-    tape: Tape, given: Sequence[Given], live: Sequence[TracedTensor | Symbolic], standalone: bool
+    tape: Tape,
+    given: Sequence[CallInput],
+    live: Sequence[TracedTensor | Symbolic],
+    standalone: bool,
 ) -> Plan:
     plan = Plan(tape.graph, checks_indices=tape.checks_indices)
     outputs = _Outputs(tape, live, standalone)
     plan.sources = [outputs.source(value) for value in live]
     _locate_arguments(plan, given, outputs)
-    updates = {outside: tape.outsides[id(outside.real)].storage.value for outside in tape.written}
+    updates = {
+        external: tape.externals[id(external.real)].storage.value for external in tape.written
+    }
     plan.graph, plan.arguments = _trimmed(tape, given, outputs.values, updates, standalone)
     if tape.grad_enabled != tape.tracks_gradients:
         plan.grad_enabled = tape.grad_enabled
     if standalone:
         plan.parameters = [
             tensor.real
-            for tensor in tape.outsides.values()
-            if tensor.outside and tensor.outside.position is None
+            for tensor in tape.externals.values()
+            if tensor.external and tensor.external.position is None
         ]
     return plan
 
@@ -121,10 +126,10 @@ class _Outputs:
         return has_gradient and bool(tensor.path)
 
     def _tensor_source(self, value: TracedTensor) -> TensorSource:
-        outside = value.outside or value.storage.outside
+        external = value.external or value.storage.external
         is_hooked_view = value.has_hooks and value.path
-        if outside and not self._standalone and not is_hooked_view:
-            return _from_outside(outside, value.path)
+        if external and not self._standalone and not is_hooked_view:
+            return _from_outside(external, value.path)
         place = None if value.place._equals(self._tape.device) else value.place
         needs_gradient = not value.stop_gradient
         if self._standalone or is_hooked_view or self._sharers[value.storage] == 1:
@@ -134,13 +139,13 @@ class _Outputs:
         return TensorSource(output, path=value.path, needs_gradient=needs_gradient, place=place)
 
 
-def _from_outside(outside: Outside, path: Path) -> TensorSource:
-    if outside.position is None:
-        return TensorSource(parameter=weakref.ref(outside.real), path=path)
-    return TensorSource(input=outside.position, path=path)
+def _from_outside(external: ExternalTensor, path: Path) -> TensorSource:
+    if external.position is None:
+        return TensorSource(parameter=weakref.ref(external.real), path=path)
+    return TensorSource(input=external.position, path=path)
 
 
-def _locate_arguments(plan: Plan, given: Sequence[Given], outputs: _Outputs) -> None:
+def _locate_arguments(plan: Plan, given: Sequence[CallInput], outputs: _Outputs) -> None:
     places = {
         size: (position, axis if entry.tensor else None)
         for position, entry in enumerate(given)
@@ -166,9 +171,9 @@ def _symbols(sizes: Iterable[object]) -> set[Symbol]:
 
 def _trimmed(
     tape: Tape,
-    given: Sequence[Given],
+    given: Sequence[CallInput],
     outputs: list[Tensor],
-    updates: dict[Outside, Tensor],
+    updates: dict[ExternalTensor, Tensor],
     keeps_inputs: bool,
 ) -> tuple[Graph, list[int]]:
     """A copy without dead ops or unused inputs, whose types hold all that was learnt of sizes."""
@@ -188,17 +193,17 @@ def _trimmed(
         like = old if isinstance(old, Tensor) else simplify(old)
         values.assign([like], [add_input_like(trimmed, like, given[position].name)])
     transcribe(trimmed, graph.nodes(), values)
-    states = {_state(outside, arguments): values[new] for outside, new in updates.items()}
+    states = {_state(external, arguments): values[new] for external, new in updates.items()}
     trimmed.set_outputs([values[output] for output in outputs], states)
     trimmed.weights.keep_only(trimmed.parameters)
     return trimmed, arguments
 
 
-def _state(outside: Outside, arguments: list[int]) -> State:
-    if outside.position is not None:
-        return arguments.index(outside.position)
-    assert outside.initial is not None and outside.initial.producer is not None
-    return str(outside.initial.producer["name"])
+def _state(external: ExternalTensor, arguments: list[int]) -> State:
+    if external.position is not None:
+        return arguments.index(external.position)
+    assert external.initial is not None and external.initial.producer is not None
+    return str(external.initial.producer["name"])
 
 
 def _used_inputs(graph: Graph) -> set[object]:

@@ -12,7 +12,7 @@ from paddle.base import core
 from paddlefx.frontend.tracer.tensors import generic_shapes
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
 from paddlefx.frontend.tracer.tensors.tape import Tape
-from paddlefx.frontend.tracer.tensors.trials import Claim, Operand, Outcome, Trial
+from paddlefx.frontend.tracer.tensors.trials import Operand, ShapeHypothesis, Trial, TrialResult
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import map_leaves
 from paddlefx.paddle_dialect.sizes.environment import hint_of, require_equal
@@ -92,7 +92,7 @@ class GenericCall:
             if symbol.hint is not None or symbol in self._trial.symbols
         }
 
-    def _first_run(self) -> Outcome:
+    def _first_run(self) -> TrialResult:
         """Integers are positions and counts, so they keep their values. The rest may need to."""
         integers = [operand for operand in self._tensors if operand.dtype.is_integer]
         for actual in (integers, list(self._tensors)):
@@ -116,7 +116,7 @@ class GenericCall:
             return [[shapes[0][0], self.outcome.shapes[0][1]]] if kernel == "nonzero" else shapes
         may_try = generic_shapes.survives_made_up_data(kernel, self._trial.operands)
         if self._trial.symbols and may_try and (guessed := self._guess()) is not None:
-            self._tape.claims.append(Claim(self._trial, guessed))
+            self._tape.hypotheses.append(ShapeHypothesis(self._trial, guessed))
             return guessed
         for size in self._trial.sizes:
             int(size)

@@ -34,7 +34,7 @@ def random_state_kept() -> Iterator[Callable[[], bool]]:
             paddle.set_rng_state(state)
 
 
-class Known:
+class ConcreteValues:
     def __init__(self, graph: Graph, evaluate: Evaluator) -> None:
         self._graph = graph
         self._evaluate = evaluate

@@ -48,9 +48,9 @@ def get_attribute(tape: Tape, x: TracedTensor, name: str) -> Any:
             return _of_layout(tape, x, name)
         case "stop_gradient":
             return _stop_gradient(tape, x)
-        case "is_leaf" if x.outside is None:
+        case "is_leaf" if x.external is None:
             return x.stop_gradient
-        case "persistable" | "name" | "is_leaf" if x.outside:
+        case "persistable" | "name" | "is_leaf" if x.external:
             return tape.ask(x, name)
         case "persistable":
             return False
@@ -58,7 +58,7 @@ def get_attribute(tape: Tape, x: TracedTensor, name: str) -> Any:
 
 
 def _stop_gradient(tape: Tape, x: TracedTensor) -> bool:
-    if x.outside:
+    if x.external:
         tape.ask(x, "stop_gradient")
     return x.stop_gradient
 
@@ -68,7 +68,7 @@ def set_attribute(tape: Tape, x: TracedTensor, name: str, value: object) -> None
         raise GraphBreak(f"a tensor's {name} is set", "set it outside the compiled function")
     if get_attribute(tape, x, name) == value:
         return
-    if x.outside or name == "persistable":
+    if x.external or name == "persistable":
         raise GraphBreak(f"a tensor's {name} is changed")
     if not tape.tracks_gradients:
         x.stop_gradient = value
@@ -119,7 +119,7 @@ def _set_value(tape: Tape, x: TracedTensor, value: object) -> None:
 
 
 def _of_layout(tape: Tape, x: TracedTensor, name: str) -> Any:
-    if x.outside:
+    if x.external:
         return tape.ask(x, name)
     require_dense(tape, x.storage)
     if name == "is_contiguous" and all(view.keeps_order for view in x.path):

@@ -7,7 +7,7 @@ from typing import Any
 
 import paddle
 
-from paddlefx.frontend.tracer.tensors.assumptions import Assumptions, Given
+from paddlefx.frontend.tracer.tensors.assumptions import CallInput, TensorGuards
 from paddlefx.frontend.tracer.tensors.bindings import dtype_of, shares_memory
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
 from paddlefx.frontend.tracer.tensors.calls import handler_of
@@ -18,7 +18,7 @@ from paddlefx.frontend.tracer.tensors.methods import get_attribute, set_attribut
 from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt
 from paddlefx.frontend.tracer.tensors.recording import Recording
 from paddlefx.frontend.tracer.tensors.tape import Tape
-from paddlefx.frontend.tracer.tensors.traced import Outside, Storage, TracedTensor
+from paddlefx.frontend.tracer.tensors.traced import ExternalTensor, Storage, TracedTensor
 from paddlefx.paddle_dialect import DType, Tensor
 from paddlefx.paddle_dialect.ir.weights import Live
 from paddlefx.paddle_dialect.sizes.environment import require_at_least
@@ -38,7 +38,7 @@ class Recorder:
         """Where the next ops come from. The tracer sets it."""
 
         self._tape = Tape(evaluate)
-        self._given: list[Given] = []
+        self._given: list[CallInput] = []
 
     @property
     def grad_enabled(self) -> bool:
@@ -51,11 +51,11 @@ class Recorder:
         Inputs may be added at any time. The same tensor again gives the same stand-in.
         """
         tape = self._tape
-        if (tensor := tape.outsides.get(id(real))) is not None:
-            self._given.append(Given(name, tensor))
+        if (tensor := tape.externals.get(id(real))) is not None:
+            self._given.append(CallInput(name, tensor))
             return tensor
-        tensor = self._stand_in(Outside(real, name, len(self._given)))
-        given = Given(name, tensor)
+        tensor = self._stand_in(ExternalTensor(real, name, len(self._given)))
+        given = CallInput(name, tensor)
         if (dtype := _usable_dtype(real)) is not None:
             dimension = tape.graph.sizes.dimension
             given.sizes = [dimension(n) if at in dynamic else n for at, n in enumerate(real.shape)]
@@ -68,11 +68,13 @@ class Recorder:
     def integer(self, real: int, name: str) -> SymbolicInt | int:
         """Stand in for an int that each call supplies anew."""
         if abs(real) >= _LARGEST_SYMBOLIC:
-            self._given.append(Given(name, sizes=[real]))
+            self._given.append(CallInput(name, sizes=[real]))
             return real
         graph = self._tape.graph
         symbol = graph.sizes.integer(real)
-        self._given.append(Given(name, sizes=[symbol], value=graph.add_size_input(symbol, name)))
+        self._given.append(
+            CallInput(name, sizes=[symbol], value=graph.add_size_input(symbol, name))
+        )
         for margin in (_LARGEST_SYMBOLIC - symbol, _LARGEST_SYMBOLIC + symbol):
             require_at_least(margin, 1, "the integer could overflow in the graph")
         return SymbolicInt(symbol)
@@ -80,22 +82,22 @@ class Recorder:
     def parameter(self, real: paddle.Tensor, name: str) -> TracedTensor:
         """Stand in for a tensor that is the same object on every call, and is held weakly."""
         tape = self._tape
-        if (tensor := tape.outsides.get(id(real))) is not None:
+        if (tensor := tape.externals.get(id(real))) is not None:
             return tensor
-        tensor = self._stand_in(Outside(real, name, None))
+        tensor = self._stand_in(ExternalTensor(real, name, None))
         if (dtype := _usable_dtype(real)) is not None:
             with tape.graph.building(self.origin):
                 value = tape.graph.add_parameter(name, Live(real), Tensor(real.shape, dtype))
             _give_storage(tensor, value)
         return tensor
 
-    def _stand_in(self, outside: Outside) -> TracedTensor:
-        real = outside.real
+    def _stand_in(self, external: ExternalTensor) -> TracedTensor:
+        real = external.real
         for other in self._tape.written:
             if shares_memory(real, other.real):
-                raise GraphBreak(f"{outside.name} shares memory with {other.name}, which changed")
-        tensor = TracedTensor(real.place, real.stop_gradient, outside)
-        self._tape.outsides[id(real)] = tensor
+                raise GraphBreak(f"{external.name} shares memory with {other.name}, which changed")
+        tensor = TracedTensor(real.place, real.stop_gradient, external)
+        self._tape.externals[id(real)] = tensor
         return tensor
 
     def call(
@@ -129,7 +131,7 @@ class Recorder:
         """
         if not self._tape.has_gradient(tensor):
             raise GraphBreak("a hook is put on a tensor that has no gradient", raises=True)
-        if tensor.outside and tensor.outside in self._tape.written:
+        if tensor.external and tensor.external in self._tape.written:
             raise GraphBreak("a hook is put on an input that was written in place")
         tensor.has_hooks = True
 
@@ -142,7 +144,7 @@ class Recorder:
         """
         with self._tape.graph.building(self.origin):
             plan = finish(self._tape, self._given, live, standalone)
-        return Recording(plan, Assumptions(self._tape, self._given, plan.graph))
+        return Recording(plan, TensorGuards(self._tape, self._given, plan.graph))
 
     @contextmanager
     def _step(self) -> Iterator[None]:
@@ -171,9 +173,9 @@ def _usable_dtype(real: paddle.Tensor) -> DType | None:
 
 
 def _give_storage(tensor: TracedTensor, value: Tensor) -> None:
-    assert tensor.outside is not None
-    tensor.outside.initial = value
-    tensor.attach(Storage(value, tensor.outside))
+    assert tensor.external is not None
+    tensor.external.initial = value
+    tensor.attach(Storage(value, tensor.external))
 
 
 def _require_fit(

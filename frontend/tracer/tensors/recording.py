@@ -6,7 +6,7 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-from paddlefx.frontend.tracer.tensors.assumptions import Assumptions
+from paddlefx.frontend.tracer.tensors.assumptions import TensorGuards
 from paddlefx.frontend.tracer.tensors.finishing import NumberSource, Plan, TensorSource
 from paddlefx.paddle_dialect.sizes.expressions import evaluate
 
@@ -14,7 +14,7 @@ from paddlefx.paddle_dialect.sizes.expressions import evaluate
 class Recording:
     """`inputs` are always the real values behind each `Recorder.input` and `integer`, in order."""
 
-    def __init__(self, plan: Plan, assumptions: Assumptions) -> None:
+    def __init__(self, plan: Plan, assumptions: TensorGuards) -> None:
         self._plan = plan
         self._has_bindings = any((plan.given_sizes, plan.computed_sizes, plan.view_operands))
         self._gives_outputs = not self._has_bindings and list(plan.sources) == [

@@ -13,10 +13,10 @@ from paddlefx.frontend.mapping import PLACE
 from paddlefx.frontend.tracer.tensors.amp import AutoCast, auto_cast
 from paddlefx.frontend.tracer.tensors.bindings import dtype_of
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
-from paddlefx.frontend.tracer.tensors.known import Evaluator, Known
+from paddlefx.frontend.tracer.tensors.known import ConcreteValues, Evaluator
 from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt, SymbolicVector, size_of
-from paddlefx.frontend.tracer.tensors.traced import Outside, Storage, TracedTensor
-from paddlefx.frontend.tracer.tensors.trials import Claim
+from paddlefx.frontend.tracer.tensors.traced import ExternalTensor, Storage, TracedTensor
+from paddlefx.frontend.tracer.tensors.trials import ShapeHypothesis
 from paddlefx.frontend.tracer.tensors.views import View
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
@@ -42,11 +42,11 @@ def carries_gradient(dtype: DType) -> bool:
 class Tape:
     def __init__(self, evaluate: Evaluator) -> None:
         self.graph = Graph()
-        self.known = Known(self.graph, evaluate)
-        self.outsides: dict[int, TracedTensor] = {}
+        self.known = ConcreteValues(self.graph, evaluate)
+        self.externals: dict[int, TracedTensor] = {}
         """The caller's tensors, by their `id`."""
 
-        self.written: list[Outside] = []
+        self.written: list[ExternalTensor] = []
         self.tracks_gradients: bool = core._has_grad()
         """The gradient mode in which the graph will run."""
 
@@ -57,7 +57,7 @@ class Tape:
         self.checks_indices = False
         """An index array that data decides is checked, which eager Paddle does not do."""
 
-        self.claims: list[Claim] = []
+        self.hypotheses: list[ShapeHypothesis] = []
         self._device: core.Place | None = None
         self.setting(core._has_grad)
         self.auto_cast: AutoCast | None = self.setting(auto_cast)
@@ -101,15 +101,15 @@ class Tape:
     def contents(self, tensor: TracedTensor) -> Tensor:
         if self.auto_cast and not self.auto_cast.is_modelled:
             raise GraphBreak("auto_cast is at level OD, or does not promote", "use O1 or O2")
-        if outside := tensor.storage.outside:
-            self._claim_device(outside)
+        if external := tensor.storage.external:
+            self._claim_device(external)
         return tensor.value
 
-    def _claim_device(self, outside: Outside) -> None:
-        place = self.outsides[id(outside.real)].place
+    def _claim_device(self, external: ExternalTensor) -> None:
+        place = self.externals[id(external.real)].place
         self._device = self._device or place
         if place is not self._device and not place._equals(self._device):
-            raise GraphBreak(f"{outside.name} is on {place}, but the graph is on {self._device}")
+            raise GraphBreak(f"{external.name} is on {place}, but the graph is on {self._device}")
 
     def has_gradient(self, tensor: TracedTensor) -> bool:
         return self.tracks_gradients and not tensor.stop_gradient
@@ -179,9 +179,9 @@ class Tape:
 
     def ask(self, tensor: TracedTensor, name: str) -> Any:
         """Read an attribute of the caller's tensor, or call such a method, and guard on it."""
-        assert tensor.outside is not None
-        tensor.outside.queries.add(name)
-        return answer(tensor.outside.real, name)
+        assert tensor.external is not None
+        tensor.external.queries.add(name)
+        return answer(tensor.external.real, name)
 
 
 def answer(real: paddle.Tensor, name: str) -> Any:

@@ -13,7 +13,7 @@ from paddlefx.paddle_dialect import DType, Size, Tensor
 
 
 @dataclass(eq=False)
-class Outside:
+class ExternalTensor:
     """A tensor of the caller's, and what has been assumed of it beyond its type."""
 
     real: paddle.Tensor
@@ -33,7 +33,7 @@ class Storage:
     """A block of memory. Writing to it replaces `value`, since the graph has no memory."""
 
     value: Tensor
-    outside: Outside | None = None
+    external: ExternalTensor | None = None
     aliases: weakref.WeakSet[TracedTensor] = field(default_factory=weakref.WeakSet)
 
 
@@ -47,12 +47,15 @@ class TracedTensor:
     """
 
     def __init__(
-        self, place: paddle.base.core.Place, stop_gradient: bool, outside: Outside | None = None
+        self,
+        place: paddle.base.core.Place,
+        stop_gradient: bool,
+        external: ExternalTensor | None = None,
     ) -> None:
         self.place = place
         self.stop_gradient = stop_gradient
-        self.outside = outside
-        self.python_type: type = type(outside.real) if outside else paddle.Tensor
+        self.external = external
+        self.python_type: type = type(external.real) if external else paddle.Tensor
         self.path: Path = ()
         self.has_hooks = False
         self._storage: Storage | None = None
@@ -64,7 +67,7 @@ class TracedTensor:
     @property
     def real(self) -> paddle.Tensor | None:
         """The caller's own tensor, for inputs and parameters."""
-        return self.outside and self.outside.real
+        return self.external and self.external.real
 
     @property
     def has_storage(self) -> bool:

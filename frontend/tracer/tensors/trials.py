@@ -37,7 +37,7 @@ class Operand:
 
 
 @dataclass
-class Outcome:
+class TrialResult:
     returned: Any
     """What the binding returned."""
 
@@ -97,7 +97,9 @@ class Trial:
     def symbols(self) -> list[Symbol]:
         return list(dict.fromkeys(symbol for size in self.sizes for symbol in symbols_of(size)))
 
-    def run(self, bindings: Mapping[Symbol, int], data: Mapping[Operand, paddle.Tensor]) -> Outcome:
+    def run(
+        self, bindings: Mapping[Symbol, int], data: Mapping[Operand, paddle.Tensor]
+    ) -> TrialResult:
         """Run on copies of `data`, and on made-up data for the other operands."""
         operands: list[paddle.Tensor] = []
 
@@ -117,7 +119,7 @@ class Trial:
             returned = operator.attrgetter(self.kernel)(paddle._C_ops)(*arguments)
             is_random = has_moved()
         written = [at for at, old in enumerate(before) if operands[at].numpy().tobytes() != old]
-        return Outcome(returned, operands, written, is_random)
+        return TrialResult(returned, operands, written, is_random)
 
     def shapes(
         self, bindings: Mapping[Symbol, int], data: Mapping[Operand, paddle.Tensor]
@@ -129,7 +131,7 @@ class Trial:
             return None
 
 
-class Claim:
+class ShapeHypothesis:
     """How a kernel's result shapes seem to follow from its arguments. Each new size is tried."""
 
     def __init__(self, trial: Trial, shapes: Sequence[Sequence[Size]]) -> None:

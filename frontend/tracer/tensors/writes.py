@@ -29,8 +29,8 @@ def write(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = 
     else:
         storage.value = scatter(target.path, storage.value, value)
         target.attach(storage, target.path, value)
-    if storage.outside and storage.outside not in tape.written:
-        tape.written.append(storage.outside)
+    if storage.external and storage.external not in tape.written:
+        tape.written.append(storage.external)
 
 
 def assign(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = False) -> None:
@@ -43,15 +43,20 @@ def _write_with_gradient(
     tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool
 ) -> None:
     """Paddle gives such a write to all aliases but its gradient to one, which no graph can say."""
-    if has_gradient and target.outside and not target.stop_gradient and tape.ask(target, "is_leaf"):
+    if (
+        has_gradient
+        and target.external
+        and not target.stop_gradient
+        and tape.ask(target, "is_leaf")
+    ):
         raise GraphBreak("a leaf that needs a gradient is written in place", raises=True)
     storage = target.storage
     if not has_gradient or len(storage.aliases) > 1:
         reason = "memory that autograd knows through another tensor is written in place"
         raise GraphBreak(reason, _USE_A_COPY)
-    if storage.outside is None:
+    if storage.external is None:
         target.attach(Storage(value))
-    elif storage.outside.position is None:
+    elif storage.external.position is None:
         raise GraphBreak("a value with a gradient is written into a buffer", "detach() the value")
     else:
         storage.value = value
@@ -62,7 +67,7 @@ def _write_with_gradient(
 def _retype(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool) -> None:
     """Other tensors on the same memory would see the new bytes, or the new type, or neither."""
     storage = target.storage
-    if storage.outside or len(storage.aliases) > 1:
+    if storage.external or len(storage.aliases) > 1:
         raise GraphBreak("an in-place op changes the type of shared memory", _USE_A_COPY)
     if tape.has_gradient(target) and not has_gradient:
         raise GraphBreak("an in-place op changes the type of a tensor with a gradient", _USE_A_COPY)
@@ -74,7 +79,7 @@ def _retype(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool)
 def extend_path(tape: Tape, target: TracedTensor, step: View) -> None:
     """Make the same Python object a further view of its memory, as `reshape_` does."""
     is_shared = step.kernel != "detach" and _shares_layout(target)
-    if target.outside or target.has_hooks or is_shared:
+    if target.external or target.has_hooks or is_shared:
         raise GraphBreak(f"{step.kernel}_ changes a tensor that is shared", _USE_A_COPY)
     if step.kernel != "detach" and tape.has_gradient(target) and not tape.grad_enabled:
         raise GraphBreak(f"{step.kernel}_ changes a tensor behind autograd's back", _USE_A_COPY)
@@ -85,11 +90,11 @@ def make_contiguous(tape: Tape, target: TracedTensor) -> TracedTensor:
     """Paddle gives the same object new memory, if its strides are not the usual."""
     if all(view.shares_layout for view in target.path):
         require_dense(tape, target.storage)
-    elif target.storage.outside or not all(view.keeps_order for view in target.path):
+    elif target.storage.external or not all(view.keeps_order for view in target.path):
         if _shares_layout(target):
             raise GraphBreak("contiguous() changes a tensor that is shared", "use clone()")
         # Backward must not read the caller's memory in place of this copy.
-        is_lent = target.storage.outside and tape.tracks_gradients and not target.has_hooks
+        is_lent = target.storage.external and tape.tracks_gradients and not target.has_hooks
         value = ops.assign(target.value) if is_lent else target.value
         target.attach(target.storage, (*target.path, View("contiguous")), value)
     return target
@@ -113,12 +118,14 @@ def _require_private(tape: Tape, storage: Storage) -> None:
         raise GraphBreak("FLAGS_use_stride_kernel is off, so views may be copies")
     if any(alias.has_hooks for alias in storage.aliases):
         raise GraphBreak("a tensor with a gradient hook is written in place", _USE_A_COPY)
-    if storage.outside is None:
+    if storage.external is None:
         return
-    for other in tape.outsides.values():
-        assert other.outside is not None
-        if other.outside is not storage.outside and shares_memory(storage.outside.real, other.real):
-            names = f"{storage.outside.name} and {other.outside.name}"
+    for other in tape.externals.values():
+        assert other.external is not None
+        if other.external is not storage.external and shares_memory(
+            storage.external.real, other.real
+        ):
+            names = f"{storage.external.name} and {other.external.name}"
             raise GraphBreak(f"{names} share memory, and one of them is written to")
 
 
@@ -151,8 +158,10 @@ def _last_copy(tape: Tape, storage: Storage, path: Path) -> int | None:
 
 
 def require_dense(tape: Tape, storage: Storage) -> None:
-    if storage.outside and not tape.ask(tape.outsides[id(storage.outside.real)], "is_contiguous"):
-        raise GraphBreak(f"the strides of {storage.outside.name} matter, and are not the usual")
+    if storage.external and not tape.ask(
+        tape.externals[id(storage.external.real)], "is_contiguous"
+    ):
+        raise GraphBreak(f"the strides of {storage.external.name} matter, and are not the usual")
 
 
 def pin(storage: Storage, path: Path) -> None:

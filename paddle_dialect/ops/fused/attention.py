@@ -12,7 +12,7 @@ from paddlefx.paddle_dialect.ir.arguments import Arguments
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.composing import expanded
-from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, Kernel, fused
+from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.linear import fc
 from paddlefx.paddle_dialect.ops.fused.parts import (
     flatten_from,
@@ -48,7 +48,7 @@ def residual_block(
 
 @fused(
     "--self-attention-fuse",
-    Kernel(
+    FusedKernel(
         "self_dp_attention",
         cpu=(F32,),  # the float64 kernel computes in float32
         needs={"`alpha` > 0": lambda n: n["alpha"] > 0},  # it scales the rows' maxima by alpha
@@ -82,7 +82,7 @@ def _with_full_mask(node: Node) -> Arguments:
 
 @fused(
     "--multihead-matmul-fuse",
-    Kernel(
+    FusedKernel(
         "multihead_matmul",
         gpu=(F16, F32),
         needs={
@@ -131,7 +131,7 @@ def _attention_arguments(node: Node) -> Arguments:
 
 @fused(
     "--attention-fuse",
-    Kernel(
+    FusedKernel(
         "fused_attention",
         gpu=(F16, F32, F64),
         needs={"N·H = E": lambda n: n["out_linear_weight"].shape[0] == n["x"].shape[2]},
@@ -198,7 +198,7 @@ def _feedforward_arguments(node: Node) -> Arguments:
 
 @fused(
     "--feedforward-fuse",
-    Kernel(
+    FusedKernel(
         "fused_feedforward",
         gpu=(F16, F32, F64),
         needs={"rank 3": lambda n: n["x"].ndim == 3},  # it counts no rows in a matrix

@@ -16,7 +16,7 @@ F16, BF16, F32, F64 = DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32, DType.FLOAT6
 
 
 @dataclass(frozen=True)
-class Kernel:
+class FusedKernel:
     """One of Paddle's fused kernels. It is given the op's arguments under their own names."""
 
     name: str
@@ -63,13 +63,13 @@ class Fusion:
     flag: str
     """The pass that makes the op."""
 
-    kernel: Kernel
+    kernel: FusedKernel
 
 
 FUSIONS: dict[AnyOp, Fusion] = {}
 
 
-def fused(flag: str, kernel: Kernel) -> Callable[[Callable[P, R]], Op[P, R]]:
+def fused(flag: str, kernel: FusedKernel) -> Callable[[Callable[P, R]], Op[P, R]]:
     """Declare a fused op by its decomposition, which runs wherever the kernel cannot."""
 
     def declare(decomposition: Callable[P, R]) -> Op[P, R]:

@@ -8,7 +8,7 @@ from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.fused.attention import fused_attention, fused_feedforward
-from paddlefx.paddle_dialect.ops.fused.declaration import BF16, F16, Kernel, fused
+from paddlefx.paddle_dialect.ops.fused.declaration import BF16, F16, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.parts import (
     Tensors,
     is_at_most,
@@ -50,7 +50,7 @@ def _stack_arguments(node: Node) -> Arguments:
 
 @fused(
     "--multi-transformer-fuse",
-    Kernel(
+    FusedKernel(
         "fused_multi_transformer_",
         gpu=(F16, BF16),
         needs={

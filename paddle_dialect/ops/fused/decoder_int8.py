@@ -12,7 +12,7 @@ from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ir.weights import Array, Stored
 from paddlefx.paddle_dialect.ops.composing import converted, expanded, span
 from paddlefx.paddle_dialect.ops.fused.attention import attend, residual_block
-from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, Kernel, fused
+from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.decoder import INFERENCE, layers_are_alike, norm_parameters
 from paddlefx.paddle_dialect.ops.fused.parts import (
     Tensors,
@@ -133,7 +133,7 @@ def _attention(x: Tensor, qkv: _Product, out_linear: _Product, mask: Tensor | No
 
 @fused(
     "--multi-transformer-int8-fuse",
-    Kernel(
+    FusedKernel(
         "fused_multi_transformer_int8",
         gpu=(F16, F32),
         needs={

@@ -4,7 +4,7 @@ from typing import Literal
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.ir.tensor import Tensor
-from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, Kernel, fused
+from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.parts import (
     Tensors,
     affine,
@@ -15,7 +15,7 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
 
 @fused(
     "--fc-fuse",
-    Kernel(
+    FusedKernel(
         "fc",
         cpu=(F32, F64),
         gpu=(F16, F32, F64),
@@ -41,7 +41,7 @@ def fc(
 
 @fused(
     "--repeated-fc-relu-fuse",
-    Kernel(
+    FusedKernel(
         "fusion_repeated_fc_relu",
         cpu=(F32, F64),
         needs={
@@ -62,7 +62,7 @@ def fusion_repeated_fc_relu(x: Tensor, w: Tensors, bias: Tensors) -> Tensor:
 
 @fused(
     "--squared-mat-sub-fuse",
-    Kernel(
+    FusedKernel(
         "fusion_squared_mat_sub",
         cpu=(F32, F64),
         needs={"rank 2": lambda n: n["x"].ndim == n["y"].ndim == 2},

@@ -8,7 +8,7 @@ from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.composing import expanded
-from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, Kernel, fused
+from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.linear import fc
 from paddlefx.paddle_dialect.ops.fused.parts import (
     Tensors,
@@ -41,7 +41,7 @@ def _skip_arguments(node: Node) -> Arguments:
 
 @fused(
     "--skip-layernorm-fuse",
-    Kernel(
+    FusedKernel(
         "skip_layernorm",
         gpu=(F16, F32),
         needs={"rank 3": lambda n: n.result.ndim == 3, **_LAST_AXIS, **_ONE_DTYPE},
@@ -66,7 +66,7 @@ def _product_is_full_size(node: Node) -> bool:
 
 @fused(
     "--fc-elementwise-layernorm-fuse",
-    Kernel(
+    FusedKernel(
         "fused_fc_elementwise_layernorm",
         gpu=(F16, F32, F64),
         needs={
@@ -103,7 +103,7 @@ def _residual_arguments(node: Node) -> Arguments:
 
 @fused(
     "--preln-residual-bias-fuse",
-    Kernel(
+    FusedKernel(
         "fused_bias_dropout_residual_layer_norm",
         gpu=(F16, F32, F64),
         needs={"`x` as wide as the result": lambda n: n["x"].shape[-1:] == n.result.shape[-1:]},
@@ -149,7 +149,7 @@ def _embedding_arguments(node: Node) -> Arguments:
 
 @fused(
     "--embedding-eltwise-layernorm-fuse",
-    Kernel(
+    FusedKernel(
         "fused_embedding_eltwise_layernorm",
         gpu=(F16, F32),
         needs={

@@ -6,7 +6,7 @@ from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
-from paddlefx.paddle_dialect.ops.fused.declaration import F32, F64, Kernel, fused
+from paddlefx.paddle_dialect.ops.fused.declaration import F32, F64, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.linear import fc
 from paddlefx.paddle_dialect.ops.fused.parts import Tensors, require_layout, require_same_length
 from paddlefx.paddle_dialect.ops.sequences import GateActivation, PoolType
@@ -25,7 +25,7 @@ def _bias_as_a_weight(node: Node) -> Arguments:
 
 @fused(
     "--fc-gru-fuse",
-    Kernel(
+    FusedKernel(
         "fusion_gru",
         cpu=(F32, F64),
         needs={
@@ -62,7 +62,7 @@ def _window_covers_its_row(node: Node) -> bool:
 
 @fused(
     "--seqconv-eltadd-relu-fuse",
-    Kernel(
+    FusedKernel(
         "fusion_seqconv_eltadd_relu",
         cpu=(F32,),
         needs={"a window that covers its own row": _window_covers_its_row},
@@ -85,7 +85,7 @@ def fusion_seqconv_eltadd_relu(
     return ops.relu(convolved + bias)
 
 
-@fused("--seq-concat-fc-fuse", Kernel("fusion_seqexpand_concat_fc"))
+@fused("--seq-concat-fc-fuse", FusedKernel("fusion_seqexpand_concat_fc"))
 def fusion_seqexpand_concat_fc(
     x: Tensors,
     offsets: Tensor,
@@ -122,7 +122,7 @@ def _pooled(x: Tensors, offsets: Tensors, pooltype: PoolType) -> Tensors:
 
 @fused(
     "--seqpool-concat-fuse",
-    Kernel("fusion_seqpool_concat", cpu=(F32, F64), needs=_POOLING, fixed={"axis": 1}),
+    FusedKernel("fusion_seqpool_concat", cpu=(F32, F64), needs=_POOLING, fixed={"axis": 1}),
 )
 def fusion_seqpool_concat(x: Tensors, offsets: Tensors, pooltype: PoolType = "SUM") -> Tensor:
     """`sequence_pool` of each input, side by side. An empty sequence gives zeros."""
@@ -131,7 +131,7 @@ def fusion_seqpool_concat(x: Tensors, offsets: Tensors, pooltype: PoolType = "SU
 
 @fused(
     "--seqpool-cvm-concat-fuse",
-    Kernel(
+    FusedKernel(
         "fusion_seqpool_cvm_concat",
         cpu=(F32, F64),
         needs=_POOLING | {"`use_cvm`": lambda n: n["use_cvm"]},

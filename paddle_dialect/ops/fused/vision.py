@@ -7,7 +7,7 @@ from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.composing import expanded
-from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, Kernel, fused
+from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.parts import (
     Tensors,
     is_multiple,
@@ -30,7 +30,7 @@ def _with_full_residual(node: Node) -> Arguments:
 
 @fused(
     "--conv-elementwise-add-act-fuse",
-    Kernel(
+    FusedKernel(
         "fused_conv2d_add_act",
         gpu=(F16, F32, F64),
         needs={
@@ -85,7 +85,7 @@ def _with_own_statistics(node: Node) -> Arguments:
 
 @fused(
     "--bn-add-act-fuse",
-    Kernel(
+    FusedKernel(
         "fused_bn_add_activation_",
         gpu=(F16,),
         needs={
@@ -117,7 +117,7 @@ def fused_bn_add_activation(
 
 @fused(
     "--transpose-flatten-concat-fuse",
-    Kernel(
+    FusedKernel(
         "fusion_transpose_flatten_concat",
         gpu=(F32, F64),
         needs={"rank 8 or less": lambda n: len(n["trans_axis"]) <= 8},

@@ -12,9 +12,9 @@ from paddlefx.paddle_dialect.passes.idioms.attention import (
     self_attention,
 )
 from paddlefx.paddle_dialect.passes.idioms.layers import (
-    Block,
     FeedForward,
     Linear,
+    ResidualBlock,
     feed_forward,
     linear,
     linear_relu,
@@ -56,7 +56,7 @@ def qkv_operands(attention: SelfAttention[Linear]) -> tuple[Tensor, Tensor]:
 
 
 @rule(attention_block().named("block"))
-def fused_attention(block: Block[MultiHead[Linear]]) -> Tensor:
+def fused_attention(block: ResidualBlock[MultiHead[Linear]]) -> Tensor:
     norm, attention, out = block.norm, block.branch.attention, block.branch.out
     return ops.fused_attention(
         block.input,
@@ -72,7 +72,7 @@ def fused_attention(block: Block[MultiHead[Linear]]) -> Tensor:
 
 
 @rule(feed_forward_block().named("block"))
-def fused_feedforward(block: Block[FeedForward[Linear]]) -> Tensor:
+def fused_feedforward(block: ResidualBlock[FeedForward[Linear]]) -> Tensor:
     norm, up, down = block.norm, block.branch.up, block.branch.down
     return ops.fused_feedforward(
         block.input,

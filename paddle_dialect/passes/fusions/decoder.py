@@ -14,9 +14,9 @@ from paddlefx.paddle_dialect.passes.fusions.attention import (
 )
 from paddlefx.paddle_dialect.passes.idioms.attention import L, MultiHead, multi_head
 from paddlefx.paddle_dialect.passes.idioms.layers import (
-    Block,
     FeedForward,
     Linear,
+    ResidualBlock,
     feed_forward,
     residual_block,
 )
@@ -30,8 +30,8 @@ class _Layer(Generic[L]):
     """An attention block, and then a feed-forward block."""
 
     input: Tensor
-    first: Block[MultiHead[L]]
-    second: Block[FeedForward[L]]
+    first: ResidualBlock[MultiHead[L]]
+    second: ResidualBlock[FeedForward[L]]
 
     def __post_init__(self) -> None:
         first, second = self.first, self.second

@@ -12,7 +12,7 @@ from paddlefx.paddle_dialect import Size, Tensor, ops
 from paddlefx.paddle_dialect.ops.composing import reshaped, span
 from paddlefx.paddle_dialect.passes.idioms.arithmetic import scaled
 from paddlefx.paddle_dialect.passes.idioms.layers import Linear
-from paddlefx.paddle_dialect.passes.idioms.views import View, reshaping, view_step
+from paddlefx.paddle_dialect.passes.idioms.views import StridedView, reshaping, view_step
 from paddlefx.paddle_dialect.patterns import Idiom, Pattern, op, optional, require, through, v
 
 L = TypeVar("L", bound=Linear)
@@ -25,7 +25,7 @@ class DotProduct:
 
     sources: tuple[Any, ...]
     """What the pattern of Q's, K's and V's source captured: a tensor, or a layer."""
-    views: tuple[View, ...]
+    views: tuple[StridedView, ...]
     """Q, K and V, each [B, N, S, H], as views of their sources."""
     alpha: float
     mask: Tensor | None
@@ -49,7 +49,9 @@ def _read_dot_product(
     **paths: Any,
 ) -> DotProduct:
     require(axis in (-1, 3), "the softmax is not over the keys")
-    query, key, value = (View.of(paths[role].shape, paths[f"{role}_steps"]) for role in _ROLES)
+    query, key, value = (
+        StridedView.of(paths[role].shape, paths[f"{role}_steps"]) for role in _ROLES
+    )
     require(len(query.shape) == len(key.shape) == 4, "Q and K are not [B, N, S, H]")
     key = key if flips_key else key.transposed((0, 1, 3, 2))
     require(query.shape == key.shape == value.shape, "Q, K and V differ in shape")
@@ -68,7 +70,7 @@ class SelfAttention(Generic[L]):
     input: Tensor
     layers: tuple[L, ...]
     """Those of Q, K and V. They are one and the same if the projection is packed."""
-    views: tuple[View, ...]
+    views: tuple[StridedView, ...]
     alpha: float
     mask: Tensor | None
 
@@ -92,7 +94,7 @@ class SelfAttention(Generic[L]):
         return tuple(_columns(part(layer), view) for layer, view in pairs)
 
 
-def _columns(matrix: Tensor, view: View) -> Tensor:
+def _columns(matrix: Tensor, view: StridedView) -> Tensor:
     """The columns of a layer's weight or bias that end up in a view, as [..., N, H]."""
     *rows, columns = matrix.shape
     _, heads, _, width = view.shape
@@ -106,12 +108,12 @@ def _columns(matrix: Tensor, view: View) -> Tensor:
     return reshaped(matrix, (*rows, heads, width))
 
 
-def _are_adjacent(view: View) -> bool:
+def _are_adjacent(view: StridedView) -> bool:
     """Whether each head's columns follow the last one's, rather than having others between."""
     return view.shape[1] == 1 or view.strides[1] == view.shape[3]
 
 
-def _splits_into_heads(view: View, batch: Size, length: Size, columns: Size) -> bool:
+def _splits_into_heads(view: StridedView, batch: Size, length: Size, columns: Size) -> bool:
     _, heads, _, width = view.shape
     if view.shape[::2] != (batch, length) or not isinstance(view.offset, int):
         return False

@@ -77,7 +77,7 @@ def layer_norm(axis: int, **fields: Any) -> Norm:
 
 
 @dataclass(frozen=True)
-class Block(Generic[T]):
+class ResidualBlock(Generic[T]):
     """`input + branch(norm(input))` if the norm is first, or else `norm(input + branch(input))`."""
 
     input: Tensor
@@ -86,13 +86,13 @@ class Block(Generic[T]):
     norm_is_first: bool
 
 
-def residual_block(branch: Idiom[T]) -> Idiom[Block[T]]:
+def residual_block(branch: Idiom[T]) -> Idiom[ResidualBlock[T]]:
     def read(
         input: Tensor, branch: T, before: Norm | None = None, after: Norm | None = None
-    ) -> Block[T]:
+    ) -> ResidualBlock[T]:
         norm = before or after
         assert norm is not None
-        return Block(input, branch, norm, before is not None)
+        return ResidualBlock(input, branch, norm, before is not None)
 
     pre = v.input + branch(layer_norm(v.input).named("before")).named("branch")
     post = layer_norm(v.input + branch(v.input).named("branch")).named("after")

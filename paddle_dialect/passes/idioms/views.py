@@ -48,7 +48,7 @@ def view_step(input: Tensor, view: Tensor | None = None, factor: float = 1) -> S
 
 
 @dataclass(frozen=True)
-class View:
+class StridedView:
     """Element `index` is `factor` times the source's at `offset + index · strides`, row-major."""
 
     shape: Sizes
@@ -57,10 +57,10 @@ class View:
     factor: float = 1
 
     @staticmethod
-    def of(shape: Sizes, steps: Sequence[Step]) -> View:
+    def of(shape: Sizes, steps: Sequence[Step]) -> StridedView:
         """What `steps` make of a source of that shape."""
         require(0 not in shape, "a tensor is empty")
-        view = View(shape, tuple(product(shape[axis + 1 :]) for axis in range(len(shape))))
+        view = StridedView(shape, tuple(product(shape[axis + 1 :]) for axis in range(len(shape))))
         for step in steps:
             if isinstance(step, Tensor):
                 view = view._after(step)
@@ -68,7 +68,7 @@ class View:
                 view = replace(view, factor=view.factor * step)
         return view
 
-    def transposed(self, perm: Sequence[int]) -> View:
+    def transposed(self, perm: Sequence[int]) -> StridedView:
         shape, strides = (
             tuple(sizes[axis] for axis in perm) for sizes in (self.shape, self.strides)
         )
@@ -79,7 +79,7 @@ class View:
         triples = zip(self.shape, self.strides, wanted, strict=True)
         return all(size == 1 or stride == other for size, stride, other in triples)
 
-    def _after(self, result: Tensor) -> View:
+    def _after(self, result: Tensor) -> StridedView:
         node = result.producer
         assert node is not None
         require(0 not in result.shape, "a tensor is empty")
@@ -91,11 +91,11 @@ class View:
             return self._part(node, node.results.index(result))._reshaped(result.shape)
         return self._reshaped(result.shape)
 
-    def _narrowed(self, axis: int, first: Size, count: Size) -> View:
+    def _narrowed(self, axis: int, first: Size, count: Size) -> StridedView:
         offset = self.offset + first * self.strides[axis]
         return replace(self, shape=replaced(self.shape, axis, count), offset=offset)
 
-    def _sliced(self, node: Node) -> View:
+    def _sliced(self, node: Node) -> StridedView:
         axes, starts = node["axes"], node["starts"]
         # An index of -1 arrives as the slice -1:0.
         ends = tuple(
@@ -109,12 +109,12 @@ class View:
             view = view._narrowed(axis, part.first, part.count)
         return view
 
-    def _part(self, node: Node, index: int) -> View:
+    def _part(self, node: Node, index: int) -> StridedView:
         axis = node["axis"] % len(self.shape)
         counts = [part.shape[axis] if part.ndim == len(self.shape) else 1 for part in node.results]
         return self._narrowed(axis, sum(counts[:index]), counts[index])
 
-    def _reshaped(self, shape: Sizes) -> View:
+    def _reshaped(self, shape: Sizes) -> StridedView:
         """Deal each evenly spaced run of elements out to the new axes, from the innermost."""
         runs = self._runs()
         left, stride = runs.pop() if runs else (1, 1)

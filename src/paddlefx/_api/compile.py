@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, overload
 from paddlefx._api.wrappers import Model, wrap
 from paddlefx._paddle.executable import Executable, check_backend
 from paddlefx._runtime.pipelines import Passes, resolve
-from paddlefx.frontend.tracer import Cache, Options, run_eagerly
+from paddlefx.frontend.tracer import Cache, TraceOptions, run_eagerly
 from paddlefx.lowering.llvm.words import pack_words, words_hold
 from paddlefx.lowering.paddle import replay
 
@@ -28,7 +28,7 @@ def _cache_for_callable(backend: Callable[..., Any], full_graph: bool, passes: o
         )
     full_graph = full_graph or getattr(backend, "full_graph", False)
     executable = functools.partial(CallableExecutable, backend=backend)
-    return Cache(Options(executable, replay, _watch_words, full_graph))
+    return Cache(TraceOptions(executable, replay, _watch_words, full_graph))
 
 
 def new_cache(
@@ -45,7 +45,7 @@ def new_cache(
     executable = functools.partial(
         Executable, backend=backend, passes=passes, full_graph=full_graph
     )
-    return Cache(Options(executable, replay, _watch_words, full_graph))
+    return Cache(TraceOptions(executable, replay, _watch_words, full_graph))
 
 
 @overload

@@ -9,8 +9,7 @@ from paddlefx._checking.distance import Expectation, error_of
 from paddlefx._checking.running import Inputs, our_engine, seeded
 from paddlefx._runtime.pipelines import CONTEXT
 from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops
-from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves
-from paddlefx.paddle_dialect.ir.body import Body
+from paddlefx.paddle_dialect.ir.arguments import Arguments, Callee, leaves
 from paddlefx.paddle_dialect.ir.interpret import add_input_like, rebuild
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.ops import control
@@ -60,7 +59,9 @@ def copy_module(module: Module) -> list[_Journaled]:
     copies: dict[Graph, _Journaled] = {}
 
     def relink(node: Node, arguments: Arguments) -> list[Tensor]:
-        bodies = {k: Body(v.name, copies[v.graph]) for k, v in arguments.items() if type(v) is Body}
+        bodies = {
+            k: Callee(v.name, copies[v.graph]) for k, v in arguments.items() if type(v) is Callee
+        }
         return node.apply(arguments | bodies)
 
     for graph in [*control.bodies_of(module.main), module.main]:

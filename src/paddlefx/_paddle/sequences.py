@@ -8,7 +8,7 @@ import paddle
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments
 from paddlefx.paddle_dialect.ir.interpret import add_input_like, blank_like, rebuild
-from paddlefx.paddle_dialect.ir.lod import Source, source_of
+from paddlefx.paddle_dialect.ir.lod import LodSource, source_of
 from paddlefx.paddle_dialect.support.errors import InvalidOp
 
 Levels: TypeAlias = list[list[int]]
@@ -43,7 +43,7 @@ class Sequences:
                 if levels[-1][-1] == rows:
                     outputs[index].get_tensor().set_lod(levels)
 
-    def _levels(self, source: Source, inputs: Sequence[Any]) -> Levels:
+    def _levels(self, source: LodSource, inputs: Sequence[Any]) -> Levels:
         if source.parts:
             levels = _joined([self._levels(part, inputs) for part in source.parts])
         else:
@@ -51,7 +51,7 @@ class Sequences:
         return levels[: -source.pooled] if source.pooled else levels
 
     def _offsets(self, node: Node, inputs: Sequence[Any]) -> Any:
-        levels = self._levels(Source(node["x"], pooled=-1 - node["level"]), inputs)
+        levels = self._levels(LodSource(node["x"], pooled=-1 - node["level"]), inputs)
         if not levels:
             raise InvalidOp("a sequence op was given a tensor that has no LoD", node.origin)
         (size,) = node.result.shape

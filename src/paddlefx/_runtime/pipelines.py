@@ -9,7 +9,7 @@ from paddlefx.paddle_dialect import Graph, Node, ops
 from paddlefx.paddle_dialect.passes import PASSES, Context, Pass, fusion
 from paddlefx.paddle_dialect.passes.base import Function
 from paddlefx.paddle_dialect.patterns import Rule
-from paddlefx.paddle_dialect.patterns.report import Refusal, Report
+from paddlefx.paddle_dialect.patterns.report import PassReport, Refusal
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 Passes = Sequence[str | Pass | Rule]
@@ -78,7 +78,7 @@ PIPELINES = {pipeline.name: pipeline for pipeline in (GPU, CPU, NATIVE)}
 
 @dataclass
 class Statistics:
-    reports: list[Report] = field(default_factory=list)
+    reports: list[PassReport] = field(default_factory=list)
     """One for each pass that ran, in order."""
 
     @property

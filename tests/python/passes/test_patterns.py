@@ -101,6 +101,6 @@ def test_matching_grows_in_step_with_the_graph(monkeypatch, pipeline):
         optimize(Sample(build).graph, "paddle", "cpu", [pipeline])
         return len(calls)
 
-    calls, matches = [], language.Call.matches
-    monkeypatch.setattr(language.Call, "matches", lambda *a: calls.append(1) or matches(*a))
+    calls, matches = [], language.OpPattern.matches
+    monkeypatch.setattr(language.OpPattern, "matches", lambda *a: calls.append(1) or matches(*a))
     assert steps(80) <= 4.2 * steps(20)

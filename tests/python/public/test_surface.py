@@ -13,7 +13,7 @@ from paddlefx import compiler, testing
 from paddlefx._api.explain import Fallback, Report
 from paddlefx._api.profile import KernelProfile, Profile
 from paddlefx._cli import opt, run
-from paddlefx.frontend.fx.subgraphs import Match
+from paddlefx.frontend.fx.subgraphs import SubgraphMatch
 from paddlefx.frontend.tracer import Break, Recompilation
 from paddlefx.paddle_dialect import Origin, passes, patterns
 from paddlefx.paddle_dialect.support.stats import Stats
@@ -153,7 +153,7 @@ RESULTS = {
     KernelProfile: "name ops layer place seconds gflops limit share_of_limit",
     Stats: "traces graph_runs fallback_ops",
     testing.Outcome: "ops_before ops_after fused refusals fallback_ops error tolerance",
-    Match: "anchor nodes_map",
+    SubgraphMatch: "anchor nodes_map",
 }
 
 PASS_FLAGS = """

@@ -214,7 +214,9 @@ def test_a_fault_in_the_tracer_warns_once_and_repeats_nothing():
         log.append("once")
         return x + 1
 
-    with mock.patch("paddlefx.frontend.tracer.cache.segments.Recipe", side_effect=KeyError("bug")):
+    with mock.patch(
+        "paddlefx.frontend.tracer.cache.segments.Reconstruction", side_effect=KeyError("bug")
+    ):
         compiled = paddlefx.compile(function)
         with pytest.warns(RuntimeWarning, match="the tracer failed") as caught:
             compiled(X)

@@ -9,7 +9,7 @@ import paddle
 from paddlefx._runtime.partition import give_each_result_its_own_node
 from paddlefx.lowering.paddle.autograd import Pullback, attach, with_own_node
 from paddlefx.paddle_dialect import Graph, Size, Tensor
-from paddlefx.paddle_dialect.autodiff import Stage, prepare, stages
+from paddlefx.paddle_dialect.autodiff import GradientStage, prepare, stages
 from paddlefx.paddle_dialect.ir.interpret import rebuild
 
 
@@ -36,13 +36,13 @@ class Request:
     def _wanted_in(self, graph: Graph) -> list[Tensor]:
         return [graph.tensor(graph.block.args[position]) for position in self.wanted]
 
-    def stages(self, graph: Graph) -> list[Stage]:
+    def stages(self, graph: Graph) -> list[GradientStage]:
         results = graph.results
         return stages(graph, self._wanted_in(graph), [results[i] for i in self.tracked])
 
 
 class Wiring:
-    def __init__(self, graph: Graph, stages: Sequence[Stage]) -> None:
+    def __init__(self, graph: Graph, stages: Sequence[GradientStage]) -> None:
         known: list[Tensor | Size] = [*graph.inputs, *graph.results]
         slots = {value: slot for slot, value in enumerate(known) if isinstance(value, Tensor)}
         links = [output for stage in stages for output in stage.outputs if output not in slots]

@@ -13,8 +13,14 @@ import numpy as np
 from paddlefx.frontend.tracer.builtins.classes import dict_of
 from paddlefx.frontend.tracer.builtins.iteration import ITERATOR_TYPES, VIEW_TYPES
 from paddlefx.frontend.tracer.guards import kinds
-from paddlefx.frontend.tracer.guards.heap import Deferred, Effect, Outside, Unread, Varying
-from paddlefx.frontend.tracer.guards.storage import Storage, read_field
+from paddlefx.frontend.tracer.guards.heap import (
+    Deferred,
+    DynamicScalar,
+    Effect,
+    ExternalObject,
+    Unread,
+)
+from paddlefx.frontend.tracer.guards.storage import ContainerHeap, read_field
 from paddlefx.frontend.tracer.interpreter.eager import Resume, real_generator
 from paddlefx.frontend.tracer.interpreter.frames import Frame
 from paddlefx.frontend.tracer.interpreter.generators import Generator
@@ -28,10 +34,10 @@ _FUNCTION_FIELDS = (
 _EXCEPTION_FIELDS = ("args", "__cause__", "__context__", "__traceback__")
 
 
-class Recipe:
+class Reconstruction:
     """Its statements run after the graph, whose results they find in the list `live`."""
 
-    def __init__(self, heap: Storage, resume: Resume | None = None) -> None:
+    def __init__(self, heap: ContainerHeap, resume: Resume | None = None) -> None:
         self._make_generator = functools.partial(real_generator, resume)
         self.statements: list[str] = []
         self.live: list[TracedTensor | Symbolic] = []
@@ -44,7 +50,7 @@ class Recipe:
         return id(value) in self._built
 
     def expression(self, value: Value) -> str:
-        if isinstance(value, Unread | Varying):
+        if isinstance(value, Unread | DynamicScalar):
             return self._guards.variable(value.source)
         if id(value) in self._built:
             return self._built[id(value)][1]
@@ -52,8 +58,8 @@ class Recipe:
         if isinstance(value, TracedTensor | Symbolic) and is_result:
             self.live.append(value)
             return self._name(value, f"live[{len(self.live) - 1}]")
-        if outside := self._heap.objects.get(id(value)):
-            return self._guards.variable(outside.source)
+        if external := self._heap.objects.get(id(value)):
+            return self._guards.variable(external.source)
         if kinds.is_constant(value) or kinds.is_definition(value) or type(value) is re.Match:
             return self._guards.constant(value)
         return self._build(value)
@@ -63,9 +69,9 @@ class Recipe:
             self._name(call, self._call(call.function, *call.operands))
 
     def add_changes(self) -> None:
-        """Write the changes to outside objects. Nothing can be added later."""
-        changed = {id(outside): outside for outside in self._heap.objects.values()}
-        changes = [change for outside in changed.values() for change in _changes(outside)]
+        """Write the changes to external objects. Nothing can be added later."""
+        changed = {id(external): external for external in self._heap.objects.values()}
+        changes = [change for external in changed.values() for change in _changes(external)]
         statements = [self._call(function, *operands) for function, operands in changes]
         while self._empty_cells:
             name, cell = self._empty_cells.pop()
@@ -106,7 +112,7 @@ class Recipe:
         )
 
     def _is_shared(self, array: Value) -> bool:
-        """Arrays are made again one by one. A read-only one is part of an outside array."""
+        """Arrays are made again one by one. A read-only one is part of an external array."""
         others = [other for other, _ in self._built.values() if type(other) is np.ndarray]
         return not array.flags.writeable or any(np.shares_memory(array, each) for each in others)
 
@@ -143,7 +149,7 @@ class Recipe:
         return name
 
 
-def _construction(heap: Storage, value: Value) -> tuple[Value, ...] | None:
+def _construction(heap: ContainerHeap, value: Value) -> tuple[Value, ...] | None:
     """The function that makes an object like this one, still empty, and then its arguments."""
     cls = type(value)
     if cls is types.FunctionType:
@@ -200,13 +206,13 @@ def _fields(value: Value) -> list[tuple[Value, Value]]:
     return [(field, held) for field, held in found if not any(held is mark for mark in unset)]
 
 
-def _changes(outside: Outside) -> list[Effect]:
+def _changes(external: ExternalObject) -> list[Effect]:
     changes: list[Effect] = [
-        (method, (outside.value, *operands)) for method, operands in outside.effects
+        (method, (external.value, *operands)) for method, operands in external.effects
     ]
-    base = kinds.container_base(type(outside.real))
-    if base and outside.is_written and outside.shadow is not None:
-        changes.append((_refill, (outside.real, base, _snapshot(outside.shadow, base))))
+    base = kinds.container_base(type(external.real))
+    if base and external.is_written and external.shadow is not None:
+        changes.append((_refill, (external.real, base, _snapshot(external.shadow, base))))
     return changes
 
 

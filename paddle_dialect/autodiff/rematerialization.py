@@ -28,7 +28,7 @@ _WINDOWED = frozenset({ops.conv2d, ops.conv3d, ops.pool2d, ops.pool3d})
 
 
 @dataclass
-class Recipe:
+class Rematerialization:
     """How the backward pass comes by some values: it is `given` a few, and runs `nodes` on them."""
 
     given: dict[Tensor, None] = field(default_factory=dict)
@@ -43,20 +43,20 @@ def viewed(tensor: Tensor) -> list[Tensor]:
     return chain
 
 
-def borrowing(needed: Iterable[Tensor], lendable: Collection[Tensor]) -> Recipe:
+def from_borrowed(needed: Iterable[Tensor], lendable: Collection[Tensor]) -> Rematerialization:
     """For values that are views of what the caller holds anyway."""
-    recipe = Recipe()
+    plan = Rematerialization()
     for tensor in needed:
         for each in viewed(tensor):
             if each in lendable:
-                recipe.given[each] = None
+                plan.given[each] = None
                 break
             assert each.producer is not None
-            recipe.nodes.add(each.producer)
-    return recipe
+            plan.nodes.add(each.producer)
+    return plan
 
 
-class Saving:
+class SavePolicy:
     def __init__(self, forward: Sequence[Node], updated: Collection[object]) -> None:
         self._forward = set(forward)
         self._free = {node for node in forward if _is_free(node, updated)}
@@ -67,23 +67,23 @@ class Saving:
             if self._makes_images(node):
                 self._images.add(node.result)
 
-    def recipe(self, needed: Sequence[Tensor]) -> Recipe:
+    def plan(self, needed: Sequence[Tensor]) -> Rematerialization:
         """For values that nobody else holds."""
         sharers = Counter(map(self._source, needed))
-        recipe = Recipe()
+        plan = Rematerialization()
         pending = [(tensor, self._is_worth_saving(tensor, sharers)) for tensor in reversed(needed)]
         while pending:
             tensor, is_saved = pending.pop()
             node = tensor.producer
             if node is None or is_saved or self._source(tensor) is tensor:
-                recipe.given[tensor] = None
-            elif node not in recipe.nodes:
-                recipe.nodes.add(node)
+                plan.given[tensor] = None
+            elif node not in plan.nodes:
+                plan.nodes.add(node)
                 pending += [
                     (operand, operand.numel != tensor.numel and self._source(operand) is not None)
                     for operand in node.operands
                 ]
-        return recipe
+        return plan
 
     def is_image(self, tensor: Tensor) -> bool:
         """Whether it has its channels first, though a CPU would rather have them last."""
