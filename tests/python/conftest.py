@@ -1,4 +1,34 @@
+import importlib
+import importlib.util
+import random
+import zlib
+
+import numpy as np
 import pytest
+
+
+def seed_from(name):
+    """Seed every global generator, so that what `name` draws does not depend on what ran before."""
+    seed = zlib.crc32(name.encode())
+    random.seed(seed)
+    np.random.seed(seed)
+    if importlib.util.find_spec("paddle"):
+        importlib.import_module("paddle").seed(seed)
+
+
+def pytest_collectstart(collector):
+    if isinstance(collector, pytest.Module):
+        seed_from(collector.path.name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef):
+    seed_from(fixturedef.argname)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item):
+    seed_from(item.name)
 
 
 @pytest.fixture(autouse=True, scope="session")

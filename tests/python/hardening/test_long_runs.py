@@ -42,7 +42,7 @@ def network(width=24):
 
 
 def assert_agree(compiled, model, rows=3):
-    x = paddle.to_tensor(np.random.default_rng().standard_normal((rows, 16), "float32"))
+    x = paddle.to_tensor(np.random.standard_normal((rows, 16)).astype("float32"))
     np.testing.assert_allclose(compiled(x).numpy(), model(x).numpy(), atol=1e-5)
 
 

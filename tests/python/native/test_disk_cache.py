@@ -60,7 +60,7 @@ def test_a_damaged_entry_is_compiled_again(folder, damage):
 
 
 def test_concurrent_writers_leave_one_whole_entry(folder):
-    code = os.urandom(1 << 18)
+    code = np.random.bytes(1 << 18)
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: disk_cache.cached(KEY, lambda: code), range(32))) == {code}
     assert len(list(folder.iterdir())) == 1

@@ -12,11 +12,6 @@ from harness.saved_models import save
 from paddlefx.testing import assert_passes
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    paddle.seed(0)
-
-
 def randomized(layer):
     for name, tensor in layer.state_dict().items():
         if tensor.ndim == 1:

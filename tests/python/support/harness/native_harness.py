@@ -13,16 +13,15 @@ from paddlefx.paddle_dialect import DType, Graph, Tensor
 from paddlefx.paddle_dialect.ir.weights import Stored
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate
 
-_random = np.random.default_rng(0)
 _libc = ctypes.CDLL(None)
 
 
 def randn(*shape, dtype="float32"):
-    return np.asarray(_random.standard_normal(shape)).astype(dtype)
+    return np.asarray(np.random.standard_normal(shape)).astype(dtype)
 
 
 def randint(low, high, *shape, dtype="int64"):
-    return np.asarray(_random.integers(low, high, shape)).astype(dtype)
+    return np.asarray(np.random.randint(low, high, shape)).astype(dtype)
 
 
 class Case:
