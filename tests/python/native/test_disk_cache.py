@@ -16,8 +16,8 @@ KEY = hashlib.sha256(b"kernel").digest()
 
 RUN_A_GRAPH = """
 import sys, paddle, paddlefx
-from paddlefx.lowering import native
-from paddlefx.lowering.native.llvm import jit
+from paddlefx.lowering import cpu
+from paddlefx.lowering.llvm import jit
 if sys.argv[1] == "warm":
     jit.object_code = cpu.build_program = None
 print(paddlefx.compile(lambda x: (x @ x).sum(), full_graph=True)(paddle.ones([5, 5])).item())
