@@ -14,16 +14,13 @@ from paddlefx.lowering.llvm.target import host_target
 from paddlefx.lowering.llvm.values import PTR
 
 
-def pack_words(words: Mapping[int, int]) -> bytes:
-    return struct.pack(f"{2 * len(words) + 1}P", *itertools.chain(*words.items()), 0)
-
-
-def words_hold(pairs: bytes) -> bool:
-    """Check pairs of address and value, up to a zero address.
+def watch_words(words: Mapping[int, int]) -> Callable[[], bool]:
+    """A test of whether each address still holds its value.
 
     It keeps the GIL, and reads no further than the first difference.
     """
-    return _compiled()(pairs)
+    pairs = struct.pack(f"{2 * len(words) + 1}P", *itertools.chain(*words.items()), 0)
+    return functools.partial(_compiled(), pairs)
 
 
 @functools.cache
@@ -34,6 +31,7 @@ def _compiled() -> Callable[[bytes], bool]:
 
 
 def _words_hold() -> Function:
+    """Checks pairs of address and value, up to a zero address."""
     code = Function("words_hold", PTR)
     position = code.variable(0)
     with code.forever():

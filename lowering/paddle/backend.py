@@ -1,116 +1,65 @@
-"""Compiling a graph for a device, and replaying one as eager code."""
+"""Paddle's own kernels as a back end, and as the fallback of the others."""
 
+import functools
 from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import Any
 
-import paddle
-from paddle.base import core
+from paddlefx.lowering.backend import Backend, CompileOptions, Device, Memory, Runner, Value
+from paddlefx.lowering.paddle.graphs import compile_graph, in_dynamic_mode
+from paddlefx.lowering.paddle.memory import TensorMemory, memory_on
+from paddlefx.lowering.paddle.tensors import cpu_place
+from paddlefx.lowering.timing import time_whole
+from paddlefx.paddle_dialect import Graph, Node, ops
+from paddlefx.paddle_dialect.passes import pipelines
 
-from paddlefx.lowering.paddle.bindings import UnfitData
-from paddlefx.lowering.paddle.checked import Checked, Run
-from paddlefx.lowering.paddle.executor import ProgramRunner
-from paddlefx.lowering.paddle.program import NoProgramForm, Program, build_program
-from paddlefx.lowering.paddle.selection import Selection, Target, select, takes_offsets
-from paddlefx.lowering.paddle.steps import Steps
-from paddlefx.lowering.paddle.tensors import (
-    DeviceWeights,
-    PaddleTensor,
-    Place,
-    cpu_place,
-    device_of,
-    place_of,
-)
-from paddlefx.paddle_dialect import Graph
-from paddlefx.paddle_dialect.support.caching import cached_property
+# On a CPU these kernels save only the memory between the plain ops, and a call of one takes some
+# tens of microseconds longer. Below this size, the C library reuses that memory for nothing.
+_DENSE_FUSIONS = ("fc-fuse", "repeated-fc-relu-fuse", "squared-mat-sub-fuse")
+_SMALL_BYTES = 128 << 10
 
 
-class Replay:
-    """A graph as plain eager ops, which Paddle's autograd can differentiate.
+class PaddleBackend(Backend):
+    name = "paddle"
+    uses_paddle_kernels = True
 
-    It changes no input or parameter: the new values of updates follow the outputs.
-    """
+    def takes(self, device: Device) -> bool:
+        return True
 
-    def __init__(self, graph: Graph, place: Place) -> None:
-        self._steps = Steps(select(graph, None), DeviceWeights(place))
+    def passes(self, device: Device, graph: Graph | None = None) -> Sequence[str]:
+        if device.kind == "gpu":
+            return pipelines.GPU.passes
+        unprofitable = _DENSE_FUSIONS if graph and _has_only_small_products(graph) else ()
+        return [name for name in pipelines.CPU.passes if name not in unprofitable]
 
-    def __call__(self, *inputs: Any) -> list[PaddleTensor]:
-        with without_amp():
-            return self._steps(*inputs)
+    def supports(self, node: Node) -> bool:
+        return True
 
+    def compile(self, graph: Graph, options: CompileOptions) -> Runner:
+        if not isinstance(options.memory, TensorMemory):
+            return self._compile_for_foreign(graph, options.memory, options.strict)
+        compiled = compile_graph(graph, options.memory.place, strict=options.strict)
+        run = functools.partial(time_whole, self.name, graph, compiled)
+        return Runner(run, compiled.reload_weights)
 
-def replay(graph: Graph, inputs: Sequence[Any]) -> list[PaddleTensor]:
-    """Run a graph once as a `Replay`, on the device of its inputs."""
-    return Replay(graph, place_of(graph, inputs))(*inputs)
+    def _compile_for_foreign(self, graph: Graph, memory: Memory, strict: bool) -> Runner:
+        """Tensors that are not Paddle's are copied to its CPU tensors, and back."""
+        own = memory_on(cpu_place())
+        with in_dynamic_mode():
+            runner = self.compile(graph, CompileOptions(own, strict=strict))
 
+        def run(*inputs: Value | int) -> list[Value]:
+            with in_dynamic_mode():
+                moved = (
+                    x if isinstance(x, int) else own.from_array(memory.to_array(x)) for x in inputs
+                )
+                return [memory.from_array(own.to_array(y)) for y in runner.run(*moved)]
 
-class CompiledGraph:
-    """Like `Replay`, but with fused kernels where they apply, and without gradients.
-
-    On a CPU the kernels are eager calls. A GPU's fused kernels exist only as ops of a program, so
-    there the whole graph becomes one.
-    """
-
-    def __init__(self, graph: Graph, place: Place, strict: bool) -> None:
-        self._graph = graph
-        self._strict = strict
-        self._has_effects = any(node.has_effects for node in graph.nodes())
-        self._weights = DeviceWeights(place)
-        self._compile()
-
-    @property
-    def kernels(self) -> list[str]:
-        """The fused kernels that were chosen."""
-        return [launch.kernel.name for launch in self._selection.launches.values()]
-
-    def __call__(self, *inputs: Any) -> list[PaddleTensor]:
-        with paddle.no_grad(), without_amp():
-            try:
-                return self._run(*inputs)
-            except UnfitData:
-                return self._unfused(*inputs)
-
-    def reload_weights(self) -> None:
-        """Take up a change to the parameters from which weights were derived."""
-        self._weights.forget()
-        if any(launch.kernel.reads_weights for launch in self._selection.launches.values()):
-            self._compile()
-
-    def _compile(self) -> None:
-        device = device_of(self._weights.place)
-        if device == "cpu":
-            self._selection = select(self._graph, Target(device, runs_once=self._has_effects))
-            self._run: Run = Steps(self._selection, self._weights)
-        elif device == "gpu" and (program := self._program()) is not None:
-            self._selection = program.selection
-            self._run = Checked(ProgramRunner(program, self._weights), self._unfused, self._strict)
-        else:
-            self._selection, self._run = Selection(self._graph), self._unfused
-
-    def _program(self) -> Program | None:
-        """None if a program would gain nothing, or could not be checked by running twice."""
-        if self._has_effects or any(map(takes_offsets, self._graph.nodes())):
-            return None
-        try:
-            program = build_program(self._graph, Target("gpu"))
-        except NoProgramForm:
-            return None
-        return program if program.selection.launches else None
-
-    @cached_property
-    def _unfused(self) -> Steps:
-        return Steps(select(self._graph, None), self._weights)
+        return Runner(run, runner.reload_weights)
 
 
-def compile_graph(graph: Graph, place: Place = None, *, strict: bool = False) -> CompiledGraph:
-    """Compile for a device, by default the CPU. The graph must not change afterwards.
-
-    Under `strict`, a fused GPU kernel that proves faulty is an error rather than a warning.
-    """
-    return CompiledGraph(graph, cpu_place() if place is None else place, strict)
+BACKEND = PaddleBackend()
 
 
-def without_amp() -> Any:
-    """The graph already holds the casts that mixed precision calls for."""
-    is_off = core._get_amp_attrs()._amp_level == core.AmpLevel.O0
-    return nullcontext() if is_off else paddle.amp.auto_cast(False)
+def _has_only_small_products(graph: Graph) -> bool:
+    results = [node.result for node in graph.nodes() if node.op is ops.matmul]
+    sizes = [result.numel * result.dtype.itemsize for result in results]
+    return all(isinstance(size, int) and size < _SMALL_BYTES for size in sizes)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import paddle
 
+from paddlefx.lowering.host.arrays import in_native_layout
 from paddlefx.paddle_dialect import DType, Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.weights import Array, Live, Weight
 from paddlefx.paddle_dialect.ops.fused.declaration import Device
@@ -24,24 +25,39 @@ def cpu_place() -> Place:
     return place
 
 
+def default_place() -> Place:
+    return paddle.empty([0]).place
+
+
 def device_of(place: Place) -> Device | None:
     """None for an accelerator that has none of the fused kernels."""
     return "cpu" if place.is_cpu_place() else "gpu" if place.is_gpu_place() else None
 
 
 def place_of(graph: Graph, inputs: Sequence[object]) -> Place:
-    """The device of the inputs and parameters; an accelerator, if any of them is on one."""
+    """The device of the inputs and parameters."""
     weights = [graph.weights[name] for name in graph.parameters]
-    tensors = [*inputs, *(weight.tensor for weight in weights if isinstance(weight, Live))]
+    return place_among([*inputs, *(each.tensor for each in weights if isinstance(each, Live))])
+
+
+def place_among(tensors: Iterable[object]) -> Place:
+    """An accelerator, if any of the tensors is on one."""
     places = [tensor.place for tensor in tensors if isinstance(tensor, paddle.Tensor)]
-    places = places or [paddle.empty([0]).place]
+    places = places or [default_place()]
     return next((place for place in places if not place.is_cpu_place()), places[0])
 
 
-def to_tensor(array: Array, place: Place) -> PaddleTensor:
-    # Paddle reads an array of uint16 as bfloat16.
-    bits = array.view(np.uint16) if array.dtype == DType.BFLOAT16.numpy else array
-    return paddle.base.core.eager.Tensor(value=np.asarray(bits, order="C"), place=place)
+def to_tensor(array: Array, place: Place, *, shared: bool = False) -> PaddleTensor:
+    """A copy, or if `shared` a CPU tensor on the array's own memory."""
+    array = in_native_layout(array)
+    # Paddle spells bfloat16 as NumPy's uint16.
+    bits = array.view(np.uint16) if array.dtype.kind == "V" else array
+    return paddle.base.core.eager.Tensor(value=bits, place=place, zero_copy=shared)
+
+
+def to_array(tensor: PaddleTensor) -> Array:
+    array: Array = tensor.numpy()
+    return array.view(DType.BFLOAT16.numpy) if tensor.dtype == paddle.bfloat16 else array
 
 
 def copy_of(tensor: PaddleTensor) -> PaddleTensor:

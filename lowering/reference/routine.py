@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from xdsl.ir import SSAValue
 from paddlefx.lowering.linalg import Lowered, lower
 from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.reference.interpreter import interpret
+from paddlefx.lowering.timing import Timing, whole_graph_timing
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.sizes import expressions
@@ -35,21 +37,21 @@ def evaluate(graph: Graph, inputs: Sequence[Array | int]) -> list[Array]:
     return evaluator(graph)(inputs)
 
 
-class Routine:
+class ReferenceRoutine:
     """Takes the address of each tensor input and of each result, then each symbol's value."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self._lowered = lowered
+    def __init__(self, graph: Graph, lowered: Lowered) -> None:
+        self._graph, self._lowered = graph, lowered
         self.reload_weights()
 
     def reload_weights(self) -> None:
         self._weights = _weights(self._lowered)
 
-    def __call__(self, *words: int) -> None:
+    def __call__(self, *arguments: int) -> None:
         lowered, block = self._lowered, self._lowered.function.body.block
-        split = len(words) - len(lowered.symbols)
-        addresses = iter(words[:split])
-        bindings = dict(zip(lowered.symbols, words[split:], strict=True))
+        split = len(arguments) - len(lowered.symbols)
+        addresses = iter(arguments[:split])
+        bindings = dict(zip(lowered.symbols, arguments[split:], strict=True))
         inputs = [
             self._memory(argument, next(addresses), bindings)
             if argument in lowered.shapes
@@ -63,6 +65,11 @@ class Routine:
             assert target.shape == result.shape, "the IR disagrees with the inferred shape"
             target[...] = result
 
+    def profile(self, *arguments: int) -> list[Timing]:
+        start = time.perf_counter()
+        self(*arguments)
+        return [whole_graph_timing("reference", self._graph, time.perf_counter() - start)]
+
     def _memory(self, tensor: SSAValue, address: int, bindings: Mapping[Symbol, int]) -> Array:
         shape = [expressions.evaluate(size, bindings) for size in self._lowered.shape(tensor)]
         dtype = element_dtype(tensor.type)
@@ -70,7 +77,3 @@ class Routine:
             return np.empty(shape, dtype)
         memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
         return np.ctypeslib.as_array(memory).view(dtype).reshape(shape)
-
-
-def compile_routine(lowered: Lowered) -> Routine:
-    return Routine(lowered)

@@ -44,6 +44,10 @@ class CompileError(PaddlefxError):
     """The compiler itself failed on a graph that is valid."""
 
 
+class Unavailable(PaddlefxError):
+    """A package or a device that the program needs is missing. Running eagerly would hide that."""
+
+
 class BackendRaised(PaddlefxError):
     """Carries an exception of a user's own back end, its cause, past the recovery from faults."""
 

@@ -3,23 +3,26 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from paddlefx._paddle.version import require_paddle as _require_paddle
 from paddlefx.paddle_dialect.support.collector import collector_paused as _collector_paused
 from paddlefx.paddle_dialect.support.errors import PaddlefxError as PaddlefxError
+from paddlefx.paddle_dialect.support.paddle_version import require_paddle as _require_paddle
 from paddlefx.paddle_dialect.support.stats import stats as stats
 
 version_tuple = (0, 1, 0)
 __version__ = ".".join(map(str, version_tuple))
 
-# These import Paddle, which takes a second and which pfx-opt does without, so they load late.
-_LAZY = {
+# Every name loads when it is first used, since Paddle takes a second to import, and may be absent.
+_WITHOUT_PADDLE = {
+    "_api.profile": ["profile"],
+    "_runtime.program": ["Program", "load"],
+    "_runtime.refresh": ["refresh"],
+    "lowering.host.threads": ["get_num_threads", "set_num_threads"],
+}
+_WITH_PADDLE = {
     "_api.compile": ["compile", "disable"],
     "_api.explain": ["explain"],
     "_api.export": ["export", "varying"],
     "_api.optimize": ["optimize"],
-    "_api.profile": ["profile"],
-    "_runtime.program": ["Program", "load"],
-    "_paddle.watch": ["refresh"],
     "frontend.fx.features": ["extract_features"],
     "frontend.fx.graph": ["Graph"],
     "frontend.fx.graph_layer": ["GraphLayer"],
@@ -32,7 +35,6 @@ _LAZY = {
     "frontend.fx.tracer": ["Tracer", "symbolic_trace"],
     "frontend.fx.viewer": ["FxGraphViewer"],
     "frontend.tracer": ["GraphBreakError"],
-    "lowering.cpu": ["get_num_threads", "set_num_threads"],
 }
 
 if TYPE_CHECKING:
@@ -43,9 +45,9 @@ if TYPE_CHECKING:
     from paddlefx._api.export import varying as varying
     from paddlefx._api.optimize import optimize as optimize
     from paddlefx._api.profile import profile as profile
-    from paddlefx._paddle.watch import refresh as refresh
     from paddlefx._runtime.program import Program as Program
     from paddlefx._runtime.program import load as load
+    from paddlefx._runtime.refresh import refresh as refresh
     from paddlefx.frontend.fx.features import extract_features as extract_features
     from paddlefx.frontend.fx.graph import Graph as Graph
     from paddlefx.frontend.fx.graph_layer import GraphLayer as GraphLayer
@@ -61,9 +63,10 @@ if TYPE_CHECKING:
     from paddlefx.frontend.fx.tracer import symbolic_trace as symbolic_trace
     from paddlefx.frontend.fx.viewer import FxGraphViewer as FxGraphViewer
     from paddlefx.frontend.tracer import GraphBreakError as GraphBreakError
-    from paddlefx.lowering.cpu import get_num_threads as get_num_threads
-    from paddlefx.lowering.cpu import set_num_threads as set_num_threads
+    from paddlefx.lowering.host.threads import get_num_threads as get_num_threads
+    from paddlefx.lowering.host.threads import set_num_threads as set_num_threads
 else:
+    _LAZY = _WITHOUT_PADDLE | _WITH_PADDLE
     _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}
     __all__ = sorted(["PaddlefxError", "stats", *_MODULE_OF])
 
@@ -73,7 +76,8 @@ else:
             return importlib.import_module(f"paddlefx.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'paddlefx' has no attribute {name!r}")
-        _require_paddle()
+        if _MODULE_OF[name] in _WITH_PADDLE:
+            _require_paddle()
         with _collector_paused():
             module = importlib.import_module(f"paddlefx.{_MODULE_OF[name]}")
         globals()[name] = getattr(module, name)

@@ -11,11 +11,13 @@ import paddle
 from paddlefx._api.export import export
 from paddlefx._checking import inputs as sample
 from paddlefx._checking.check import Check, Outcome, truth_for
-from paddlefx._runtime.pipelines import Passes
-from paddlefx._runtime.program import Program, array_of, module_of, read_module
+from paddlefx._runtime.program import Program, module_of, read_module
+from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.structure import flatten
+from paddlefx.lowering.paddle.tensors import to_array
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.definition import OPS
+from paddlefx.paddle_dialect.passes.pipelines import Passes
 
 __all__ = ["Outcome", "assert_passes"]
 
@@ -39,13 +41,15 @@ def assert_passes(
     __tracebackhide__ = True
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     module = _module(model, inputs)
-    arrays = [array_of(x) if isinstance(x, paddle.Tensor) else x for x in flatten(inputs)]
+    arrays = [to_array(x) if isinstance(x, paddle.Tensor) else x for x in flatten(inputs)]
     values = sample.prepare(
         module.main,
         [(None, array) for array in arrays if isinstance(array, np.ndarray)],
         [(name, tuple(shape)) for name, shape in (shapes or {}).items()],
     )
-    outcome = Check(backend, passes, tolerance).run(module, truth_for(module, path), values)
+    outcome = Check(Settings(backend, passes), tolerance).run(
+        module, truth_for(module, path), values
+    )
     if mismatch := outcome.mismatch():
         raise AssertionError(mismatch)
     if faults := _wrong_counts(outcome, counts):

@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from paddlefx._paddle.version import require_paddle
+from paddlefx.paddle_dialect.support.paddle_version import require_paddle
 
 
 def test_missing_paddle_says_how_to_install_it(monkeypatch):

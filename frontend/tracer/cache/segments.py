@@ -40,7 +40,7 @@ class TraceOptions:
     evaluate: Callable[[Graph, Arguments], list[paddle.Tensor]]
     """Computes the tensors that depend on shapes and constants alone."""
 
-    watch_words: WatchWords
+    watch_words: WatchWords | None
     full_graph: bool = False
 
 

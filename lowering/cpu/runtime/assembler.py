@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from paddlefx.lowering.cpu.launches import Action, Launch
 from paddlefx.lowering.cpu.runtime.interpreter import Header, Opcode, Slot
-from paddlefx.lowering.cpu.runtime.memory import ALIGNMENT
 from paddlefx.lowering.cpu.runtime.pool import LINE
+from paddlefx.lowering.host.pages import ALIGNMENT
 from paddlefx.lowering.loops.arena import plan_regions
 from paddlefx.lowering.loops.buffers import Argument, Buffer, Weight
 from paddlefx.lowering.loops.stages import Fork, Loop, leaves

@@ -10,17 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlefx.lowering.cpu.launches import Launch
+from paddlefx.lowering.cpu.probe import host_limits
 from paddlefx.lowering.cpu.runtime.assembler import Program
-from paddlefx.lowering.cpu.runtime.heap import HEAP
 from paddlefx.lowering.cpu.runtime.interpreter import FAULT_BITS, Header, entry_point
-from paddlefx.lowering.cpu.runtime.memory import Block, aligned
 from paddlefx.lowering.cpu.runtime.threads import pool_address
+from paddlefx.lowering.host import heap
+from paddlefx.lowering.host.pages import Block, aligned
 from paddlefx.lowering.llvm import jit
 from paddlefx.lowering.llvm.target import Target
 from paddlefx.lowering.loops.buffers import Weight, estimate
 from paddlefx.lowering.progress import with_progress
-from paddlefx.paddle_dialect import Size
+from paddlefx.lowering.timing import Timing
+from paddlefx.paddle_dialect import Origin, Size
 from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
 from paddlefx.paddle_dialect.support.errors import run_time_fault
 
 # One for each call that has been in flight at once, shared by all routines. A call that needs more
@@ -41,11 +44,11 @@ def load_kernels(launches: Sequence[Launch], target: Target) -> list[jit.Library
     return [jit.load(launch.text, ["kernel"], target) for launch in with_progress(launches)]
 
 
-class Routine:
+class NativeRoutine:
     """Call it with the addresses of the tensor inputs and outputs, then the symbols' values."""
 
-    def __init__(self, program: Program, target: Target) -> None:
-        self._program = program
+    def __init__(self, program: Program, symbols: Sequence[Symbol], target: Target) -> None:
+        self._program, self._symbols = program, symbols
         self._libraries = load_kernels(program.launches, target)
         for place, library in zip(program.kernel_places, self._libraries, strict=True):
             program.words[place] = library.address("kernel")
@@ -58,19 +61,25 @@ class Routine:
     def launches(self) -> Sequence[Launch]:
         return self._program.launches
 
-    @property
-    def repeats(self) -> Sequence[Size]:
-        """How often a call makes each of `launches`."""
-        return self._program.repeats
-
     def __call__(self, *arguments: int) -> None:
         self._execute(self._pack_arguments(*arguments), 0)
 
-    def time_launches(self, *arguments: int) -> NDArray[np.int64]:
-        """Make a call, and return the nanoseconds that each of `launches` took."""
-        times = np.zeros(len(self.launches), np.int64)
-        self._execute(self._pack_arguments(*arguments), times.ctypes.data)
-        return times
+    def profile(self, *arguments: int) -> list[Timing]:
+        nanoseconds = np.zeros(len(self.launches), np.int64)
+        self._execute(self._pack_arguments(*arguments), nanoseconds.ctypes.data)
+        known = dict(zip(reversed(self._symbols), reversed(arguments), strict=False))
+
+        def value(size: Size) -> int:
+            """A loop's counter is taken to be 0."""
+            return evaluate(size, {symbol: known.get(symbol, 0) for symbol in symbols_of(size)})
+
+        def timing(launch: Launch, repeats: Size, seconds: float) -> Timing:
+            labels = tuple(dict.fromkeys(source.op for source in launch.sources))
+            origin = launch.sources[0].origin if launch.sources else Origin()
+            costs = value(launch.work.flops), value(launch.bytes_moved), value(repeats)
+            return Timing(launch.name, labels, origin, seconds, *costs, limits=host_limits)
+
+        return list(map(timing, self.launches, self._program.repeats, (nanoseconds / 1e9).tolist()))
 
     def _execute(self, arguments: bytes, times: int) -> None:
         image, pool = self._image, pool_address()
@@ -83,7 +92,7 @@ class Routine:
         finally:
             _idle_workspaces.append(small)
         while status < 0:
-            large = HEAP.workspace(-status)
+            large = heap.HEAP.workspace(-status)
             status = self._run(image.address, arguments, large.ctypes.data, large.size, pool, times)
         if status:
             step, number = divmod(status, 1 << FAULT_BITS)

@@ -11,8 +11,8 @@ from paddlefx.frontend.fx.graph_layer import GraphLayer
 from paddlefx.frontend.fx.naming import Namespace
 from paddlefx.frontend.fx.node import Node as FxNode
 from paddlefx.frontend.fx.proxy import Proxy
-from paddlefx.lowering.paddle.backend import replay, without_amp
 from paddlefx.lowering.paddle.calls import Calls
+from paddlefx.lowering.paddle.graphs import replay, without_amp
 from paddlefx.lowering.paddle.selection import select
 from paddlefx.lowering.paddle.steps import weight_of
 from paddlefx.lowering.paddle.tensors import DeviceWeights, fresh, place_of
@@ -21,7 +21,7 @@ from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, source, symb
 from paddlefx.paddle_dialect.support.errors import BackendRaised, PaddlefxError
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
-Backend = Callable[[GraphLayer, list[Any]], Callable[..., Any]]
+CallableBackend = Callable[[GraphLayer, list[Any]], Callable[..., Any]]
 
 _MOST_SHAPES = 64
 
@@ -29,7 +29,7 @@ _MOST_SHAPES = 64
 class CallableExecutable:
     """The back end gets the graph once for each set of input shapes, so it may assume them."""
 
-    def __init__(self, graph: Graph, backend: Backend) -> None:
+    def __init__(self, graph: Graph, backend: CallableBackend) -> None:
         self._graph = select(graph, None).graph
         self._backend, self._write_back = backend, Updates(self._graph)
         self._compiled: dict[object, tuple[Callable[..., Any], list[Any]]] = {}

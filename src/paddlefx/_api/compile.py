@@ -1,70 +1,77 @@
 """`compile` and `disable`."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeAlias, overload
 
 from paddlefx._api.wrappers import Model, wrap
-from paddlefx._paddle.executable import Executable, check_backend
-from paddlefx._runtime.pipelines import Passes, resolve
+from paddlefx._paddle.executable import Executable
+from paddlefx._paddle.words import native_word_watch
+from paddlefx._runtime.settings import Settings
 from paddlefx.frontend.tracer import Cache, TraceOptions, run_eagerly
-from paddlefx.lowering.llvm.words import pack_words, words_hold
 from paddlefx.lowering.paddle import replay
+from paddlefx.paddle_dialect.passes.pipelines import Passes
 
-Backend: TypeAlias = str | Callable[[Any, list[Any]], Callable[..., Any]]
+BackendChoice: TypeAlias = str | Callable[[Any, list[Any]], Callable[..., Any]]
 """A name, or a function from a GraphLayer and example inputs to what is to run."""
 
 
-def _watch_words(words: Mapping[int, int]) -> Callable[[], bool]:
-    return functools.partial(words_hold, pack_words(words))
-
-
-def _cache_for_callable(backend: Callable[..., Any], full_graph: bool, passes: object) -> Cache:
+def _cache_for_callable(
+    backend: Callable[..., Any], full_graph: bool, passes: object, precision: object
+) -> Cache:
     from paddlefx._api.callable_backend import CallableExecutable  # which imports the FX toolkit
 
-    if passes is not None:
-        raise ValueError(
-            "a callable back end gets each graph as it was traced, and takes no passes"
-        )
+    for name, value in ("passes", passes), ("precision", precision):
+        if value is not None:
+            raise ValueError(
+                f"a callable back end gets each graph as it was traced, and takes no {name}"
+            )
     full_graph = full_graph or getattr(backend, "full_graph", False)
     executable = functools.partial(CallableExecutable, backend=backend)
-    return Cache(TraceOptions(executable, replay, _watch_words, full_graph))
+    return Cache(TraceOptions(executable, replay, native_word_watch(), full_graph))
 
 
 def new_cache(
-    backend: Backend = "auto", full_graph: bool = False, passes: Passes | None = None
+    backend: BackendChoice = "auto",
+    full_graph: bool = False,
+    passes: Passes | None = None,
+    precision: str | None = None,
 ) -> Cache:
     if callable(backend):
-        return _cache_for_callable(backend, full_graph, passes)
-    check_backend(backend)
+        return _cache_for_callable(backend, full_graph, passes, precision)
     if isinstance(passes, str):
         raise TypeError(f"passes must be a list of names, such as [{passes!r}]")
-    if passes is not None:
-        passes = tuple(passes)
-        resolve(passes)
-    executable = functools.partial(
-        Executable, backend=backend, passes=passes, full_graph=full_graph
-    )
-    return Cache(TraceOptions(executable, replay, _watch_words, full_graph))
+    settings = Settings(backend, passes, precision, full_graph)
+    executable = functools.partial(Executable, settings=settings)
+    return Cache(TraceOptions(executable, replay, native_word_watch(), full_graph))
 
 
 @overload
 def compile(
-    model: Model, backend: Backend = ..., full_graph: bool = ..., passes: Passes | None = ...
+    model: Model,
+    backend: BackendChoice = ...,
+    full_graph: bool = ...,
+    passes: Passes | None = ...,
+    precision: str | None = ...,
 ) -> Model: ...
 
 
 @overload
 def compile(
-    *, backend: Backend = ..., full_graph: bool = ..., passes: Passes | None = ...
+    *,
+    backend: BackendChoice = ...,
+    full_graph: bool = ...,
+    passes: Passes | None = ...,
+    precision: str | None = ...,
 ) -> Callable[[Model], Model]: ...
 
 
 def compile(
     model: Callable[..., Any] | None = None,
-    backend: Backend = "auto",
+    backend: BackendChoice = "auto",
     full_graph: bool = False,
     passes: Passes | None = None,
+    precision: str | None = None,
 ) -> Callable[..., Any]:
     """Return a faster function or layer that does what `model` does. Also a decorator.
 
@@ -76,10 +83,11 @@ def compile(
             Or a function `backend(graph_layer, example_inputs)` that returns what is to run.
         full_graph: raise at a graph break, and where the compiler fails, instead of going eager.
         passes: the passes to run, by name or as rules, in place of the back end's own pipeline.
+        precision: a narrower type in which the back end may store and multiply, if it takes one.
     """
-    cache = new_cache(backend, full_graph, passes)
+    cache = new_cache(backend, full_graph, passes, precision)
     if model is None:
-        return functools.partial(compile, backend=backend, full_graph=full_graph, passes=passes)
+        return lambda model: compile(model, backend, full_graph, passes, precision)
     return wrap(model, cache.call)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from paddlefx._api.compile import new_cache
 from paddlefx._api.wrappers import unwrap
-from paddlefx._paddle.executable import BACKENDS, Executable
-from paddlefx._runtime.timing import kernel_timings
+from paddlefx._paddle.executable import Executable
 from paddlefx.frontend.tracer import Break, Cache, Recompilation
+from paddlefx.lowering.timing import kernel_timings
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.support.errors import Origin
 
@@ -111,5 +111,5 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         fallbacks=[Fallback(node.label, node.origin) for node in nodes],
         recompilations=[*(earlier.recompilations if earlier else ()), *cache.recompilations],
         fused=sum((e.statistics.fused for e in executables if e.statistics), Counter[str]()),
-        _native_kernels=[each.ops for each in timings if each.name not in BACKENDS],
+        _native_kernels=[each.ops for each in timings if each.is_generated],
     )

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import paddle
 
-from paddlefx._api.compile import Backend, compile, new_cache
+from paddlefx._api.compile import BackendChoice, compile, new_cache
 from paddlefx._api.wrappers import Model
 from paddlefx.frontend.tracer import Cache, FrameHook
 
@@ -15,7 +15,7 @@ from paddlefx.frontend.tracer import Cache, FrameHook
 class _CaughtCalls:
     """The caches of the calls caught for one back end. They outlive each `with` block."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: BackendChoice) -> None:
         self._backend = backend
         self._of_layers = weakref.WeakKeyDictionary[paddle.nn.Layer, Cache]()
         self._of_code = functools.lru_cache(maxsize=1024)(self._new_cache)
@@ -38,7 +38,7 @@ _caught_calls = functools.lru_cache(maxsize=16)(_CaughtCalls)
 class Optimizer(FrameHook):
     """A decorator, and a context manager."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: BackendChoice) -> None:
         super().__init__(_caught_calls(backend))
         self._backend = backend
 
@@ -47,14 +47,14 @@ class Optimizer(FrameHook):
 
 
 @overload
-def optimize(model: Model, *, backend: Backend = ...) -> Model: ...
+def optimize(model: Model, *, backend: BackendChoice = ...) -> Model: ...
 
 
 @overload
-def optimize(model: None = ..., *, backend: Backend = ...) -> Optimizer: ...
+def optimize(model: None = ..., *, backend: BackendChoice = ...) -> Optimizer: ...
 
 
-def optimize(model: Model | None = None, *, backend: Backend = "auto") -> Model | Optimizer:
+def optimize(model: Model | None = None, *, backend: BackendChoice = "auto") -> Model | Optimizer:
     """Compile a function or layer. Without one, return a decorator that is a context manager too.
 
     Inside `with optimize():`, the functions and layers that this thread calls run compiled.

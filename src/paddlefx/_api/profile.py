@@ -11,13 +11,11 @@ from typing import Any
 
 from tabulate import tabulate
 
-from paddlefx._api.compile import compile
-from paddlefx._api.wrappers import unwrap
 from paddlefx._runtime.program import Program
-from paddlefx._runtime.timing import Timing, kernel_timings
-from paddlefx.lowering.cpu import get_num_threads
-from paddlefx.lowering.cpu.runtime.limits import Limits, measure_limits
+from paddlefx.lowering.host.threads import get_num_threads
+from paddlefx.lowering.timing import Limits, Timing, kernel_timings
 from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support.paddle_version import require_paddle
 
 _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 3, 50, 0.5
 
@@ -49,6 +47,7 @@ class Profile:
     threads: int
     peak_gflops: float
     memory_gigabytes_per_second: float
+    """Both are 0 where they cannot be measured."""
 
     def __repr__(self) -> str:
         total = sum(kernel.seconds for kernel in self.kernels)
@@ -62,11 +61,14 @@ class Profile:
         ]
         headers = "kernel", "ops", "layer", "ms", "time", "GFLOP/s", "limit"
         align = ["left"] * 3 + ["right"] * 4 if rows else None
+        limits = (
+            f" Limits with {self.threads} threads: {self.peak_gflops:.0f} GFLOP/s, and "
+            f"{self.memory_gigabytes_per_second:.0f} GB/s from memory."
+        )
         return (
             f"{tabulate(rows, headers, colalign=align, disable_numparse=True)}\n\n"
-            f"{self.seconds * 1e3:.3f} ms a call, {total * 1e3:.3f} ms in {len(rows)} kernels. "
-            f"Limits with {self.threads} threads: {self.peak_gflops:.0f} GFLOP/s, and "
-            f"{self.memory_gigabytes_per_second:.0f} GB/s from memory."
+            f"{self.seconds * 1e3:.3f} ms a call, {total * 1e3:.3f} ms in {len(rows)} kernels."
+            f"{limits if self.peak_gflops else ''}"
         )
 
     def write_chrome_trace(self, path: str | os.PathLike[str]) -> None:
@@ -82,8 +84,7 @@ class Profile:
 
 def profile(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     """Call a function, layer or program several times, compiled, and give each kernel's median."""
-    is_compiled = isinstance(model, Program) or unwrap(model)[1] is not None
-    compiled = model if is_compiled else compile(model)
+    compiled = model if isinstance(model, Program) else _compiled(model)
     compiled(*args, **kwargs)
     calls: list[tuple[float, list[Timing]]] = []
     while len(calls) < _FEWEST_CALLS or (len(calls) < _MOST_CALLS and _total(calls) < _SECONDS):
@@ -91,14 +92,33 @@ def profile(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     # A call that branches on data may run other kernels each time: keep those like the last.
     names = [timing.name for timing in calls[-1][1]]
     alike = [timings for _, timings in calls if [timing.name for timing in timings] == names]
-    limits = measure_limits(get_num_threads())
+    measure = next((timing.limits for timing in calls[-1][1] if timing.limits), _host_limits)
+    limits = measure()
     return Profile(
-        [_kernel(_median(each), limits) for each in zip(*alike, strict=True)],
+        [_kernel(_median(each)) for each in zip(*alike, strict=True)],
         statistics.median(seconds for seconds, _ in calls),
         get_num_threads(),
-        limits.flops_per_second / 1e9,
-        limits.bandwidth(1 << 62) / 1e9,
+        limits.flops_per_second / 1e9 if limits else 0.0,
+        limits.bandwidth(1 << 62) / 1e9 if limits else 0.0,
     )
+
+
+def _compiled(model: Callable[..., Any]) -> Callable[..., Any]:
+    # These import Paddle, which a program does without.
+    require_paddle()
+    from paddlefx._api.compile import compile
+    from paddlefx._api.wrappers import unwrap
+
+    return model if unwrap(model)[1] is not None else compile(model)
+
+
+def _host_limits() -> Limits | None:
+    """The probe is native code, so it needs llvmlite."""
+    try:
+        from paddlefx.lowering.cpu.probe import host_limits
+    except ImportError:
+        return None
+    return host_limits()
 
 
 def _total(calls: list[tuple[float, list[Timing]]]) -> float:
@@ -117,12 +137,13 @@ def _median(timings: tuple[Timing, ...]) -> Timing:
     return replace(timings[-1], seconds=statistics.median(timing.seconds for timing in timings))
 
 
-def _kernel(timing: Timing, limits: Limits) -> KernelProfile:
+def _kernel(timing: Timing) -> KernelProfile:
     each = max(timing.seconds, 1e-9) / max(timing.repeats, 1)
-    floors = {
-        "compute": timing.flops / limits.flops_per_second,
-        "memory": timing.bytes / limits.bandwidth(timing.bytes),
-    }
+    floors = {"compute": 0.0, "memory": 0.0}
+    if timing.limits:
+        limits = timing.limits()
+        floors["compute"] = timing.flops / limits.flops_per_second
+        floors["memory"] = timing.bytes / limits.bandwidth(timing.bytes)
     limit = max(floors, key=floors.__getitem__)
     origin, gflops = timing.origin, timing.flops / each / 1e9
     place = f"{Path(origin.file).name}:{origin.line}" if origin.file else ""

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from paddlefx._checking.distance import Expectation, error_of
-from paddlefx._checking.running import Inputs, our_engine, seeded
+from paddlefx._checking.running import Inputs, our_engine, seeded, trusted_settings
 from paddlefx._runtime.pipelines import CONTEXT
+from paddlefx._runtime.settings import Settings
 from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments, Callee, leaves
 from paddlefx.paddle_dialect.ir.interpret import add_input_like, rebuild
@@ -15,9 +16,6 @@ from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.passes import Pass
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
-
-_TRUSTED = "paddle"
-"""The back end on which a pass is judged, so that our own is not a second suspect."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,8 @@ class Inquiry:
     inputs: Inputs
     expected: Expectation
 
-    def culprit(self, module: Module, passes: Sequence[Pass], backend: str) -> Culprit:
+    def culprit(self, module: Module, passes: Sequence[Pass], suspect: Settings) -> Culprit:
+        """A pass is judged on the trusted back end, so that ours is not a second suspect."""
         graphs = copy_module(module)
         main = graphs[-1]
         before = _record(main, self.inputs)
@@ -98,24 +97,28 @@ class Inquiry:
                 each(graph, CONTEXT)
             after = _record(main, self.inputs)
             if not self._is_right(after):
-                return _blamed(f"the pass {each.name}", self._first_wrong(before, _TRUSTED))
+                return _blamed(
+                    f"the pass {each.name}", self._first_wrong(before, trusted_settings())
+                )
             before = after
         for graph in graphs:
             graph.successors.clear()
-        return _blamed(f"the {backend} back end", self._first_wrong(before, backend))
+        return _blamed(f"the {suspect.backend} back end", self._first_wrong(before, suspect))
 
     def _is_right(self, run: _Run) -> bool:
         return self.expected.is_met([run.values[output] for output in run.graph.outputs])
 
-    def _first_wrong(self, right: _Run, backend: str) -> Node | None:
+    def _first_wrong(self, right: _Run, settings: Settings) -> Node | None:
         """Makes the call again, with the function as it now stands."""
         graph = right.graph
         assert isinstance(graph, _Journaled)
         heirs = {tensor: graph.heir_of(tensor) for tensor in right.values}
-        got = _values(graph, right.inputs, backend, filter(_is_used, heirs.values()))
+        got = _values(graph, right.inputs, settings, filter(_is_used, heirs.values()))
         for old, new in heirs.items():
             if new in got and error_of(got[new], right.values[old]) > self.expected.tolerance:
-                inner = self._first_wrong(right.calls[old], backend) if old in right.calls else None
+                inner = (
+                    self._first_wrong(right.calls[old], settings) if old in right.calls else None
+                )
                 # An op that was dropped or folded has left no op of its own behind.
                 is_gone = new in heirs or new.producer is None or new.producer.op is ops.parameter
                 return inner or (old if is_gone else new).producer
@@ -132,7 +135,9 @@ def _blamed(stage: str, node: Node | None) -> Culprit:
 def _record(graph: Graph, inputs: Inputs) -> _Run:
     branches = [node for node in graph.nodes() if node.op in (control.if_, control.while_)]
     handed = (leaf for node in branches for leaf in leaves(list(node.arguments.values())))
-    values = _values(graph, inputs, _TRUSTED, (x for x in handed if isinstance(x, Tensor)))
+    values = _values(
+        graph, inputs, trusted_settings(), (x for x in handed if isinstance(x, Tensor))
+    )
     sizes = {s: int(v) for s, v in zip(graph.inputs, inputs, strict=True) if isinstance(s, Symbol)}
     for tensor, value in (*zip(graph.inputs, inputs, strict=True), *values.items()):
         if isinstance(tensor, Tensor):
@@ -152,13 +157,13 @@ def _record(graph: Graph, inputs: Inputs) -> _Run:
 
 
 def _values(
-    graph: Graph, inputs: Inputs, backend: str, others: Iterable[Tensor]
+    graph: Graph, inputs: Inputs, settings: Settings, others: Iterable[Tensor]
 ) -> dict[Tensor, Array]:
     outputs, updates = graph.outputs, graph.updates
     tensors = list(dict.fromkeys([*_computed(graph), *outputs, *others]))
     graph.set_outputs(tensors, updates)
     try:
-        return dict(zip(tensors, seeded(our_engine(graph, backend))(inputs), strict=True))
+        return dict(zip(tensors, seeded(our_engine(graph, settings))(inputs), strict=True))
     finally:
         graph.set_outputs(outputs, updates)
 

@@ -7,14 +7,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import paddle
-
 from paddlefx._checking.blame import Culprit, Inquiry, copy_module
 from paddlefx._checking.distance import expect, largest_error
-from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine, seeded
-from paddlefx._runtime.pipelines import CONTEXT, Passes, Statistics, resolve, suited_pipeline
+from paddlefx._checking.running import Engine, Inputs, our_engine, seeded, trusted_settings
+from paddlefx._runtime.memories import array_adapter
+from paddlefx._runtime.pipelines import CONTEXT
+from paddlefx._runtime.settings import Settings
 from paddlefx.frontend import importer
+from paddlefx.lowering import registry
 from paddlefx.paddle_dialect import Graph, Module, ops
+from paddlefx.paddle_dialect.passes.pipelines import Statistics, resolve
+from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 
@@ -48,8 +51,7 @@ class Outcome:
 
 @dataclass
 class Check:
-    backend: str
-    passes: Passes | None
+    settings: Settings
     tolerance: float | None = None
     announce: Callable[[str], object] = lambda stage: None
     """Told of each stage before it starts, so that a crash can be placed."""
@@ -67,12 +69,15 @@ class Check:
     def run(self, module: Module, truth: Engine, inputs: Inputs) -> Outcome:
         """The module is left as it is."""
         outcome, graphs = self.outcome, copy_module(module)
-        backend, device = _resolved(self.backend)
-        default = [suited_pipeline(backend, device).name]
-        passes = resolve(default if self.passes is None else self.passes)
+        device = array_adapter(self.settings.backend).memory.device
+        precision = self.settings.precision
+        backend = registry.backend_for(self.settings.backend, device)
+        chosen = self.settings.passes
+        passes = resolve(backend.passes(device) if chosen is None else chosen)
+        suspect = Settings(backend.name, (), precision)
         outcome.ops_before = _count(graphs)
-        with self.stage("Paddle's own run", "paddle"):
-            expected = expect(graphs[-1], seeded(truth), inputs, self.tolerance)
+        with self.stage(f"{truth_name()}'s own run", "paddle"):
+            expected = expect(graphs[-1], seeded(truth), inputs, self.tolerance, precision)
         outcome.tolerance = expected.tolerance
         statistics = Statistics()
         for each in passes:
@@ -80,25 +85,26 @@ class Check:
                 statistics.reports += [each(graph, CONTEXT) for graph in graphs]
         outcome.ops_after, outcome.fused = _count(graphs), statistics.fused
         outcome.refusals = [f"{r.origin}: no {r.rule}: {r.reason}" for r in statistics.refusals]
-        with self.stage(f"the {backend} back end", "run"), _noting_fallbacks(outcome):
-            got = seeded(our_engine(graphs[-1], backend))(inputs)
+        with self.stage(f"the {backend.name} back end", "run"), _noting_fallbacks(outcome):
+            got = seeded(our_engine(graphs[-1], suspect))(inputs)
         outcome.error = largest_error(got, expected.outputs)
         if not expected.is_met(got):
             with self.stage("the search for the wrong op", "search"):
-                outcome.culprit = Inquiry(inputs, expected).culprit(module, passes, backend)
+                outcome.culprit = Inquiry(inputs, expected).culprit(module, passes, suspect)
         return outcome
 
 
 def truth_for(module: Module, path: Path | None) -> Engine:
-    """Paddle's unoptimised run: of the files if Paddle saved them, or else of each op in turn."""
-    if path is not None and importer.is_saved_model(path):
-        return paddle_engine(importer.locate(path), module.main.input_names)
-    return our_engine(module.main, "paddle")
+    """An unoptimised run: Paddle's of the files that it saved, or else of each op in turn."""
+    if path is None or not importer.is_saved_model(path) or not is_paddle_installed():
+        return our_engine(module.main, trusted_settings())
+    from paddlefx._checking.on_paddle import paddle_engine
+
+    return paddle_engine(importer.locate(path), module.main.input_names)
 
 
-def _resolved(backend: str) -> tuple[str, str]:
-    device = paddle.device.get_device().partition(":")[0]
-    return ("native" if device == "cpu" else "paddle") if backend == "auto" else backend, device
+def truth_name() -> str:
+    return "Paddle" if is_paddle_installed() else "the reference"
 
 
 def _count(graphs: Sequence[Graph]) -> Counter[str]:

@@ -12,6 +12,8 @@ from paddlefx.paddle_dialect import DType, Graph
 from paddlefx.paddle_dialect.ir.weights import Array
 
 _TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
+_PRECISION_TOLERANCES = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
+"""TF32 has float16's ten bits."""
 _USUAL_TOLERANCE = 2e-4
 _MARGIN = 10
 
@@ -30,10 +32,12 @@ class Expectation:
         return len(got) == len(self.outputs) and all(map(operator.le, errors, self.tolerances))
 
 
-def expect(graph: Graph, truth: Engine, inputs: Inputs, tolerance: float | None) -> Expectation:
+def expect(
+    graph: Graph, truth: Engine, inputs: Inputs, tolerance: float | None, precision: str | None
+) -> Expectation:
     """Unless a tolerance is given, no output need be more exact than Paddle's own is."""
     outputs = truth(inputs)
-    base = _tolerance_for(graph) if tolerance is None else tolerance
+    base = _tolerance_for(graph, precision) if tolerance is None else tolerance
     is_repeatable = not graph.updates and not any(node.has_effects for node in graph.nodes())
     if tolerance is not None or not is_repeatable:
         return Expectation(outputs, base, [base] * len(outputs))
@@ -42,10 +46,11 @@ def expect(graph: Graph, truth: Engine, inputs: Inputs, tolerance: float | None)
     return Expectation(outputs, base, tolerances)
 
 
-def _tolerance_for(graph: Graph) -> float:
-    """That of the narrowest dtype in which anything is computed."""
+def _tolerance_for(graph: Graph, precision: str | None) -> float:
+    """That of the narrowest dtype in which anything is, or may be, computed."""
     dtypes = {result.dtype for node in graph.nodes() for result in node.results}
-    return max([_USUAL_TOLERANCE, *(_TOLERANCES.get(dtype, 0.0) for dtype in dtypes)])
+    least = _USUAL_TOLERANCE if precision is None else _PRECISION_TOLERANCES[precision]
+    return max([least, *(_TOLERANCES.get(dtype, 0.0) for dtype in dtypes)])
 
 
 def _nudged(value: Array | int) -> Array | int:

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from paddlefx._cli.diagnostics import Diagnostic, diagnose, guarded, verify
 from paddlefx._cli.opt_options import SEPARATOR, Options, parse_options
-from paddlefx._runtime.pipelines import CONTEXT, Statistics
+from paddlefx._runtime.pipelines import CONTEXT
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Weights
+from paddlefx.paddle_dialect.passes.pipelines import Statistics
 from paddlefx.paddle_dialect.support import files
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.support.paddle_version import require_paddle
 from paddlefx.paddle_dialect.text import storage
 from paddlefx.paddle_dialect.text.parsing import parse
 
@@ -128,7 +130,11 @@ def _picture(module: Module, form: str) -> str:
 
 def _save(module: Module, path: Path, options: Options) -> None:
     if options.emit == "paddle":
-        from paddlefx.lowering.paddle import save_inference_model  # which imports Paddle
+        try:
+            require_paddle()
+        except ImportError as error:
+            raise PaddlefxError(str(error)) from None
+        from paddlefx.lowering.paddle import save_inference_model
 
         save_inference_model(module.main, path, options.device)
         return

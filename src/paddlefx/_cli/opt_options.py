@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from paddlefx._cli.pass_flags import add_pass_flags, parser_with_passes
-from paddlefx._runtime.pipelines import CPU, GPU, resolve
 from paddlefx.paddle_dialect.ops.fused.declaration import Device
 from paddlefx.paddle_dialect.passes import Pass
+from paddlefx.paddle_dialect.passes.pipelines import CPU, GPU, resolve
 
 SEPARATOR = "// -----"
 _TO_LINALG = "convert-paddle-to-linalg"

@@ -6,8 +6,8 @@ import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from paddlefx._runtime.pipelines import PIPELINES
 from paddlefx.paddle_dialect.passes import PASSES, Pass
+from paddlefx.paddle_dialect.passes.pipelines import PIPELINES
 from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 
 

@@ -4,9 +4,12 @@ import warnings
 from collections.abc import Sequence
 
 from paddlefx._cli.diagnostics import guarded
-from paddlefx._cli.run_options import parse_options
-from paddlefx._paddle.version import require_paddle
+from paddlefx._cli.run_check import check_models
+from paddlefx._cli.run_model import run_model
+from paddlefx._cli.run_options import Options, parse_options
+from paddlefx.lowering.host.threads import set_num_threads
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed, require_paddle
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,17 +17,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _main(argv: Sequence[str] | None) -> int:
-    options = parse_options(argv)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Paddle misses a compiler cache
-            require_paddle()
-    except ImportError as error:
-        raise PaddlefxError(str(error)) from None
-    # These import Paddle, which --help and a wrong flag need not wait for.
-    from paddlefx._cli.run_check import check_models
-    from paddlefx._cli.run_model import run_model
-    from paddlefx.lowering.cpu import set_num_threads
+    with warnings.catch_warnings():
+        # Whenever Paddle comes to be imported, it misses a compiler cache.
+        warnings.filterwarnings("ignore", module=r"paddle\b")
+        return _run(parse_options(argv))
 
+
+def _run(options: Options) -> int:
+    if (options.check or options.bench) and is_paddle_installed():
+        try:
+            require_paddle()  # once, and not in each forked process
+        except ImportError as error:
+            raise PaddlefxError(str(error)) from None
     if options.threads:
         set_num_threads(options.threads)
     if options.check:

@@ -6,17 +6,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from paddlefx._checking.check import truth_for
-from paddlefx._checking.distance import expect, largest_error
+from paddlefx._checking.check import truth_for, truth_name
+from paddlefx._checking.distance import Expectation, expect, largest_error
 from paddlefx._checking.isolation import Announce, isolated
-from paddlefx._checking.running import Engine, Inputs, our_engine, paddle_engine
+from paddlefx._checking.running import Engine, Inputs, our_engine
 from paddlefx._cli.run_options import Options
 from paddlefx._cli.tables import table
 from paddlefx.frontend import importer
-from paddlefx.lowering.cpu import get_num_threads
+from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed
 
 _SECONDS, _FEWEST_CALLS, _MOST_CALLS = 2.0, 5, 1000
 _OURS = "paddlefx"
@@ -33,10 +34,12 @@ class _Timing:
 
 def bench(module: Module, values: Inputs, options: Options) -> str:
     (path,) = options.models
-    expected = isolated(
-        lambda announce: expect(module.main, truth_for(module, path), values, options.tolerance),
-        options.timeout,
-    )
+
+    def expectation(announce: Announce) -> Expectation:
+        truth = truth_for(module, path)
+        return expect(module.main, truth, values, options.tolerance, options.precision)
+
+    expected = isolated(expectation, options.timeout)
     rows, working = [["engine", "ms a call", "first call, s", "error"]], {}
     for name, make in _engines(module, options).items():
         try:
@@ -58,9 +61,13 @@ def bench(module: Module, values: Inputs, options: Options) -> str:
 
 def _engines(module: Module, options: Options) -> dict[str, Callable[[], Engine]]:
     (path,), graph = options.models, module.main
-    engines = {_OURS: lambda: our_engine(graph, options.backend, options.passes)}
+    engines = {_OURS: lambda: our_engine(graph, options.settings)}
+    if not is_paddle_installed():
+        return engines
     if not importer.is_saved_model(path):
         return engines | {"Paddle, op by op": lambda: truth_for(module, None)}
+    from paddlefx._checking.on_paddle import paddle_engine
+
     model, threads = importer.locate(path), get_num_threads()
     peer = functools.partial(
         paddle_engine, model, graph.input_names, optimize=True, threads=threads
@@ -89,7 +96,9 @@ def _time(make: Callable[[], Engine], values: Inputs, announce: Announce) -> _Ti
 
 def _conclusion(working: dict[str, float]) -> str:
     if _OURS not in working:
-        raise PaddlefxError("our results differ from Paddle's: pfx-run --check says where")
+        raise PaddlefxError(f"our results differ from {truth_name()}'s: pfx-run --check says where")
+    if not is_paddle_installed():
+        return "Paddle is not installed, so there is no other engine to time."
     if not (others := {name: time for name, time in working.items() if name != _OURS}):
         return "No other engine gave the right results."
     best = min(others, key=others.__getitem__)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from paddlefx._checking import inputs
-from paddlefx._checking.check import Check, Outcome, truth_for
+from paddlefx._checking.check import Check, Outcome, truth_for, truth_name
 from paddlefx._checking.isolation import Announce, Died, isolated
 from paddlefx._checking.running import Inputs, summary
 from paddlefx._cli.run_options import Options
@@ -20,6 +20,7 @@ from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.support import files
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed
 
 _OWN_INPUTS = "inputs.npz"
 _CLOCKS = ("load", "passes", "run", "paddle")
@@ -77,7 +78,7 @@ def _check(model: Path, options: Options, is_one_of_many: bool, announce: Announ
         stages.append(stage)
         announce(stage)
 
-    check = Check(options.backend, options.passes, options.tolerance, enter)
+    check = Check(options.settings, options.tolerance, enter)
     row = _Row(model, "ok", outcome=check.outcome)
     try:
         with check.stage("loading", "load"):
@@ -105,6 +106,8 @@ def _report(rows: Sequence[_Row]) -> str:
     for row in rows:
         lines += [f"{row.model}: {remark}" for remark in _remarks(row)]
     passed = sum(row.status == "ok" for row in rows)
+    if not is_paddle_installed():
+        lines.append("note: Paddle is not installed, so the truth is the reference back end's")
     return "\n".join([*lines, f"{passed} of {len(rows)} models passed"])
 
 
@@ -113,7 +116,7 @@ def _remarks(row: _Row) -> Iterator[str]:
     if row.message:
         yield f"{row.status}: {row.message}"
     elif (outcome.error or 0) > (outcome.tolerance or 0):
-        yield "note: the error is rounding: the inputs' last bits move Paddle's result too"
+        yield f"note: the error is rounding: the inputs' last bits move {truth_name()}'s result too"
     if row.ignores_shapes:
         yield "note: --shape does not fit this model, which ran without it"
     if outcome.fallback_ops:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from paddlefx._checking import inputs
-from paddlefx._checking.running import Inputs, flat_program, our_engine, summary
+from paddlefx._checking.running import Inputs, our_engine, program_of, summary
 from paddlefx._cli.run_bench import bench
 from paddlefx._cli.run_options import Options
 from paddlefx._runtime.program import read_module
@@ -38,9 +38,9 @@ def _run(module: Module, values: Inputs, options: Options) -> None:
     if options.profile:
         from paddlefx import profile
 
-        print(profile(flat_program(graph, options.backend, options.passes), *values))
+        print(profile(program_of(graph, options.settings), *values))
     if options.output or not (options.bench or options.profile):
-        arrays = our_engine(graph, options.backend, options.passes)(values)
+        arrays = our_engine(graph, options.settings)(values)
         outputs = dict(zip(graph.output_names, arrays, strict=True))
         if options.output:
             _write(outputs, options.output)

@@ -9,9 +9,10 @@ from pathlib import Path
 from paddlefx._checking import inputs
 from paddlefx._checking.inputs import Labelled, Shape
 from paddlefx._cli.pass_flags import add_pass_flags, parser_with_passes
-from paddlefx._runtime.pipelines import resolve
+from paddlefx._runtime.settings import Settings
+from paddlefx.lowering import registry
 from paddlefx.paddle_dialect.ir.weights import Array
-from paddlefx.paddle_dialect.passes import Pass
+from paddlefx.paddle_dialect.passes.pipelines import resolve
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Options(argparse.Namespace):
     shapes: list[Labelled[Shape]] = field(default_factory=list)
     seed: int = 0
     backend: str = "auto"
+    precision: str | None = None
     threads: int | None = None
     output: Path | None = None
     bench: bool = False
@@ -30,12 +32,7 @@ class Options(argparse.Namespace):
     tolerance: float | None = None
     timeout: float = 600
     flags: list[str] = field(default_factory=list)
-    own_passes: dict[str, Pass] = field(default_factory=dict)
-
-    @property
-    def passes(self) -> list[Pass] | None:
-        """None stands for the back end's own pipeline."""
-        return resolve([self.own_passes.get(flag, flag) for flag in self.flags]) or None
+    settings: Settings = field(init=False)
 
     def arrays(self) -> list[Labelled[Array]]:
         return [each for name, path in self.files for each in inputs.read_arrays(path, name)]
@@ -51,13 +48,18 @@ def parse_options(argv: Sequence[str] | None) -> Options:
     )
     _add_options(parser)
     add_pass_flags(parser, own)
-    options = parser.parse_intermixed_args(argv, Options(own_passes=own))
+    options = parser.parse_intermixed_args(argv, Options())
     if options.files and options.shapes:
         parser.error("--shape is for random inputs, so it cannot go with --input")
     if options.check and (options.output or options.bench or options.profile):
         parser.error("--check cannot go with -o, --bench or --profile")
     if not options.check and (options.json or len(options.models) > 1):
         parser.error("--json and several models need --check; inputs follow --input")
+    passes = resolve([own.get(flag, flag) for flag in options.flags]) or None
+    try:
+        options.settings = Settings(options.backend, passes, options.precision)
+    except ValueError as error:
+        parser.error(str(error))
     return options
 
 
@@ -70,7 +72,8 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     summary = "the shape of a random input, such as 1,3,224,224; may be repeated"
     add("--shape", dest="shapes", metavar="[NAME=]DIMS", type=_shape, action="append", help=summary)
     add("--seed", type=_at_least(0, int), help="for the random inputs (0)")
-    add("--backend", choices=("auto", "native", "paddle", "reference"))
+    add("--backend", choices=registry.NAMES)
+    add("--precision", help="a narrower type that the back end may compute in, such as float16")
     add("--threads", type=_at_least(1, int), help="for native code and Paddle Inference")
     add("-o", dest="output", type=Path, help="write the outputs to a .npz, or one to a .npy")
     add("--bench", action="store_true", help="time the model beside Paddle Inference")

@@ -7,25 +7,21 @@ import paddle
 
 from paddlefx._paddle.autograd import Gradients
 from paddlefx._paddle.sequences import Sequences
-from paddlefx._paddle.state import Updates, lift_parameters
+from paddlefx._paddle.state import Updates
 from paddlefx._paddle.watch import Watch, kind_of, require_kinds
-from paddlefx._runtime.driver import Compiler
-from paddlefx._runtime.pipelines import Passes, Statistics
+from paddlefx._runtime.driver import Driver
+from paddlefx._runtime.settings import Settings
+from paddlefx._runtime.state import lift_parameters
+from paddlefx.lowering.paddle.memory import memory_on
+from paddlefx.lowering.paddle.tensors import place_among
 from paddlefx.paddle_dialect import Graph, Node
 from paddlefx.paddle_dialect.ir.weights import Live, live_sources
+from paddlefx.paddle_dialect.passes.pipelines import Statistics
 from paddlefx.paddle_dialect.support.collector import collector_paused
-from paddlefx.paddle_dialect.support.errors import PaddlefxError
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
-BACKENDS = ("auto", "native", "paddle", "reference")
-
 _is_grad_enabled = paddle.base.core._has_grad
-
-
-def check_backend(backend: object) -> None:
-    if backend not in BACKENDS:
-        raise ValueError(f"unknown back end {backend!r}: choose from {', '.join(BACKENDS)}")
 
 
 class Executable:
@@ -33,17 +29,10 @@ class Executable:
     device, and the sizes that the graph fixes.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        backend: str = "auto",
-        passes: Passes | None = None,
-        full_graph: bool = False,
-    ) -> None:
-        check_backend(backend)
+    def __init__(self, graph: Graph, settings: Settings) -> None:
         self._sequences = Sequences(graph)
         self.graph = graph = self._sequences.graph
-        self._options = backend, passes, full_graph
+        self._settings = settings
         self._updated = list(graph.updates)
         self._write_back = Updates(graph)
         names = dict.fromkeys(
@@ -51,7 +40,7 @@ class Executable:
         )
         weights = {name: graph.weights[name] for name in names}
         self._live = {name: weight for name, weight in weights.items() if isinstance(weight, Live)}
-        self._compiler: Compiler | None = None
+        self._driver: Driver | None = None
         self._forward: Callable[..., list[Any]] | None = None
         self._gradients: Gradients | None = None
         self._kinds = [kind_of(weight.tensor) for weight in self._live.values()]
@@ -60,11 +49,11 @@ class Executable:
     @property
     def statistics(self) -> Statistics | None:
         """What the passes did, once the graph has run."""
-        return self._compiler.statistics if self._compiler else None
+        return self._driver.statistics if self._driver else None
 
     @property
     def fallbacks(self) -> list[Node]:
-        return self._compiler.fallbacks if self._compiler else []
+        return self._driver.fallbacks if self._driver else []
 
     def __call__(self, *inputs: Any) -> list[Any]:
         inputs = self._sequences.with_offsets(inputs)
@@ -91,29 +80,29 @@ class Executable:
         kinds = [0] * len(self.graph.outputs) + self._updated
         tracked = [position for position, kind in enumerate(kinds) if isinstance(kind, int)]
         with self._lock:
-            self._compiler = self._compiler or self._choose_compiler(inputs)
+            self._driver = self._driver or self._new_driver(inputs)
             pure = lift_parameters(self.graph, self._live)
-            self._gradients = Gradients(pure, tracked, updated, self._compiler, self._run)
+            self._gradients = Gradients(pure, tracked, updated, self._driver, self._run)
             return self._gradients
 
     def _compile(self, inputs: Sequence[Any]) -> Callable[..., list[Any]]:
         with self._lock:
-            self._compiler = self._compiler or self._choose_compiler(inputs)
-            self._forward = self._forward or self._inference(self._compiler)
+            self._driver = self._driver or self._new_driver(inputs)
+            self._forward = self._forward or self._inference(self._driver)
             return self._forward
 
     @collector_paused()
-    def _inference(self, compiler: Compiler) -> Callable[..., list[Any]]:
+    def _inference(self, driver: Driver) -> Callable[..., list[Any]]:
         """The parameters that it updates are read on each call, and the others are folded."""
         names = [name for name in self._live if name in self._updated]
         graph = lift_parameters(self.graph, names)
         lifted = [self._live[name] for name in names]
         folded = live_sources(graph.weights[name] for name in graph.parameters)
         if not lifted and not folded:
-            return compiler.compile(graph).run
+            return driver.compile(graph).run
         # Another thread may change the weights while they are being compiled.
         watch = Watch(folded, lambda: reload_weights())
-        run, reload_weights = compiler.compile(graph)
+        run, reload_weights = driver.compile(graph)
         kinds = [kind_of(weight.tensor) for weight in lifted]
 
         def forward(*inputs: Any) -> list[Any]:
@@ -126,13 +115,6 @@ class Executable:
 
         return forward
 
-    def _choose_compiler(self, inputs: Sequence[Any]) -> Compiler:
-        backend, passes, full_graph = self._options
-        tensors = [*inputs, *(weight.tensor for weight in self._live.values())]
-        places = [tensor.place for tensor in tensors if isinstance(tensor, paddle.Tensor)]
-        place = min(places or [paddle.empty([0]).place], key=lambda place: place.is_cpu_place())
-        if backend == "auto":
-            backend = "native" if place.is_cpu_place() else "paddle"
-        if backend != "paddle" and not place.is_cpu_place():
-            raise PaddlefxError(f'the {backend} back end needs CPU tensors: use backend="paddle"')
-        return Compiler(backend, place, passes, full_graph)
+    def _new_driver(self, inputs: Sequence[Any]) -> Driver:
+        place = place_among([*inputs, *(weight.tensor for weight in self._live.values())])
+        return Driver(self._settings, memory_on(place))

@@ -15,7 +15,8 @@ from typing import Any
 import paddle
 
 from paddlefx._paddle.tensor_words import tensor_words
-from paddlefx.lowering.llvm.words import pack_words, words_hold
+from paddlefx._paddle.words import native_word_watch
+from paddlefx._runtime import refresh
 from paddlefx.paddle_dialect.ir.weights import Live
 from paddlefx.paddle_dialect.support.errors import ParameterRetyped
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
@@ -74,7 +75,8 @@ class _Snapshot:
         self.is_written = False
         self._references = references
         tensors: list[Any] = [reference() for reference in references]
-        words = tensor_words(references)
+        watch_words = native_word_watch()
+        words = tensor_words(references) if watch_words else {}
         self._must_ask = not words
         self._versions = list(map(_version, tensors))
         self._addresses = list(map(_address, tensors))
@@ -86,13 +88,13 @@ class _Snapshot:
             if length and tensor.place.is_cpu_place() and tensor.is_contiguous()
         ]
         # These come last: only while the addresses are the same is it safe to read from them.
-        words |= {place: ctypes.c_size_t.from_address(place).value for place in _samples(readable)}
-        self._words = pack_words(words)
+        words |= {place: _read(place) for place in _samples(readable)}
+        self._words_hold = watch_words(words) if watch_words else lambda: _still_hold(words)
 
     def holds(self) -> bool:
         if self.is_written or (self._must_ask and self._paddle_reports_a_change()):
             return False
-        return words_hold(self._words)
+        return self._words_hold()
 
     def _paddle_reports_a_change(self) -> bool:
         tensors = [reference() for reference in self._references]
@@ -108,16 +110,19 @@ _version = paddle.Tensor._inplace_version
 _address = paddle.Tensor.data_ptr
 
 
+def _read(place: int) -> int:
+    return ctypes.c_size_t.from_address(place).value
+
+
+def _still_hold(words: dict[int, int]) -> bool:
+    return all(_read(place) == word for place, word in words.items())
+
+
 def _samples(spans: Iterable[tuple[int, int]]) -> Iterator[int]:
     """The places of a few words in each span. An aligned word lies within one page."""
     for address, length in spans:
         for step in range(_SAMPLES):
             yield (address + (length - 1) * step // (_SAMPLES - 1)) // _WORD * _WORD
-
-
-def refresh() -> None:
-    """Make every compiled function read its weights again on its next call."""
-    _note_writes([None])
 
 
 def _note_writes(addresses: Iterable[int | None]) -> None:
@@ -126,6 +131,9 @@ def _note_writes(addresses: Iterable[int | None]) -> None:
     for address in addresses if watches else ():
         for watch in watches:
             watch.note_write(address)
+
+
+refresh.LISTENERS.append(lambda: _note_writes([None]))
 
 
 def _written_by_optimizer(optimizer: Any) -> Iterable[int]:

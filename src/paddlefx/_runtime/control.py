@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import paddle
-
 from paddlefx._runtime.partition import chain, partition
-from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.specialization import Variants
+from paddlefx.lowering.backend import Memory, Runner
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import map_leaves
 from paddlefx.paddle_dialect.ir.interpret import Values, rebuild
@@ -20,12 +18,12 @@ def has_control_flow(graph: Graph) -> bool:
     return any(node.op in control.OPS for node in graph.nodes())
 
 
-def control_runner(graph: Graph, build: Build) -> Runner:
+def control_runner(graph: Graph, build: Build, memory: Memory) -> Runner:
     """`build` gets each body, and each stretch of ordinary ops, once its sizes are known."""
     graph = rebuild(graph, _with_computed_operands)
     pieces = partition(graph, lambda node: node.op not in control.OPS)
     runners = [
-        _checked(piece.graph, build) if piece.is_ours else _steer(piece.graph, build)
+        _checked(piece.graph, build) if piece.is_ours else _steer(piece.graph, build, memory)
         for piece in pieces
     ]
     return chain(graph, pieces, runners)
@@ -53,7 +51,7 @@ def _checked(graph: Graph, build: Build) -> Runner:
     return Runner(variants.run, variants.reload_weights)
 
 
-def _steer(graph: Graph, build: Build) -> Runner:
+def _steer(graph: Graph, build: Build, memory: Memory) -> Runner:
     """Runs a graph that holds nothing but control flow."""
     nodes, inputs, results = list(graph.nodes()), graph.inputs, graph.results
     bodies = {body: _checked(body, build) for body in control.bodies_of(graph)}
@@ -66,9 +64,7 @@ def _steer(graph: Graph, build: Build) -> Runner:
             returned = control.run(node, arguments, lambda body, inputs: bodies[body].run(*inputs))
             # A loop that never ran hands back its own operands.
             lent = {id(tensor) for tensor in arguments.get("carried", ())}
-            values.assign(
-                node.results, [paddle.assign(t) if id(t) in lent else t for t in returned]
-            )
+            values.assign(node.results, [memory.copy(t) if id(t) in lent else t for t in returned])
         return [values[result] for result in results]
 
     def reload_weights() -> None:

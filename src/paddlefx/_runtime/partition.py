@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from paddlefx._runtime.runner import Runner
+from paddlefx.lowering.backend import Runner
 from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir.interpret import Values, add_input_like, transcribe
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate

@@ -1,78 +1,116 @@
 """A whole graph with its weights: what `export` and `load` return."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import paddle
 
-from paddlefx._paddle.executable import Executable, check_backend
+from paddlefx._runtime.adapter import Adapter, Run
+from paddlefx._runtime.fallbacks import require_runnable
+from paddlefx._runtime.memories import adapter_for, array_adapter
 from paddlefx._runtime.open_axes import Assumptions
-from paddlefx._runtime.pipelines import Passes, resolve
+from paddlefx._runtime.settings import Settings
+from paddlefx._runtime.state import ProgramState
 from paddlefx._runtime.structure import assemble, named_leaves, ordered_leaves
 from paddlefx.frontend import importer
-from paddlefx.paddle_dialect import DType, Graph, Module, Size, Tensor
-from paddlefx.paddle_dialect.ir.weights import Array, Live, Stored, Weights
+from paddlefx.lowering.backend import Memory, Value
+from paddlefx.paddle_dialect import DType, Module, Size, Tensor
+from paddlefx.paddle_dialect.ir.weights import Array, Stored, Weights
+from paddlefx.paddle_dialect.passes.pipelines import Passes
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.errors import InvalidOp, Origin, PaddlefxError
 from paddlefx.paddle_dialect.text import storage
 from paddlefx.paddle_dialect.text.parsing import parse
 
 
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output of a program."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    """None for a size that is open."""
+
+    dtype: np.dtype[Any]
+
+
 class Program:
     """Call it with tensors to get tensors, or with NumPy arrays to get arrays. `str` gives MLIR."""
 
-    def __init__(self, module: Module, backend: str = "auto", passes: Passes | None = None) -> None:
-        check_backend(backend)
-        resolve(() if passes is None else passes)  # which refuses an unknown pass
-        self._passes = None if passes is None else tuple(passes)
-        self._module = module
-        self._graph = module.main
-        self._backend = backend
-        with _eagerly():
-            self._state = list(_own_state(self._graph))
-        self._inputs = list(zip(self._graph.input_names, self._graph.inputs, strict=True))
-        self._updated_inputs = [state for state in self._graph.updates if isinstance(state, int)]
-        count = len(self._graph.outputs)
+    def __init__(self, module: Module, settings: Settings) -> None:
+        self._module, self._settings = module, settings
+        self._graph = graph = module.main
+        require_runnable(graph, settings)
+        self._state = ProgramState(graph)
+        for name, weight in self._state.weights().items():
+            graph.weights[name] = weight
+        self._inputs = list(zip(graph.input_names, graph.inputs, strict=True))
+        self._updated_inputs = [state for state in graph.updates if isinstance(state, int)]
+        count = len(graph.outputs)
         default = 0 if count == 1 else ("tuple", *range(count))
-        self._structure = self._graph.marks.function.get("returns", default)
-        self._assumptions = Assumptions(self._graph)
-        self._executables: dict[bool, Executable] = {}
+        self._structure = graph.marks.function.get("returns", default)
+        self._assumptions = Assumptions(graph)
+        self._executables: dict[Memory, Run] = {}
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        """In the order of a call by position, with containers flattened."""
+        return [_spec(name, given) for name, given in self._inputs]
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        return list(map(_spec, self._graph.output_names, self._graph.outputs))
 
     def __str__(self) -> str:
         return self._module.text()
 
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = {name: np.array(weight.array()) for name, weight in self._module.weights.items()}
-        return _restored, (str(self), arrays, self._backend, self._passes)
+        return _restored, (str(self), arrays, self._settings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the MLIR to `path`, and the weights beside it with the ending .safetensors."""
         storage.save(self._module, Path(path))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        if not paddle.in_dynamic_mode():
-            with _eagerly():
-                return self(*inputs, **named)
         given = self._in_order(inputs, named)
-        values = [self._checked(index, value) for index, value in enumerate(given)]
-        self._assumptions.check(values)
-        try:
-            outputs = self._executable(values)(*values)
-        except InvalidOp as error:
-            if shapes := self._open_shapes(values):  # the message has only symbols for these
-                raise InvalidOp(f"{error.message} (given {shapes})", error.origin) from None
-            raise
-        for index in self._updated_inputs:
-            if isinstance(given[index], np.ndarray):
-                given[index][...] = array_of(values[index])
-        has_arrays = any(isinstance(value, np.ndarray | np.generic) for value in given)
-        if has_arrays and not any(isinstance(value, paddle.Tensor) for value in given):
-            outputs = [array_of(output) for output in outputs]
+        outputs = self._run(adapter_for(given, self._settings.backend), given)
         return assemble(self._structure, outputs)
+
+    def _run(self, adapter: Adapter, given: Sequence[Any]) -> list[Any]:
+        memory = adapter.memory
+        with adapter.context():
+            values = list(map(adapter.wrap, given))
+            self._check(given, values, memory)
+            state = self._state.move_to(memory)
+            try:
+                outputs = (self._executables.get(memory) or self._compile(adapter, state))(*values)
+            except InvalidOp as error:
+                if shapes := self._open_shapes(values):  # the message has only symbols for these
+                    raise InvalidOp(f"{error.message} (given {shapes})", error.origin) from None
+                raise
+            for index in self._updated_inputs:
+                if isinstance(given[index], np.ndarray) and values[index] is not given[index]:
+                    given[index][...] = memory.to_array(values[index])
+            return list(map(adapter.unwrap, outputs))
+
+    def _compile(self, adapter: Adapter, state: dict[str, Value]) -> Run:
+        executable = adapter.executable(self._graph, self._settings, state)
+        return self._executables.setdefault(adapter.memory, executable)
+
+    def _check(self, given: Sequence[Any], values: Sequence[Value], memory: Memory) -> None:
+        for index, (name, expected) in enumerate(self._inputs):
+            if (found := _mismatch(values[index], expected, memory)) is not None:
+                wanted = expected.type if isinstance(expected, Tensor) else "an integer"
+                raise InvalidOp(f"input {name or index} must be {wanted}, not {found}")
+        for index in self._updated_inputs:
+            if isinstance(given[index], np.ndarray) and not given[index].flags.writeable:
+                name = self._inputs[index][0]
+                raise InvalidOp(f"input {name or index} is read-only, but the program updates it")
+        self._assumptions.check(values)
 
     def _open_shapes(self, values: Sequence[Any]) -> str:
         return ", ".join(
@@ -80,14 +118,6 @@ class Program:
             for index, (name, expected) in enumerate(self._inputs)
             if isinstance(expected, Tensor) and not expected.is_static
         )
-
-    def _executable(self, values: Sequence[Any]) -> Executable:
-        on_cpu = all(v.place.is_cpu_place() for v in values if isinstance(v, paddle.Tensor))
-        if on_cpu not in self._executables:
-            self._executables.setdefault(
-                on_cpu, Executable(self._graph, self._backend, self._passes)
-            )
-        return self._executables[on_cpu]
 
     def _in_order(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
         names, positional = self._graph.input_names, list[Any]()
@@ -105,69 +135,52 @@ class Program:
             )
         return positional + [named[name] for name in rest]
 
-    def _checked(self, index: int, value: Any) -> Any:
-        name, expected = self._inputs[index]
-        if isinstance(value, np.ndarray | np.generic) and isinstance(expected, Tensor):
-            value = tensor_of(np.asarray(value))
-        if (found := _mismatch(value, expected)) is not None:
-            wanted = expected.type if isinstance(expected, Tensor) else "an integer"
-            raise InvalidOp(f"input {name or index} must be {wanted}, not {found}")
-        return value
+
+def _spec(name: str, value: Tensor | Size) -> TensorSpec:
+    like = value if isinstance(value, Tensor) else Tensor((), DType.INT64)
+    shape = tuple(size if isinstance(size, int) else None for size in like.shape)
+    return TensorSpec(name, shape, like.dtype.numpy)
 
 
-def _eagerly() -> AbstractContextManager[object]:
-    """Code that deploys a model has often called `paddle.enable_static`."""
-    return nullcontext() if paddle.in_dynamic_mode() else paddle.base.dygraph.guard()
-
-
-def _restored(text: str, arrays: dict[str, Array], backend: str, passes: Passes | None) -> Program:
+def _restored(text: str, arrays: dict[str, Array], settings: Settings) -> Program:
     weights = Weights((name, Stored(array)) for name, array in arrays.items())
-    return Program(parse(text, weights=weights), backend, passes)
+    return Program(parse(text, weights=weights), settings)
 
 
-def _mismatch(value: Any, expected: Tensor | Size) -> str | None:
+def _mismatch(value: Any, expected: Tensor | Size, memory: Memory) -> str | None:
     """What the value is, if it is not what is expected."""
-    if not isinstance(expected, Tensor) or not isinstance(value, paddle.Tensor):
+    if not isinstance(expected, Tensor) or not memory.holds(value):
         fits = isinstance(value, int) and not isinstance(expected, Tensor)
         return None if fits else f"a {type(value).__name__}"
-    shape = value.shape
-    if value.dtype == getattr(paddle, expected.dtype.value) and len(shape) == expected.ndim:
+    shape, dtype = value.shape, memory.dtype_name(value)
+    if dtype == expected.dtype.value and len(shape) == expected.ndim:
         pairs = zip(expected.shape, shape, strict=True)
         if all(size == actual for size, actual in pairs if isinstance(size, int)):
             return None
-    return f"{str(value.dtype).removeprefix('paddle.')} of shape {list(shape)}"
-
-
-def _own_state(graph: Graph) -> Iterator[Any]:
-    """Move the parameters that the graph updates into tensors, which the caller keeps alive."""
-    for state in graph.updates:
-        if isinstance(state, str) and state in graph.weights:
-            tensor = tensor_of(graph.weights.array(state))
-            graph.weights[state] = Live(tensor)
-            yield tensor
-
-
-def tensor_of(array: Array) -> Any:
-    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    # Paddle spells bfloat16 as NumPy's uint16.
-    is_bfloat16 = DType.of_numpy(array.dtype) is DType.BFLOAT16
-    return paddle.to_tensor(array.view(np.uint16) if is_bfloat16 else array)
-
-
-def array_of(tensor: Any) -> Array:
-    array: Array = tensor.numpy()
-    return array.view(DType.BFLOAT16.numpy) if tensor.dtype == paddle.bfloat16 else array
+    return f"{dtype} of shape {list(shape)}"
 
 
 def module_of(program: Program) -> Module:
     return program._module
 
 
+def run_on_arrays(program: Program, inputs: Sequence[Array | int]) -> list[Array]:
+    """The outputs, as a plain list of arrays even if no input is one."""
+    return program._run(array_adapter(program._settings.backend), inputs)
+
+
 def load(
-    path: str | os.PathLike[str], backend: str = "auto", passes: Passes | None = None
+    path: str | os.PathLike[str],
+    backend: str = "auto",
+    passes: Passes | None = None,
+    precision: str | None = None,
 ) -> Program:
-    """Open a .mlir file, or a model that Paddle saved: its program file, prefix or folder."""
-    return Program(read_module(Path(path)), backend, passes)
+    """Open a .mlir file, or a model that Paddle saved: its program file, prefix or folder.
+
+    It runs on NumPy arrays without Paddle, unless one of its ops needs Paddle's kernel.
+    """
+    settings = Settings(backend, passes, precision)
+    return Program(read_module(Path(path)), settings)
 
 
 @collector_paused()

@@ -7,7 +7,7 @@ sizes that pass the guards share that variant.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from paddlefx._runtime.runner import Runner
+from paddlefx.lowering.backend import Runner
 from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.ir.interpret import Values, blank_like, rebuild
 from paddlefx.paddle_dialect.sizes.environment import hint_of

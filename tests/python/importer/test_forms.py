@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import paddlefx
 from harness.saved_models import SmallNet, assert_close, eager, floats, run, save
-from paddlefx._checking.running import paddle_engine
+from paddlefx._checking.on_paddle import paddle_engine
 from paddlefx._cli.opt import main as pfx_opt
 from paddlefx.frontend.importer import import_model, locate
 

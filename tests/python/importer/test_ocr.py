@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import paddlefx
 from paddlefx._checking.distance import error_of
-from paddlefx._checking.running import paddle_engine
+from paddlefx._checking.on_paddle import paddle_engine
 from paddlefx._runtime.specialization import Variants
 from paddlefx.frontend.importer import locate
 

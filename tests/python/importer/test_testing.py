@@ -6,6 +6,7 @@ import paddlefx
 from harness.saved_models import SmallNet, floats, save, save_small_net
 from paddlefx._checking.distance import error_of
 from paddlefx._runtime import driver
+from paddlefx._runtime.settings import Settings
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.patterns import op, rule, v
 from paddlefx.testing import assert_passes
@@ -91,13 +92,14 @@ def test_a_model_that_draws_random_numbers(tmp_path):
 
 
 def test_a_wrong_back_end_is_told_from_a_wrong_pass(model, monkeypatch):
-    whole = driver.Compiler._whole
+    whole = driver.Driver._whole
 
     def faulty(self, graph):
-        self.passes = [too_smooth] if self.backend == "reference" else self.passes
+        if self.backend.name == "reference":
+            self.settings = Settings("reference", [too_smooth])
         return whole(self, graph)
 
-    monkeypatch.setattr(driver.Compiler, "_whole", faulty)
+    monkeypatch.setattr(driver.Driver, "_whole", faulty)
     with pytest.raises(AssertionError, match=r"reference back end is at fault, in paddle\.relu"):
         assert_passes(model, ["conv-bn-fuse"], {})
 

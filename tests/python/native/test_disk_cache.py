@@ -10,16 +10,17 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx.lowering import cpu, disk_cache, progress
+from paddlefx.lowering import disk_cache, progress
+from paddlefx.lowering.cpu import backend
 
 KEY = hashlib.sha256(b"kernel").digest()
 
 RUN_A_GRAPH = """
 import sys, paddle, paddlefx
-from paddlefx.lowering import cpu
+from paddlefx.lowering.cpu import backend
 from paddlefx.lowering.llvm import jit
 if sys.argv[1] == "warm":
-    jit.object_code = cpu.build_program = None
+    jit.object_code = backend.build_program = None
 print(paddlefx.compile(lambda x: (x @ x).sum(), full_graph=True)(paddle.ones([5, 5])).item())
 print(paddlefx.get_num_threads())
 """
@@ -40,7 +41,7 @@ def test_a_second_process_needs_no_llvm_and_paddle_does_not_choose_its_threads(f
         command = [sys.executable, "-c", RUN_A_GRAPH, stage]
         return subprocess.check_output(command, env=plain | settings, text=True).split()
 
-    without_paddle = "from paddlefx.lowering.cpu import get_num_threads as n; print(n())"
+    without_paddle = "from paddlefx.lowering.host.threads import get_num_threads as n; print(n())"
     threads = subprocess.check_output([sys.executable, "-c", without_paddle], env=plain, text=True)
     assert run("cold") == ["125.0", threads.strip()]
     assert run("warm", OMP_NUM_THREADS="1000") == ["125.0", threads.strip()]
@@ -124,5 +125,5 @@ def test_a_program_from_disk_runs_other_weights_and_new_shapes(folder, monkeypat
             compiled(image, ids + 1)
 
     check([26, 22])
-    monkeypatch.setattr(cpu, "build_program", None)
+    monkeypatch.setattr(backend, "build_program", None)
     check([26, 22, 31])

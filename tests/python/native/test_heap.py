@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from harness.processes import exit_code, memory_left, resident_bytes
-from paddlefx.lowering.cpu.runtime import heap as heap_module
-from paddlefx.lowering.cpu.runtime.heap import Heap
+from paddlefx.lowering.host import heap as heap_module
+from paddlefx.lowering.host.heap import Heap
 
 MB = 1 << 20
 

@@ -4,7 +4,7 @@ import pytest
 
 from cases.native_programs import PROGRAMS, build, other_inputs
 from fuzz.native_fuzz import random_case
-from paddlefx.lowering.cpu import build_program
+from paddlefx.lowering.cpu.backend import build_program
 from paddlefx.lowering.cpu.runtime.interpreter import machine_text
 from paddlefx.lowering.llvm import jit
 from paddlefx.lowering.llvm.target import AVX512, NEON, runnable_targets

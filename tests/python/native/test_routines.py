@@ -10,15 +10,15 @@ import pytest
 
 from cases.native_programs import build, conv
 from harness.native_harness import Case, randint, randn
-from paddlefx.lowering import cpu
-from paddlefx.lowering.cpu.runtime import threads
+from paddlefx.lowering.cpu.runtime import threads as workers
+from paddlefx.lowering.host import threads
 from paddlefx.paddle_dialect import ops
 
 
 @pytest.fixture(autouse=True)
 def default_threads():
     yield
-    cpu.set_num_threads(None)
+    threads.set_num_threads(None)
 
 
 @pytest.fixture(scope="module")
@@ -76,22 +76,22 @@ def test_reloading_packs_changed_weights_again():
 def test_each_launch_is_timed(network):
     case, _ = network
     _arrays, words = case.arguments(case.inputs)
-    times = case.routine.time_launches(*words)
+    times = np.array([timing.seconds for timing in case.routine.profile(*words)])
     assert len(times) == len(case.kernels) and (times > 0).all()
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 16])
 def test_results_do_not_depend_on_the_number_of_threads(network, count):
     case, expected = network
-    cpu.set_num_threads(count)
-    assert cpu.get_num_threads() == count
+    threads.set_num_threads(count)
+    assert threads.get_num_threads() == count
     for _ in range(20):
         np.testing.assert_array_equal(case.run()[0], expected)
 
 
 def test_many_callers_at_once(network):
     case, expected = network
-    cpu.set_num_threads(3)
+    threads.set_num_threads(3)
     with ThreadPoolExecutor(8) as callers:
         for (result,) in callers.map(lambda _: case.run(), range(200)):
             np.testing.assert_array_equal(result, expected)
@@ -100,7 +100,7 @@ def test_many_callers_at_once(network):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_can_run_and_compile(network):
     case, expected = network
-    cpu.set_num_threads(2)
+    threads.set_num_threads(2)
     case.run()
 
     def child():
@@ -114,18 +114,18 @@ def test_a_forked_child_can_run_and_compile(network):
 
 
 def test_idle_workers_sleep(network):
-    cpu.set_num_threads(4)
+    threads.set_num_threads(4)
     network[0].run()
-    words, deadline = threads._pool._words, time.monotonic() + 30
-    while not words[threads.Field.ASLEEP] and time.monotonic() < deadline:
+    words, deadline = workers._pool._words, time.monotonic() + 30
+    while not words[workers.Field.ASLEEP] and time.monotonic() < deadline:
         time.sleep(0.01)
-    assert words[threads.Field.ASLEEP]
+    assert words[workers.Field.ASLEEP]
 
 
 @pytest.mark.parametrize("bad", [0, -1, 1.5, "2", True, 10**6])
 def test_a_bad_number_of_threads_is_refused(bad):
     with pytest.raises(ValueError, match="threads must be an int"):
-        cpu.set_num_threads(bad)
+        threads.set_num_threads(bad)
 
 
 def test_the_default_respects_the_environment(monkeypatch):
@@ -133,7 +133,7 @@ def test_the_default_respects_the_environment(monkeypatch):
     monkeypatch.setattr(threads, "_container_quotas", lambda _: [6])
     for setting, expected in {"": 6, "3,1": 3, "64": 6, "0": 6, "many": 6}.items():
         monkeypatch.setenv("OMP_NUM_THREADS", setting)
-        assert cpu.get_num_threads() == expected
+        assert threads.get_num_threads() == expected
 
 
 def test_container_quotas_are_read_from_both_versions_of_control_groups(tmp_path):

@@ -13,7 +13,7 @@ import pytest
 import paddlefx
 from cases.fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
 from paddlefx.lowering import paddle as kernels
-from paddlefx.lowering.paddle import backend, selection
+from paddlefx.lowering.paddle import graphs, selection
 from paddlefx.lowering.paddle.checked import Checked
 from paddlefx.lowering.paddle.executor import ProgramRunner
 from paddlefx.paddle_dialect import DType, ops
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 @pytest.fixture(autouse=True)
 def cpu_as_gpu(monkeypatch):
-    monkeypatch.setattr(backend, "device_of", lambda place: "gpu")
+    monkeypatch.setattr(graphs, "device_of", lambda place: "gpu")
     monkeypatch.setattr(selection, "is_registered", lambda kernel, device, dtype: True)
 
 

@@ -5,6 +5,7 @@ import pytest
 import fused_docs
 from cases.fused_cases import CASES, Example, assert_close
 from paddlefx._paddle.executable import Executable
+from paddlefx._runtime.settings import Settings
 from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import Module, Tensor
 from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
@@ -25,7 +26,7 @@ def test_all_21_ops_have_a_case():
 @pytest.mark.parametrize("case", PLAIN_CASES)
 def test_our_own_back_ends_agree_with_paddle(case, backend):
     example = Example(CASES[case], dynamic=True)
-    executable = Executable(example.graph, backend, passes=[], full_graph=True)
+    executable = Executable(example.graph, Settings(backend, passes=[], full_graph=True))
     expected = kernels.replay(example.graph, example.tensors())
     assert_close(executable(*example.tensors()), expected, 1e-3 if "int8" in case else 2e-5)
     assert not executable.fallbacks

@@ -12,9 +12,9 @@ from packaging.requirements import Requirement
 import paddlefx
 from cases.fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
 from harness.saved_programs import SavedModel
-from paddlefx._paddle.version import OLDEST, require_paddle
 from paddlefx.lowering import paddle as kernels
 from paddlefx.paddle_dialect import DType
+from paddlefx.paddle_dialect.support.paddle_version import OLDEST, require_paddle
 
 on_gpu = pytest.mark.skipif(
     not (paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count()),

@@ -14,7 +14,7 @@ from cases.op_inputs import SIZES
 from harness.saved_programs import SavedModel
 from paddlefx.frontend.importer import import_model
 from paddlefx.lowering import paddle as kernels
-from paddlefx.lowering.paddle import backend
+from paddlefx.lowering.paddle import graphs
 from paddlefx.lowering.paddle.executor import ProgramRunner
 from paddlefx.lowering.paddle.program import build_program
 from paddlefx.lowering.paddle.selection import Target
@@ -29,7 +29,7 @@ def test_every_plain_op_runs_in_a_program_as_it_does_eagerly(name, monkeypatch):
         program = build_program(self._graph, Target("cpu"))
         self._selection, self._run = program.selection, ProgramRunner(program, self._weights)
 
-    monkeypatch.setattr(backend.CompiledGraph, "_compile", compile_as_program)
+    monkeypatch.setattr(graphs.FusedGraph, "_compile", compile_as_program)
     case = OP_CASES[name]
     compiled = paddlefx.compile(case.function, backend="paddle", full_graph=True, passes=[])
     for sizes in SIZES[:2]:  # the second call makes them dynamic

@@ -27,7 +27,7 @@ def test_a_derived_weight_follows_its_sources():
 
 def test_only_the_weights_in_use_are_kept():
     graph = Sample(scaled_weight).graph
-    optimize(graph, "reference", "cpu", ["const-fold"])
+    optimize(graph, ["const-fold"])
     assert labels(graph) == ["parameter", "matmul"]
     (name, weight), *others = Module([graph]).weights.items()
     assert (name, type(weight), others) == ("w.folded", Derived, [])
@@ -51,7 +51,7 @@ def test_equal_recipes_are_prepared_once_and_only_on_demand():
 def test_a_parameter_that_the_graph_updates_does_not_fold():
     graph = Sample(lambda s: s.weight(3) + 1).graph
     graph.set_outputs([], {"w": graph.outputs[0]})
-    optimize(graph, "reference", "cpu", ["const-fold"])
+    optimize(graph, ["const-fold"])
     assert labels(graph) == ["parameter", "full", "add"]
 
 
@@ -59,7 +59,7 @@ def test_the_parameters_of_a_trainable_program_do_not_fold():
     graph = Sample(scaled_weight).graph
     graph.marks.function["trainable"] = True
     before = labels(graph)
-    statistics = optimize(graph, "reference", "cpu", ["const-fold"])
+    statistics = optimize(graph, ["const-fold"])
     assert labels(graph) == before
     assert "trainable" in statistics.refusals[0].reason
 
@@ -96,12 +96,12 @@ def test_a_new_name_avoids_that_of_a_parameter_with_no_value():
         return ops.exp(weight) + ops.parameter("w.folded", like=weight)
 
     graph = Sample(build).graph
-    optimize(graph, "reference", "cpu", ["const-fold"])
+    optimize(graph, ["const-fold"])
     assert len(graph.parameters) == 2
     assert "w.folded" not in graph.weights
 
 
 def test_zeros_keep_their_signs():
     sample = Sample(lambda s: ops.arange(-1, 2, 1, s.dtype) * 0.0)
-    optimize(sample.graph, "reference", "cpu", ["const-fold"])
+    optimize(sample.graph, ["const-fold"])
     assert np.signbit(evaluate(sample.graph, [])[0]).tolist() == [True, False, False]

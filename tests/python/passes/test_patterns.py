@@ -69,7 +69,7 @@ def test_an_op_with_effects_is_never_fused_away():
         return ops.relu(x)
 
     graph = Sample(lambda s: ops.relu(ops.dropout(s.input(3)))).graph
-    statistics = optimize(graph, "reference", "cpu", [careless])
+    statistics = optimize(graph, [careless])
     assert statistics.refusals[0].reason == "paddle.dropout has effects"
 
 
@@ -85,7 +85,7 @@ def test_a_pattern_must_fit_its_op(write):
 
 def test_an_unknown_pass_gets_a_suggestion():
     with pytest.raises(PaddlefxError, match="did you mean 'fc-fuse'"):
-        optimize(Sample(lambda s: s.input(1)).graph, "native", "cpu", ["fc-fusion"])
+        optimize(Sample(lambda s: s.input(1)).graph, ["fc-fusion"])
 
 
 @pytest.mark.parametrize("pipeline", ["cpu-pipeline", "gpu-pipeline"])
@@ -98,7 +98,7 @@ def test_matching_grows_in_step_with_the_graph(monkeypatch, pipeline):
             return x
 
         calls.clear()
-        optimize(Sample(build).graph, "paddle", "cpu", [pipeline])
+        optimize(Sample(build).graph, [pipeline])
         return len(calls)
 
     calls, matches = [], language.OpPattern.matches

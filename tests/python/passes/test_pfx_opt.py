@@ -10,10 +10,10 @@ import pytest
 
 from fuzz.random_graphs import Sample
 from paddlefx._cli.opt import main
-from paddlefx._runtime.pipelines import PIPELINES
 from paddlefx.lowering.reference import evaluate
 from paddlefx.paddle_dialect import Module, ops
 from paddlefx.paddle_dialect.passes import PASSES
+from paddlefx.paddle_dialect.passes.pipelines import PIPELINES
 from paddlefx.paddle_dialect.text import storage
 
 LINEAR = """\

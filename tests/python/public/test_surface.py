@@ -13,6 +13,7 @@ from paddlefx import compiler, testing
 from paddlefx._api.explain import Fallback, Report
 from paddlefx._api.profile import KernelProfile, Profile
 from paddlefx._cli import opt, run
+from paddlefx._runtime.program import TensorSpec
 from paddlefx.frontend.fx.subgraphs import SubgraphMatch
 from paddlefx.frontend.tracer import Break, Recompilation
 from paddlefx.paddle_dialect import Origin, passes, patterns
@@ -23,7 +24,7 @@ ROOT = Path(__file__).parents[3]
 # A line for each name of a module, and an indented line for each member of a class.
 MODULES = {
     paddlefx: """
-compile(model=None, backend='auto', full_graph=False, passes=None)
+compile(model=None, backend='auto', full_graph=False, passes=None, precision=None)
 optimize(model=None, *, backend='auto')
 disable(model)
 explain(model, /, *args, **kwargs)
@@ -34,7 +35,7 @@ set_num_threads(threads)
 get_num_threads()
 export(model, /, *args, **kwargs)
 varying(tensor, *axes)
-load(path, backend='auto', passes=None)
+load(path, backend='auto', passes=None, precision=None)
 Program
     __call__(self, /, *inputs, **named)
     save(self, path)
@@ -151,6 +152,8 @@ RESULTS = {
     Origin: "file line column layer",
     Profile: "kernels seconds threads peak_gflops memory_gigabytes_per_second write_chrome_trace",
     KernelProfile: "name ops layer place seconds gflops limit share_of_limit",
+    paddlefx.Program: "inputs outputs",
+    TensorSpec: "name shape dtype",
     Stats: "traces graph_runs fallback_ops",
     testing.Outcome: "ops_before ops_after fused refusals fallback_ops error tolerance",
     SubgraphMatch: "anchor nodes_map",
@@ -173,7 +176,7 @@ FLAGS = {
 --print-locations --split-input-file --verify-diagnostics
 """,
     run: """
---help -o --input --shape --seed --backend --threads --load-passes --bench --profile
+--help -o --input --shape --seed --backend --precision --threads --load-passes --bench --profile
 --check --json --tolerance --timeout
 """,
 }
@@ -182,7 +185,13 @@ CHOICES = {
     run: "--backend {auto,native,paddle,reference}",
 }
 
-ENVIRONMENT = {"OMP_NUM_THREADS", "PADDLEFX_CACHE_DIR", "PADDLEFX_WINOGRAD", "XDG_CACHE_HOME"}
+ENVIRONMENT = {
+    "NVIDIA_TF32_OVERRIDE",
+    "OMP_NUM_THREADS",
+    "PADDLEFX_CACHE_DIR",
+    "PADDLEFX_WINOGRAD",
+    "XDG_CACHE_HOME",
+}
 
 
 def name_in(line):

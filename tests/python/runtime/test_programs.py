@@ -9,7 +9,8 @@ from safetensors.numpy import load_file
 
 import paddlefx
 from paddlefx._paddle.executable import Executable
-from paddlefx._runtime import driver
+from paddlefx._runtime.settings import Settings
+from paddlefx.lowering.cpu import backend as native
 from paddlefx.paddle_dialect import DType, Graph, ops
 
 each_backend = pytest.mark.parametrize("backend", ["native", "reference", "paddle"])
@@ -124,7 +125,7 @@ def test_missing_weights_are_named(tmp_path):
 
 
 def test_a_fault_in_a_back_end_warns_or_raises(monkeypatch):
-    monkeypatch.setitem(driver._ROUTINE_COMPILERS, "native", lambda lowered: 1 / 0)
+    monkeypatch.setattr(native, "compile_routine", lambda lowered: 1 / 0)
     x = paddle.randn([3])
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError.*runs eagerly"):
         np.testing.assert_array_equal(paddlefx.compile(lambda x: x + x)(x), x + x)
@@ -165,4 +166,4 @@ def test_a_check_that_fails_in_folded_code_raises_when_it_runs(backend):
         six = ops.full((3,), 6, DType.INT32)
         graph.set_outputs([ops.floor_divide(six, six - six)])
     with pytest.raises(ZeroDivisionError):
-        Executable(graph, backend, full_graph=True)()
+        Executable(graph, Settings(backend, full_graph=True))()

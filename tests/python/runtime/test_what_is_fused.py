@@ -5,12 +5,14 @@ from paddle import nn
 import paddlefx
 from paddlefx._runtime.pipelines import optimize
 from paddlefx._runtime.program import module_of
+from paddlefx.lowering.backend import Device
+from paddlefx.lowering.registry import backend_named
 
 
 def fused_layers(model, shape, device):
     model.eval()
     graph = module_of(paddlefx.export(model, paddle.zeros(shape))).main
-    optimize(graph, "paddle", device)
+    optimize(graph, backend_named("paddle").passes(Device(device), graph))
     return [(n.op.name, n.origin.layer) for n in graph.nodes() if n.op.name != "parameter"]
 
 

@@ -194,5 +194,5 @@ def test_an_addend_that_only_a_guard_makes_broadcast_is_not_fused(rows, is_fused
     with graph.building():
         halved = ops.strided_slice(x, (0,), (0,), (x.shape[0],), (2,))
         graph.set_outputs([ops.layer_norm(halved + y, weight, weight, begin_norm_axis=2)])
-    pipelines.optimize(graph, "paddle", "gpu", ("skip-layernorm-fuse",))
+    pipelines.optimize(graph, ("skip-layernorm-fuse",))
     assert any(node.op is ops.skip_layernorm for node in graph.nodes()) == is_fused

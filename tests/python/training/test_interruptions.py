@@ -11,7 +11,7 @@ import paddlefx
 from cases.training_cases import leaf
 from harness.processes import exit_code
 from harness.training_parity import assert_same
-from paddlefx._runtime.driver import Compiler
+from paddlefx._runtime.driver import Driver
 
 
 def step(run):
@@ -22,7 +22,7 @@ def step(run):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(paddle.autograd.py_layer.PyLayerBackward, "backward"), (Compiler, "compile")],
+    [(paddle.autograd.py_layer.PyLayerBackward, "backward"), (Driver, "compile")],
     ids=["entering", "compiling"],
 )
 def test_ctrl_c_in_backward_is_a_keyboard_interrupt(owner, name, monkeypatch):
@@ -39,7 +39,7 @@ def test_ctrl_c_in_backward_is_a_keyboard_interrupt(owner, name, monkeypatch):
 
 @pytest.mark.parametrize("half", ["forward", "backward"])
 def test_a_fork_while_another_thread_compiles(half, monkeypatch):
-    run, compile_graph = paddlefx.compile(lambda x: x.sin(), full_graph=True), Compiler.compile
+    run, compile_graph = paddlefx.compile(lambda x: x.sin(), full_graph=True), Driver.compile
     started, forked, parent = threading.Event(), threading.Event(), os.getpid()
 
     def held_up(compiler, graph):
@@ -48,7 +48,7 @@ def test_a_fork_while_another_thread_compiles(half, monkeypatch):
             forked.wait(60)
         return compile_graph(compiler, graph)
 
-    monkeypatch.setattr(Compiler, "compile", held_up)
+    monkeypatch.setattr(Driver, "compile", held_up)
     with ThreadPoolExecutor(1) as thread:
         call = thread.submit(step, run)
         assert started.wait(60)

@@ -9,9 +9,8 @@ import paddlefx
 from cases.training_cases import conv_net, gradients, leaf, mlp, rand
 from fuzz.training_fuzz import shorten_phases
 from harness.training_parity import assert_as_eager, assert_same
-from paddlefx._paddle import outputs
 from paddlefx.lowering.cpu.runtime import assembler, routine
-from paddlefx.lowering.cpu.runtime.heap import Heap
+from paddlefx.lowering.host.heap import Heap
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -20,8 +19,7 @@ MB = 1 << 20
 
 def use_new_heap(monkeypatch):
     heap = Heap()
-    monkeypatch.setattr(outputs, "HEAP", heap)
-    monkeypatch.setattr(routine, "HEAP", heap)
+    monkeypatch.setattr("paddlefx.lowering.host.heap.HEAP", heap)
     monkeypatch.setattr(routine, "_SMALL_WORKSPACE", MB)
     monkeypatch.setattr(routine, "_idle_workspaces", [])
     return heap
@@ -137,5 +135,5 @@ def test_phases_come_back_from_the_disk(monkeypatch, tmp_path):
         model.clear_gradients()
         paddlefx.compile(model, full_graph=True)(x).square().sum().backward()
         found.append(gradients(model))
-        monkeypatch.setattr(paddlefx.lowering.native, "cut_into_phases", None)
+        monkeypatch.setattr("paddlefx.lowering.cpu.backend.cut_into_phases", None)
     assert_same(*found)

@@ -7,11 +7,12 @@ from paddlefx._paddle.autograd.habit import Habit
 from paddlefx._paddle.autograd.pair import Pair
 from paddlefx._paddle.autograd.replay import Call, Replayed, Replayer
 from paddlefx._paddle.autograd.wiring import Request, Wiring
-from paddlefx._runtime.driver import Compiler
-from paddlefx._runtime.runner import Runner
+from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.specialization import Variants
 from paddlefx.lowering import paddle as kernels
-from paddlefx.lowering.paddle.backend import without_amp
+from paddlefx.lowering.backend import Runner
+from paddlefx.lowering.paddle.graphs import without_amp
+from paddlefx.lowering.paddle.memory import place_of_memory
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.autodiff import is_differentiable, is_obstacle
 from paddlefx.paddle_dialect.ir.interpret import rebuild
@@ -32,11 +33,11 @@ class Gradients:
         graph: Graph,
         tracked: Sequence[int],
         updated: Sequence[int],
-        compiler: Compiler,
+        driver: Driver,
         infer: Run,
     ) -> None:
         inputs = graph.inputs
-        self._graph, self._compiler, self._infer = graph, compiler, infer
+        self._graph, self._driver, self._infer = graph, driver, infer
         self._tracked = tuple(tracked)
         self._updated = tuple(i for i in updated if not _is_running_statistic(inputs[i]))
         self._candidates = [i for i, given in enumerate(inputs) if is_differentiable(given)]
@@ -59,7 +60,7 @@ class Gradients:
             return ways.under_autograd(*everything)
         if not self._habit.expects_backward():
             return ways.deferred(everything, lambda: self._infer(*inputs))
-        if self._compiler.backend == "paddle":
+        if self._driver.backend.uses_paddle_kernels:
             return ways.under_autograd(*everything)
         return ways.compiled(*everything)
 
@@ -69,7 +70,7 @@ class Gradients:
         if not has_parameters or any(i < len(inputs) and inputs[i].is_leaf for i in wanted):
             self._habit.expect_backward()
         request = Request(wanted, self._tracked, self._updated)
-        ways = _Ways(self._graph, request, len(inputs), self._compiler, self._habit)
+        ways = _Ways(self._graph, request, len(inputs), self._driver, self._habit)
         return self._ways.setdefault(wanted, ways)
 
 
@@ -96,15 +97,16 @@ class _Ways:
     """The ways to run a graph for one set of wanted inputs. Each is made when first needed."""
 
     def __init__(
-        self, graph: Graph, request: Request, argument_count: int, compiler: Compiler, habit: Habit
+        self, graph: Graph, request: Request, argument_count: int, driver: Driver, habit: Habit
     ) -> None:
-        self._graph, self._request, self._compiler = graph, request, compiler
+        self._graph, self._request, self._driver = graph, request, driver
+        self._place = place_of_memory(driver.memory)
         self._prepared = request.prepared(graph)
         stages = request.stages(self._prepared)
         self.stage_count = len(stages)
         self.obstacles = [node for stage in stages for node in stage.nodes if is_obstacle(node)]
         self._wiring = Wiring(self._prepared, stages)
-        self._replayer = Replayer(self._prepared, request, compiler.place, habit)
+        self._replayer = Replayer(self._prepared, request, self._place, habit)
         arguments = [index for index in self._replayer.tensors if index < argument_count]
         cloned = [index for index in self._replayer.tensors if _is_cloned(graph.inputs[index])]
         self._volatile = sorted({*arguments, *request.updated, *cloned})
@@ -142,9 +144,9 @@ class _Ways:
     @collector_paused()
     def _compile(self, graph: Graph) -> Runner:
         try:
-            pair = Pair(graph, self._request, self._compiler)
+            pair = Pair(graph, self._request, self._driver)
         except Exception as error:
-            self._compiler.report_failure(error)
+            self._driver.report_failure(error)
             return Runner(self.under_autograd, lambda: None)
 
         def run(*inputs: Any) -> list[Any]:
@@ -154,7 +156,7 @@ class _Ways:
         return Runner(run, lambda: None)
 
     def _make_kernels(self) -> Run:
-        if self._compiler.backend != "paddle":
-            self._compiler.fallbacks = list(self._graph.nodes())
-            COUNTERS.fallback_ops.update(node.label for node in self._compiler.fallbacks)
-        return kernels.Replay(self._graph, self._compiler.place)
+        if not self._driver.backend.uses_paddle_kernels:
+            self._driver.fallbacks = list(self._graph.nodes())
+            COUNTERS.fallback_ops.update(node.label for node in self._driver.fallbacks)
+        return kernels.Replay(self._graph, self._place)

@@ -7,10 +7,11 @@ import paddle
 
 from paddlefx._paddle.autograd.replay import Call, Replayed, overwritten, version_of, walked_twice
 from paddlefx._paddle.autograd.wiring import Request
-from paddlefx._paddle.outputs import may_be_large
 from paddlefx._runtime import pipelines
-from paddlefx._runtime.driver import Compiler
-from paddlefx.paddle_dialect import Graph, Tensor
+from paddlefx._runtime.driver import Driver
+from paddlefx.lowering.host import heap
+from paddlefx.lowering.paddle.memory import place_of_memory
+from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate
 from paddlefx.paddle_dialect.ir.interpret import Values
 from paddlefx.paddle_dialect.sizes.expressions import evaluate
@@ -20,15 +21,15 @@ from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 class Pair:
     """Made from a prepared graph. It is right for the sizes that pass that graph's guards."""
 
-    def __init__(self, graph: Graph, request: Request, compiler: Compiler) -> None:
+    def __init__(self, graph: Graph, request: Request, driver: Driver) -> None:
         input_count, self._result_count = len(graph.inputs), len(graph.results)
         splitter = Splitter(graph, differentiate(graph, request.stages(graph)))
         splitter.lendable -= set(request.updated)
         # The rules restate parts of the forward pass, which CSE finds among primitives.
-        pipelines.optimize(graph, compiler.backend, "cpu", ("decompose", "cse", "dce"))
+        pipelines.optimize(graph, ("decompose", "cse", "dce"))
         forward, backwards = splitter.split(channels_last=True)
-        self._halves = [_Half(backward, input_count, compiler) for backward in backwards]
-        self._forward = compiler.compile(forward).run
+        self._halves = [_Half(backward, input_count, driver) for backward in backwards]
+        self._forward = driver.compile(forward).run
 
     def __call__(self, call: Call, inputs: Sequence[Any]) -> tuple[list[Any], list[Replayed]]:
         """The graph's results, and a pullback for each of its stages."""
@@ -41,12 +42,12 @@ class Pair:
 class _Half:
     """A backward graph, which is compiled when it first runs."""
 
-    def __init__(self, backward: Backward, input_count: int, compiler: Compiler) -> None:
-        self.backward, self.input_count, self._compiler = backward, input_count, compiler
+    def __init__(self, backward: Backward, input_count: int, driver: Driver) -> None:
+        self.backward, self.input_count, self._driver = backward, input_count, driver
         self._inputs = backward.graph.inputs
         self._is_static = all(isinstance(x, Tensor) and x.is_static for x in self._inputs)
         saved = range(len(backward.borrowed), len(backward.borrowed) + len(backward.saved))
-        backward.graph.donated = [index for index in saved if may_be_large(self._inputs[index])]
+        backward.graph.donated = [index for index in saved if _may_be_large(self._inputs[index])]
         self._run: Callable[..., list[Any]] | None = None
         self._lock = fork_safe_lock()
 
@@ -63,7 +64,7 @@ class _Half:
 
     def _fitted(self, seed: Any, shape: Sequence[object], dtype: Any) -> Any:
         if seed is None:
-            return paddle._C_ops.full(shape, 0, dtype, self._compiler.place)
+            return paddle._C_ops.full(shape, 0, dtype, place_of_memory(self._driver.memory))
         if seed.shape != shape:  # a hook may return anything
             raise ValueError(
                 f"a tensor of shape {shape} got a gradient of shape {list(seed.shape)}"
@@ -72,7 +73,7 @@ class _Half:
 
     def _compile(self) -> Callable[..., list[Any]]:
         with self._lock:
-            self._run = self._run or self._compiler.compile(self.backward.graph).run
+            self._run = self._run or self._driver.compile(self.backward.graph).run
             return self._run
 
 
@@ -119,3 +120,9 @@ class _Saved(Replayed):
 
 def _state(tensor: Any) -> object:
     return version_of(tensor), tensor.shape, tensor.dtype
+
+
+def _may_be_large(like: Tensor | Size) -> bool:
+    if not isinstance(like, Tensor):
+        return False
+    return not isinstance(like.numel, int) or like.numel * like.dtype.itemsize >= heap.LARGE_BYTES

@@ -13,9 +13,9 @@ import paddle
 
 from paddlefx._paddle.autograd.habit import Habit
 from paddlefx._paddle.autograd.wiring import Request
-from paddlefx._runtime.runner import Runner
 from paddlefx._runtime.specialization import Variants
 from paddlefx.lowering import paddle as kernels
+from paddlefx.lowering.backend import Runner
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import pull_back
 from paddlefx.paddle_dialect.ir.interpret import rebuild

@@ -20,11 +20,13 @@ from fuzz.graph_fuzz import WildSample
 from harness import guard_pages
 from paddlefx._checking.isolation import Died, isolated
 from paddlefx._paddle.executable import Executable
-from paddlefx._runtime.pipelines import PIPELINES, optimize
-from paddlefx._runtime.program import array_of, tensor_of
+from paddlefx._runtime.pipelines import optimize
+from paddlefx._runtime.settings import Settings
+from paddlefx.lowering.paddle.tensors import cpu_place, to_array, to_tensor
 from paddlefx.lowering.reference import evaluator
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.interpret import rebuild
+from paddlefx.paddle_dialect.passes.pipelines import PIPELINES
 from paddlefx.paddle_dialect.text.parsing import parse
 
 CHUNK = 250
@@ -73,7 +75,7 @@ def check(seed, announce=lambda stage: None, is_thorough=True):
 def _after_passes(graph, dice):
     """Some graphs also go through the text."""
     graph = rebuild(graph)
-    optimize(graph, "native", "cpu", dice.sample(FLAGS, len(FLAGS) - dice.randrange(6)))
+    optimize(graph, dice.sample(FLAGS, len(FLAGS) - dice.randrange(6)))
     if dice.random() < 0.1:
         return parse(str(Module([graph])), weights=graph.weights).main
     return graph
@@ -95,11 +97,12 @@ def _differs_on_extremes(node):
 
 def outcomes_of(graph, backend, calls):
     """For each call, its results or the fault that it raised."""
-    executable, outcomes = Executable(graph, backend, [], full_graph=True), []
+    executable, outcomes = Executable(graph, Settings(backend, [], full_graph=True)), []
     for arrays in calls:
         try:
             with paddle.no_grad():
-                outcomes.append([array_of(t) for t in executable(*map(tensor_of, arrays))])
+                tensors = [to_tensor(array, cpu_place()) for array in arrays]
+                outcomes.append([to_array(t) for t in executable(*tensors)])
         except FAULTS as fault:
             outcomes.append(fault)
     return outcomes

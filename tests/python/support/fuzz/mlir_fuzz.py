@@ -104,7 +104,7 @@ def check(seed, folder):
     try:
         module = storage.load(path)
         for graph in module.graphs:
-            optimize(graph, *random.Random(seed).choice([("native", "cpu"), ("paddle", "gpu")]))
+            optimize(graph, [random.Random(seed).choice(["native-pipeline", "gpu-pipeline"])])
         module.text()
     except PaddlefxError as error:
         assert "\n" not in str(error) and len(str(error)) < 1000, str(error)[:1000]

@@ -83,7 +83,7 @@ def assert_keeps_results(sample, passes, tolerance=1e-9):
     graph = sample.graph
     expected = evaluate(graph, sample.arrays)
     guards = graph.sizes.guards
-    statistics = optimize(graph, "reference", "cpu", passes)
+    statistics = optimize(graph, passes)
     assert graph.sizes.guards == guards
     for got, wanted in zip(evaluate(rebuild(graph), sample.arrays), expected, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance, strict=True)

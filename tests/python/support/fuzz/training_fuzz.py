@@ -20,9 +20,9 @@ from paddle import nn
 
 import paddlefx
 from paddlefx._checking.isolation import Died, isolated
-from paddlefx._paddle import outputs
-from paddlefx.lowering.cpu import phases
+from paddlefx.lowering.cpu.schedule import phases
 from paddlefx.lowering.cpu.templates.bundles import Bundle
+from paddlefx.lowering.host import heap
 
 CHUNK = 20
 PATIENCE = 60  # seconds for one program
@@ -34,7 +34,7 @@ ROWS = 11  # of a table, and so the bound of the indices
 def shorten_phases(monkeypatch):
     """Every saved value is donated, and backward is cut wherever one is spent."""
     monkeypatch.setenv("PADDLEFX_CACHE_DIR", "")
-    monkeypatch.setattr(outputs, "_LARGE_BYTES", 1)
+    monkeypatch.setattr(heap, "LARGE_BYTES", 1)
     monkeypatch.setattr(phases, "_LEAST_TURNOVER", 0)
     monkeypatch.setattr(phases, "_MOST_PHASES", 1 << 30)
 

@@ -11,29 +11,29 @@ from unittest import mock
 import numpy as np
 
 from harness.native_harness import guarded
-from paddlefx._runtime import driver
-from paddlefx.lowering import cpu
-from paddlefx.lowering.cpu import get_num_threads, launches
+from paddlefx.lowering.cpu import backend, launches
 from paddlefx.lowering.cpu.runtime import assembler
 from paddlefx.lowering.cpu.runtime.interpreter import Opcode, Slot
-from paddlefx.lowering.cpu.runtime.memory import aligned
-from paddlefx.lowering.cpu.runtime.routine import Routine
+from paddlefx.lowering.cpu.runtime.routine import NativeRoutine
+from paddlefx.lowering.host.pages import aligned
+from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.llvm.target import host_target
 from paddlefx.lowering.loops.bufferization import import_function
 from paddlefx.lowering.loops.buffers import Temporary
 from paddlefx.lowering.loops.stages import leaves
+from paddlefx.lowering.routines import Phase
 from paddlefx.paddle_dialect.sizes.environment import SizeEnv
 from paddlefx.paddle_dialect.sizes.expressions import evaluate
 
 
 def install(monkeypatch):
-    monkeypatch.setitem(driver._ROUTINE_COMPILERS, "native", GuardedRoutine)
-    monkeypatch.setattr(cpu, "compile_phases", _in_one_phase)
+    monkeypatch.setattr(backend, "compile_routine", GuardedRoutine)
+    monkeypatch.setattr(backend, "compile_phases", _in_one_phase)
 
 
 def _in_one_phase(lowered, donated):
-    return [cpu.Phase(GuardedRoutine(lowered), range(import_function(lowered)[1]))]
+    return [Phase(GuardedRoutine(lowered), range(import_function(lowered)[1]))]
 
 
 class GuardedRoutine:
@@ -42,10 +42,14 @@ class GuardedRoutine:
         steps, count = import_function(lowered)
         actions = launches.generate(launches.optimize(steps, target), target)
         self._lowered = lowered
-        self._plain = Routine(assembler.assemble(actions, count, lowered.symbols), target)
+        self._plain = NativeRoutine(
+            assembler.assemble(actions, count, lowered.symbols), lowered.symbols, target
+        )
         used = dict.fromkeys(buffer for launch in leaves(actions) for buffer in launch.buffers)
         self._temporaries = [buffer for buffer in used if isinstance(buffer, Temporary)]
-        self._loose = Routine(_assemble_loosely(actions, count, lowered, self._temporaries), target)
+        self._loose = NativeRoutine(
+            _assemble_loosely(actions, count, lowered, self._temporaries), (), target
+        )
 
     def __getattr__(self, name):
         return getattr(self._plain, name)
@@ -86,7 +90,9 @@ class GuardedRoutine:
         work = [block(stride * get_num_threads())]
         work += [block(evaluate(buffer.bytes, sizes)) for buffer in self._temporaries]
 
-        routine = Routine.__new__(Routine)  # a copy, since other threads may be calling too
+        routine = NativeRoutine.__new__(
+            NativeRoutine
+        )  # a copy, since other threads may be calling too
         vars(routine).update(vars(self._loose))
         image = routine._image
         words, weights = image.words.copy(), [block(a.nbytes, a.tobytes()) for a in image.arrays]

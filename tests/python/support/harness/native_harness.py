@@ -7,7 +7,7 @@ import mmap
 import numpy as np
 
 from paddlefx.lowering import reference
-from paddlefx.lowering.cpu import compile_routine
+from paddlefx.lowering.cpu.backend import compile_routine
 from paddlefx.lowering.linalg import lower
 from paddlefx.paddle_dialect import DType, Graph, Tensor
 from paddlefx.paddle_dialect.ir.weights import Stored

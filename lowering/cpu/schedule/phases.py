@@ -9,32 +9,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from dataclasses import replace
 
 from paddlefx.lowering.cpu.launches import Action, Launch
 from paddlefx.lowering.loops.buffers import Argument, Buffer, Temporary, estimate
 from paddlefx.lowering.loops.stages import expand, leaves
+from paddlefx.lowering.routines import Phase
 from paddlefx.paddle_dialect import Size
 
 _MOST_PHASES = 32
 _LEAST_TURNOVER = 4 << 20
-
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
-
-
-@dataclass(frozen=True)
-class Phase(Generic[T]):
-    work: T
-    arguments: Sequence[int]
-    """The positions of its buffers among the inputs, the results, and then all that are carried."""
-
-    carried: Sequence[Size] = ()
-    """The bytes of each temporary that it is the first to use, and a later phase uses too."""
-
-    def doing(self, work: U) -> Phase[U]:
-        return Phase(work, self.arguments, self.carried)
 
 
 def cut_into_phases(

@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
-from paddlefx.lowering.cpu.runtime.memory import Block
+from paddlefx.lowering.host.pages import Block
+from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.lowering.llvm import jit
 from paddlefx.lowering.llvm.function import Function, module_text
 from paddlefx.lowering.llvm.target import host_target
 from paddlefx.lowering.llvm.values import F32, I64, PTR
+from paddlefx.lowering.timing import Limits
 
 _CHAINS = 12  # independent sums, enough to hide the latency of an FMA
 _STEPS = 1 << 19  # short, so that some attempt runs undisturbed on a busy machine
@@ -20,19 +21,12 @@ _WORKING_SETS = (1 << 18, 1 << 22, 1 << 27)  # bytes a thread: its own cache, th
 _ATTEMPTS = 12
 
 
-@dataclass(frozen=True)
-class Limits:
-    flops_per_second: float
-    bytes_per_second: dict[int, float]
-    """By the size of the data, since small tensors stay in a cache."""
-
-    def bandwidth(self, size: int) -> float:
-        fitting = [most for most in self.bytes_per_second if size <= most]
-        return self.bytes_per_second[min(fitting, default=max(self.bytes_per_second))]
+def host_limits() -> Limits:
+    return _measure(get_num_threads())
 
 
 @functools.cache
-def measure_limits(threads: int) -> Limits:
+def _measure(threads: int) -> Limits:
     target = host_target()
     line = _CHAINS * target.vector_bytes
     text = module_text(_probe(target.lanes), vector_bits=8 * target.vector_bytes)

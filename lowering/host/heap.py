@@ -19,10 +19,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from paddlefx.lowering.cpu.runtime.memory import HUGE_PAGE, Block, aligned
+from paddlefx.lowering.host.pages import HUGE_PAGE, Block, aligned
 
 CHUNK_BYTES = 256 << 20
 """The least that is mapped at a time, and how much may lie idle beside the largest workspace."""
+
+LARGE_BYTES = 512 << 10
+"""A result of this size comes from the heap."""
 
 _GRAIN = 4096
 _LEAST_SLACK = 8 << 20

@@ -1,0 +1,124 @@
+"""What the runtime asks of a back end, and of the memory that a call's tensors lie in."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from paddlefx.paddle_dialect import DType, Graph, Node
+from paddlefx.paddle_dialect.ir.weights import Array
+
+Value: TypeAlias = Any
+"""A tensor at run time, of a type that its memory knows.
+
+The runtime itself reads only its `shape`, and applies `bool` and `int` to one of a single element.
+"""
+
+Contraction: TypeAlias = Literal["matmul", "convolution"]
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    """ "cpu", "gpu" for a CUDA device, or Paddle's name for another accelerator."""
+
+    index: int = 0
+
+    def __str__(self) -> str:
+        return self.kind if self == CPU else f"{self.kind}:{self.index}"
+
+
+CPU = Device("cpu")
+
+
+class Memory(Protocol):
+    """One type of tensor on one device. Compiled code is kept for each, so it must be hashable."""
+
+    device: Device
+
+    def stream(self) -> int:
+        """The handle of the caller's current CUDA stream."""
+        return 0
+
+    def allows_tf32(self, contraction: Contraction) -> bool:
+        """Whether the tensors' own framework is set to multiply float32 in TF32 here."""
+        return False
+
+    def holds(self, value: object, /) -> bool:
+        """Whether this is a tensor of the memory's type."""
+
+    def dtype_name(self, value: Value, /) -> str:
+        """As `DType` spells it, if it is one of those."""
+
+    def address(self, value: Value, /) -> int: ...
+
+    def is_contiguous(self, value: Value, /) -> bool: ...
+
+    def contiguous(self, value: Value, /) -> Value: ...
+
+    def allocator(self, dtype: DType) -> Callable[[list[int]], Value]:
+        """A function from a shape to a new, uninitialised tensor."""
+
+    def static_allocator(self, shape: list[int], dtype: DType) -> Callable[[], Value]:
+        """Likewise, for a result whose shape is the same in every call."""
+        allocate = self.allocator(dtype)
+        return lambda: allocate(shape)
+
+    def release(self, value: Value, /) -> None:
+        """Free a tensor early, though references to it remain. This need do nothing."""
+        return None
+
+    def copy(self, value: Value, /) -> Value: ...
+
+    def write(self, target: Value, value: Value, /) -> None:
+        """Overwrite the elements of `target`, through its strides."""
+
+    def from_array(self, array: Array, /) -> Value:
+        """Takes any layout and byte order. The result may share the array's memory."""
+
+    def to_array(self, value: Value, /) -> Array:
+        """The result may share the tensor's memory."""
+
+
+class Runner(NamedTuple):
+    """A compiled graph: what a back end returns, and each layer of the runtime above it too."""
+
+    run: Callable[..., list[Value]]
+    """From a graph's inputs, as tensors and integers, to a fresh tensor for each result."""
+
+    reload_weights: Callable[[], None]
+    """Makes anew whatever was derived from the weights."""
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    memory: Memory
+    """Holds the inputs of every call, and allocates its results."""
+
+    precision: str | None = None
+    """None, or one of the back end's `precisions`."""
+
+    strict: bool = False
+    """A fault that the back end could work round with a warning is an error."""
+
+
+class Backend(Protocol):
+    """Each is the `BACKEND` of its folder's `backend.py`, and has a line in `registry.py`."""
+
+    name: str
+    precisions: tuple[str, ...] = ()
+    """The values of `precision` that it takes, besides None."""
+
+    uses_paddle_kernels: bool = False
+    """Then it runs best on Paddle's tensors, and Paddle's autograd can differentiate it."""
+
+    def takes(self, device: Device) -> bool:
+        """Whether it runs on tensors that lie there."""
+
+    def passes(self, device: Device, graph: Graph | None = None) -> Sequence[str]:
+        """Its pipeline. Given a graph, it may leave out the passes that would not pay there."""
+
+    def supports(self, node: Node) -> bool:
+        """Whether it compiles the node. The others fall back to Paddle's kernels."""
+
+    def compile(self, graph: Graph, options: CompileOptions) -> Runner:
+        """Takes over a pure graph of supported nodes. The caller checks each call's shapes."""

@@ -1,0 +1,81 @@
+"""The CPU as a back end. Its public name is "native"."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from paddlefx.lowering import linalg
+from paddlefx.lowering.backend import Backend, CompileOptions, Device, Runner
+from paddlefx.lowering.cpu.launches import Action, generate, optimize
+from paddlefx.lowering.cpu.program_cache import cached
+from paddlefx.lowering.cpu.runtime.assembler import Program, assemble
+from paddlefx.lowering.cpu.runtime.routine import NativeRoutine, load_kernels
+from paddlefx.lowering.cpu.schedule.phases import cut_into_phases
+from paddlefx.lowering.host.threads import get_num_threads
+from paddlefx.lowering.linalg import Lowered
+from paddlefx.lowering.llvm.target import Target, host_target
+from paddlefx.lowering.loops.bufferization import import_function
+from paddlefx.lowering.routines import Phase, phased_runner, routine_runner
+from paddlefx.paddle_dialect import Graph, Node, Tensor
+from paddlefx.paddle_dialect.passes import pipelines
+
+
+class NativeBackend(Backend):
+    name = "native"
+
+    def takes(self, device: Device) -> bool:
+        return device.kind == "cpu"
+
+    def passes(self, device: Device, graph: Graph | None = None) -> Sequence[str]:
+        return pipelines.NATIVE.passes
+
+    def supports(self, node: Node) -> bool:
+        return linalg.supports(node)
+
+    def compile(self, graph: Graph, options: CompileOptions) -> Runner:
+        lowered = linalg.lower(graph)
+        if not graph.donated:
+            return routine_runner(graph, lowered, compile_routine(lowered), options.memory)
+        tensors = [index for index, given in enumerate(graph.inputs) if isinstance(given, Tensor)]
+        phases = compile_phases(lowered, list(map(tensors.index, graph.donated)))
+        return phased_runner(graph, lowered, phases, options.memory)
+
+
+BACKEND = NativeBackend()
+
+
+def compile_routine(lowered: Lowered, target: Target | None = None) -> NativeRoutine:
+    target = replace(target or host_target(), threads=get_num_threads())
+    program = cached(lowered, target, lambda: build_program(lowered, target))
+    return NativeRoutine(program, lowered.symbols, target)
+
+
+def compile_phases(lowered: Lowered, donated: Collection[int]) -> list[Phase[NativeRoutine]]:
+    """For a caller that frees the tensor inputs at these positions as soon as it may."""
+    target = replace(host_target(), threads=get_num_threads())
+    phases = cached(lowered, (target, donated), lambda: _build_phases(lowered, target, donated))
+    # Loaded together, the kernels are counted together for whoever is waiting.
+    _loaded = load_kernels([launch for each in phases for launch in each.work.launches], target)
+    return [phase.doing(NativeRoutine(phase.work, lowered.symbols, target)) for phase in phases]
+
+
+def build_program(lowered: Lowered, target: Target) -> Program:
+    """Everything short of machine code, so the target need not be one that this machine runs."""
+    actions, buffers = _actions(lowered, target)
+    return assemble(actions, buffers, lowered.symbols)
+
+
+def _build_phases(
+    lowered: Lowered, target: Target, donated: Collection[int]
+) -> list[Phase[Program]]:
+    actions, buffers = _actions(lowered, target)
+    inputs = buffers - len(lowered.function.function_type.outputs)
+    return [
+        phase.doing(assemble(phase.work, len(phase.arguments), lowered.symbols))
+        for phase in cut_into_phases(actions, inputs, buffers - inputs, donated)
+    ]
+
+
+def _actions(lowered: Lowered, target: Target) -> tuple[list[Action], int]:
+    steps, buffers = import_function(lowered)
+    steps = optimize(steps, target)
+    return generate(steps, target), buffers

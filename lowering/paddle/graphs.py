@@ -1,0 +1,121 @@
+"""Compiling a graph for a device, and replaying one as eager code."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import paddle
+from paddle.base import core
+
+from paddlefx.lowering.paddle.bindings import UnfitData
+from paddlefx.lowering.paddle.checked import Checked, Run
+from paddlefx.lowering.paddle.executor import ProgramRunner
+from paddlefx.lowering.paddle.program import NoProgramForm, Program, build_program
+from paddlefx.lowering.paddle.selection import Selection, Target, select, takes_offsets
+from paddlefx.lowering.paddle.steps import Steps
+from paddlefx.lowering.paddle.tensors import (
+    DeviceWeights,
+    PaddleTensor,
+    Place,
+    cpu_place,
+    device_of,
+    place_of,
+)
+from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.support.caching import cached_property
+
+
+class Replay:
+    """A graph as plain eager ops, which Paddle's autograd can differentiate.
+
+    It changes no input or parameter: the new values of updates follow the outputs.
+    """
+
+    def __init__(self, graph: Graph, place: Place) -> None:
+        self._steps = Steps(select(graph, None), DeviceWeights(place))
+
+    def __call__(self, *inputs: Any) -> list[PaddleTensor]:
+        with without_amp():
+            return self._steps(*inputs)
+
+
+def replay(graph: Graph, inputs: Sequence[Any]) -> list[PaddleTensor]:
+    """Run a graph once as a `Replay`, on the device of its inputs."""
+    return Replay(graph, place_of(graph, inputs))(*inputs)
+
+
+class FusedGraph:
+    """Like `Replay`, but with fused kernels where they apply, and without gradients.
+
+    On a CPU the kernels are eager calls. A GPU's fused kernels exist only as ops of a program, so
+    there the whole graph becomes one.
+    """
+
+    def __init__(self, graph: Graph, place: Place, strict: bool) -> None:
+        self._graph = graph
+        self._strict = strict
+        self._has_effects = any(node.has_effects for node in graph.nodes())
+        self._weights = DeviceWeights(place)
+        self._compile()
+
+    @property
+    def kernels(self) -> list[str]:
+        """The fused kernels that were chosen."""
+        return [launch.kernel.name for launch in self._selection.launches.values()]
+
+    def __call__(self, *inputs: Any) -> list[PaddleTensor]:
+        with paddle.no_grad(), without_amp():
+            try:
+                return self._run(*inputs)
+            except UnfitData:
+                return self._unfused(*inputs)
+
+    def reload_weights(self) -> None:
+        """Take up a change to the parameters from which weights were derived."""
+        self._weights.forget()
+        if any(launch.kernel.reads_weights for launch in self._selection.launches.values()):
+            self._compile()
+
+    def _compile(self) -> None:
+        device = device_of(self._weights.place)
+        if device == "cpu":
+            self._selection = select(self._graph, Target(device, runs_once=self._has_effects))
+            self._run: Run = Steps(self._selection, self._weights)
+        elif device == "gpu" and (program := self._program()) is not None:
+            self._selection = program.selection
+            self._run = Checked(ProgramRunner(program, self._weights), self._unfused, self._strict)
+        else:
+            self._selection, self._run = Selection(self._graph), self._unfused
+
+    def _program(self) -> Program | None:
+        """None if a program would gain nothing, or could not be checked by running twice."""
+        if self._has_effects or any(map(takes_offsets, self._graph.nodes())):
+            return None
+        try:
+            program = build_program(self._graph, Target("gpu"))
+        except NoProgramForm:
+            return None
+        return program if program.selection.launches else None
+
+    @cached_property
+    def _unfused(self) -> Steps:
+        return Steps(select(self._graph, None), self._weights)
+
+
+def compile_graph(graph: Graph, place: Place = None, *, strict: bool = False) -> FusedGraph:
+    """Compile for a device, by default the CPU. The graph must not change afterwards.
+
+    Under `strict`, a fused GPU kernel that proves faulty is an error rather than a warning.
+    """
+    return FusedGraph(graph, cpu_place() if place is None else place, strict)
+
+
+def without_amp() -> Any:
+    """The graph already holds the casts that mixed precision calls for."""
+    is_off = core._get_amp_attrs()._amp_level == core.AmpLevel.O0
+    return nullcontext() if is_off else paddle.amp.auto_cast(False)
+
+
+def in_dynamic_mode() -> AbstractContextManager[object]:
+    """Code that deploys a model has often called `paddle.enable_static`."""
+    return nullcontext() if paddle.in_dynamic_mode() else paddle.base.dygraph.guard()

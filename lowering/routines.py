@@ -1,0 +1,116 @@
+"""Makes a runner, over any memory, of compiled code that works on raw addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from paddlefx.lowering.backend import Memory, Runner
+from paddlefx.lowering.linalg import Lowered
+from paddlefx.lowering.timing import TIMINGS, Timing
+from paddlefx.paddle_dialect import DType, Graph, Size, Tensor
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, source
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+
+class Routine(Protocol):
+    def __call__(self, *arguments: int) -> None:
+        """Takes the address of each tensor input and each result, then each symbol's value.
+
+        The tensors are contiguous, and the symbols are in the order of `Lowered.symbols`.
+        """
+
+    def profile(self, *arguments: int) -> list[Timing]:
+        """Make the same call, and time each kernel."""
+
+    def reload_weights(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Phase(Generic[T]):
+    """A part of a graph's work. Between two, the caller may free and allocate tensors."""
+
+    work: T
+    arguments: Sequence[int]
+    """The positions of its buffers among the inputs, the results, and then all that are carried."""
+
+    carried: Sequence[Size] = ()
+    """The bytes of each temporary that it is the first to use, and a later phase uses too."""
+
+    def doing(self, work: U) -> Phase[U]:
+        return Phase(work, self.arguments, self.carried)
+
+
+def routine_runner(graph: Graph, lowered: Lowered, routine: Routine, memory: Memory) -> Runner:
+    tensors = [given for given in graph.inputs if isinstance(given, Tensor)]
+    whole = Phase(routine, range(len(tensors) + len(graph.results)))
+    return phased_runner(graph, lowered, [whole], memory)
+
+
+def phased_runner(
+    graph: Graph, lowered: Lowered, phases: Sequence[Phase[Routine]], memory: Memory
+) -> Runner:
+    """Results are written straight into new tensors.
+
+    Each is allocated before the first phase that needs it, and a donated input is released after
+    the last. The runner is generated Python, since a small model's call takes only microseconds.
+    """
+    namespace: dict[str, Any] = {
+        "address": memory.address,
+        "is_contiguous": memory.is_contiguous,
+        "contiguous": memory.contiguous,
+        "release": memory.release,
+        "current_timings": TIMINGS.get,
+    }
+    inputs = [f"x{index}" for index, given in enumerate(graph.inputs) if isinstance(given, Tensor)]
+    carried = [Tensor([size], DType.UINT8) for phase in phases for size in phase.carried]
+    unallocated = {f"y{index}": like for index, like in enumerate([*graph.results, *carried])}
+    names = [*inputs, *unallocated]
+    results = list(unallocated)[: len(graph.results)]
+    released = {*(f"x{index}" for index in graph.donated), *unallocated} - {*results}
+    last_phase = {names[position]: phase for phase in phases for position in phase.arguments}
+
+    def allocation(name: str) -> str:
+        like = unallocated.pop(name)
+        if not like.is_static:
+            namespace[f"new_{name}"] = memory.allocator(like.dtype)
+            return f"{name} = new_{name}([{', '.join(map(source, like.shape))}])"
+        shape = [evaluate(size, {}) for size in like.shape]
+        namespace[f"new_{name}"] = memory.static_allocator(shape, like.dtype)
+        return f"{name} = new_{name}()"
+
+    symbols = [symbol.name for symbol in lowered.symbols]
+    lines = ["timings = current_timings()", *_reading_inputs(graph)]
+    for number, phase in enumerate(phases):
+        used = [names[position] for position in phase.arguments]
+        lines += [allocation(name) for name in used if name in unallocated]
+        namespace[f"routine{number}"] = phase.work
+        arguments = ", ".join([*(f"address({x})" for x in used), *symbols])
+        lines.append(f"if timings is None: routine{number}({arguments})")
+        lines.append(f"else: timings += routine{number}.profile({arguments})")
+        lines += [f"release({x})" for x in used if x in released and last_phase[x] is phase]
+    lines += map(allocation, list(unallocated))  # these have no elements
+    lines.append(f"return [{', '.join(results)}]")
+    header = f"def run({', '.join(f'x{index}' for index in range(len(graph.inputs)))}):"
+    exec("\n    ".join([header, *lines]), namespace)
+    routines = [phase.work for phase in phases]
+
+    def reload_weights() -> None:
+        for routine in routines:
+            routine.reload_weights()
+
+    return Runner(namespace["run"], reload_weights)
+
+
+def _reading_inputs(graph: Graph) -> Iterator[str]:
+    for index, given in enumerate(graph.inputs):
+        if isinstance(given, Symbol):
+            yield f"{given.name} = x{index}"
+        elif isinstance(given, Tensor):
+            if not given.is_static:
+                names = [size.name if isinstance(size, Symbol) else "_" for size in given.shape]
+                yield f"[{', '.join(names)}] = x{index}.shape"
+            yield f"if not is_contiguous(x{index}): x{index} = contiguous(x{index})"

@@ -1,0 +1,70 @@
+"""Times kernels, for as long as a profile is being taken."""
+
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from paddlefx.paddle_dialect import Graph, Origin, ops
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a device can do at best."""
+
+    flops_per_second: float
+    bytes_per_second: dict[int, float]
+    """By the size of the data, since small tensors stay in a cache."""
+
+    def bandwidth(self, size: int) -> float:
+        fitting = [most for most in self.bytes_per_second if size <= most]
+        return self.bytes_per_second[min(fitting, default=max(self.bytes_per_second))]
+
+
+@dataclass(frozen=True)
+class Timing:
+    name: str
+    ops: tuple[str, ...]
+    origin: Origin
+    seconds: float
+    flops: int = 0
+    bytes: int = 0
+    repeats: int = 1
+    """`seconds` covers this many launches, and `flops` and `bytes` one."""
+
+    limits: Callable[[], Limits] | None = None
+    """Measures the device on which it ran."""
+
+    is_generated: bool = True
+    """It is one kernel that the back end generated, and not a whole graph."""
+
+
+TIMINGS: ContextVar[list[Timing] | None] = ContextVar("timings", default=None)
+
+
+def kernel_timings(call: Callable[[], object]) -> list[Timing]:
+    timings: list[Timing] = []
+    token = TIMINGS.set(timings)
+    try:
+        call()
+    finally:
+        TIMINGS.reset(token)
+    return timings
+
+
+def time_whole(name: str, graph: Graph, run: Callable[..., Any], *inputs: Any) -> Any:
+    """Make a call whose kernels cannot be told apart, and time it if a profile is being taken."""
+    if (timings := TIMINGS.get()) is None:
+        return run(*inputs)
+    start = time.perf_counter()
+    results = run(*inputs)
+    timings.append(whole_graph_timing(name, graph, time.perf_counter() - start))
+    return results
+
+
+def whole_graph_timing(name: str, graph: Graph, seconds: float) -> Timing:
+    nodes = [node for node in graph.nodes() if node.op not in (ops.parameter, ops.constant)]
+    labels = tuple(dict.fromkeys(node.label for node in nodes))
+    origin = nodes[0].origin if nodes else Origin()
+    return Timing(name, labels, origin, seconds, is_generated=False)

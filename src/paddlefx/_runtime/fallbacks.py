@@ -1,0 +1,45 @@
+"""Where Paddle is not installed, says which op of a program would need its kernels."""
+
+from collections.abc import Sequence
+
+from paddlefx._runtime import pipelines
+from paddlefx._runtime.settings import Settings
+from paddlefx.lowering import registry
+from paddlefx.lowering.backend import CPU, Backend
+from paddlefx.paddle_dialect import Graph, Node
+from paddlefx.paddle_dialect.ir.interpret import rebuild
+from paddlefx.paddle_dialect.ops import control
+from paddlefx.paddle_dialect.support.collector import collector_paused
+from paddlefx.paddle_dialect.support.errors import Unavailable
+from paddlefx.paddle_dialect.support.paddle_version import HOW_TO_INSTALL, is_paddle_installed
+
+
+def require_paddle_for(fallbacks: Sequence[Node], backend: Backend) -> None:
+    if not fallbacks or is_paddle_installed():
+        return
+    first, *others = dict.fromkeys(node.label for node in fallbacks)
+    likewise = f" The same goes for {', '.join(others)}." if others else ""
+    raise Unavailable(
+        f"the {backend.name} back end leaves the op {first} to PaddlePaddle, which is not "
+        f"installed.{likewise} {HOW_TO_INSTALL}",
+        fallbacks[0].origin,
+    )
+
+
+@collector_paused()
+def require_runnable(main: Graph, settings: Settings) -> None:
+    """Raise now, and not in some later call, if any function of a program would fall back."""
+    if is_paddle_installed():
+        return
+    backend, fallbacks = registry.backend_for(settings.backend, CPU), list[Node]()
+    for graph in [main, *control.bodies_of(main)]:
+        if _unsupported(graph, backend):  # passes may yet remove them, but take a while
+            copy, passes = rebuild(graph), settings.passes
+            pipelines.optimize(copy, backend.passes(CPU, copy) if passes is None else passes)
+            fallbacks += _unsupported(copy, backend)
+    require_paddle_for(fallbacks, backend)
+
+
+def _unsupported(graph: Graph, backend: Backend) -> list[Node]:
+    ordinary = (node for node in graph.nodes() if node.op not in control.OPS)
+    return [node for node in ordinary if not backend.supports(node)]

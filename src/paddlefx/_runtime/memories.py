@@ -1,0 +1,48 @@
+"""Chooses the memory of a program's call from its arguments."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from paddlefx._runtime.adapter import ARRAY_TYPES, Adapter
+from paddlefx.lowering import registry
+from paddlefx.lowering.host.arrays import ARRAYS
+from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed, require_paddle
+
+_HOST_TYPES = *ARRAY_TYPES, int
+_ARRAY_ADAPTER = Adapter(ARRAYS)
+
+
+def adapter_for(arguments: Sequence[object], backend: str) -> Adapter:
+    """Arrays alone give arrays. Paddle's tensors give tensors, and so does a call with neither."""
+    has_arrays = False
+    for argument in arguments:
+        if not isinstance(argument, _HOST_TYPES):
+            break
+        has_arrays |= not isinstance(argument, int)
+    else:
+        if has_arrays:
+            return array_adapter(backend)
+    for_tensors = _paddle_adapters()
+    return for_tensors(arguments, False) if for_tensors else _ARRAY_ADAPTER
+
+
+def array_adapter(backend: str) -> Adapter:
+    """For a call that takes and returns arrays."""
+    for_tensors = _paddle_adapters() if _uses_paddle_kernels(backend) else None
+    return for_tensors((), True) if for_tensors else _ARRAY_ADAPTER
+
+
+@functools.cache
+def _uses_paddle_kernels(backend: str) -> bool:
+    return backend != registry.AUTO and registry.backend_named(backend).uses_paddle_kernels
+
+
+@functools.cache
+def _paddle_adapters() -> Callable[[Sequence[object], bool], Adapter] | None:
+    """The one place where the runtime reaches for Paddle."""
+    if not is_paddle_installed():
+        return None
+    require_paddle()
+    from paddlefx._paddle.adapter import paddle_adapter
+
+    return paddle_adapter

@@ -1,0 +1,32 @@
+"""What a user asks of `compile` or `load`."""
+
+from dataclasses import dataclass
+
+from paddlefx.lowering import registry
+from paddlefx.paddle_dialect.passes.pipelines import Passes, resolve
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Refuses at once whatever would otherwise fail on the first call."""
+
+    backend: str = registry.AUTO
+    passes: Passes | None = None
+    """None stands for the back end's own pipeline."""
+
+    precision: str | None = None
+    full_graph: bool = False
+
+    def __post_init__(self) -> None:
+        is_auto = self.backend == registry.AUTO
+        usable = () if is_auto else registry.backend_named(self.backend).precisions
+        if self.precision not in (None, *usable):
+            choices = ", ".join(map(repr, (None, *usable)))
+            raise ValueError(
+                f"the {self.backend} back end cannot use precision {self.precision!r}: "
+                f"it takes {'' if usable else 'only '}{choices}"
+            )
+        if self.passes is not None:
+            passes = self.passes if isinstance(self.passes, str) else tuple(self.passes)
+            resolve(passes)
+            object.__setattr__(self, "passes", passes)  # the caller may change its list
