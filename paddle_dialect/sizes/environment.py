@@ -1,9 +1,7 @@
 """What is known about symbolic sizes, and the guards under which it stays true."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal
 
 from paddlefx.paddle_dialect.sizes.expressions import (
     Atom,
@@ -15,22 +13,11 @@ from paddlefx.paddle_dialect.sizes.expressions import (
     evaluate,
     exact_quotient,
     maximum,
-    source,
     substitute,
     symbols_of,
 )
+from paddlefx.paddle_dialect.sizes.guards import Guard
 from paddlefx.paddle_dialect.support.errors import InvalidOp, Undecidable, require
-
-
-@dataclass(frozen=True)
-class Guard:
-    """The condition `size <relation> 0`."""
-
-    size: Size
-    relation: Literal["==", "!=", ">="]
-
-    def source(self, name: Callable[[Symbol], str] = lambda symbol: symbol.name) -> str:
-        return f"{source(self.size, name)} {self.relation} 0"
 
 
 class SizeEnv:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import paddle
 from paddle.base import core
 
-from paddlefx.frontend.tracer.tensors.assumptions import CallInput
+from paddlefx.frontend.tracer.tensors.guards import CallInput
 from paddlefx.frontend.tracer.tensors.numbers import Builder, Symbolic
 from paddlefx.frontend.tracer.tensors.tape import Tape, carries_gradient
 from paddlefx.frontend.tracer.tensors.traced import ExternalTensor, TracedTensor

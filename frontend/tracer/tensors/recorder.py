@@ -7,12 +7,12 @@ from typing import Any
 
 import paddle
 
-from paddlefx.frontend.tracer.tensors.assumptions import CallInput, TensorGuards
 from paddlefx.frontend.tracer.tensors.bindings import dtype_of, shares_memory
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
 from paddlefx.frontend.tracer.tensors.calls import handler_of
 from paddlefx.frontend.tracer.tensors.finishing import finish
 from paddlefx.frontend.tracer.tensors.functions import call_on_numbers
+from paddlefx.frontend.tracer.tensors.guards import CallInput, compile_tensor_guards
 from paddlefx.frontend.tracer.tensors.known import Evaluator
 from paddlefx.frontend.tracer.tensors.methods import get_attribute, set_attribute
 from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt
@@ -144,7 +144,7 @@ class Recorder:
         """
         with self._tape.graph.building(self.origin):
             plan = finish(self._tape, self._given, live, standalone)
-        return Recording(plan, TensorGuards(self._tape, self._given, plan.graph))
+        return Recording(plan, compile_tensor_guards(self._tape, self._given, plan.graph))
 
     @contextmanager
     def _step(self) -> Iterator[None]:

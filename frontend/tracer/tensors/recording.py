@@ -6,15 +6,15 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-from paddlefx.frontend.tracer.tensors.assumptions import TensorGuards
 from paddlefx.frontend.tracer.tensors.finishing import NumberSource, Plan, TensorSource
 from paddlefx.paddle_dialect.sizes.expressions import evaluate
+from paddlefx.paddle_dialect.sizes.guards import GuardFunction
 
 
 class Recording:
     """`inputs` are always the real values behind each `Recorder.input` and `integer`, in order."""
 
-    def __init__(self, plan: Plan, assumptions: TensorGuards) -> None:
+    def __init__(self, plan: Plan, mismatch: GuardFunction) -> None:
         self._plan = plan
         self._has_bindings = any((plan.given_sizes, plan.computed_sizes, plan.view_operands))
         self._gives_outputs = not self._has_bindings and list(plan.sources) == [
@@ -24,7 +24,7 @@ class Recording:
         self.is_empty = not plan.graph.results and not any(plan.graph.nodes())
         """The graph computes nothing, so `run` never calls its executable."""
 
-        self.mismatch = assumptions.mismatch
+        self.mismatch = mismatch
         """Says in words why `accepts` refuses some inputs, or gives None."""
 
     @property

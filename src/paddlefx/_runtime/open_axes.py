@@ -4,17 +4,16 @@ A branch on a size is decided while tracing, so the program carries the answers 
 `paddle.assumes`, such as `["dim(0, 1) - 3 >= 0"]` of axis 1 of input 0, and checks each call.
 """
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from paddlefx.paddle_dialect import Graph
-from paddlefx.paddle_dialect.sizes.environment import simplify
+from paddlefx.paddle_dialect import Graph, Tensor
+from paddlefx.paddle_dialect.sizes.environment import SizeEnv, simplify
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, symbols_of
+from paddlefx.paddle_dialect.sizes.guards import Guard, InputSizes, compile_guards, parse_guard
 from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError
 
-_DIMENSION = re.compile(r"dim\((\d+), (\d+)\)")
-# The text may come from a file, and with these tokens it can do nothing but arithmetic.
-_CONDITION = re.compile(r"(?:dim|min|max|//|[=!>]=|\*(?!\*)|[-+(), 0-9])+")
+_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
 def note_assumptions(graph: Graph, places: Sequence[tuple[int, int]]) -> None:
@@ -30,35 +29,51 @@ def note_assumptions(graph: Graph, places: Sequence[tuple[int, int]]) -> None:
 
 
 class Assumptions:
+    """The guards of a program's `paddle.assumes`."""
+
     def __init__(self, graph: Graph) -> None:
-        self._names = graph.input_names
-        conditions = graph.marks.function.get("assumes", ())
-        if not isinstance(conditions, tuple):
-            raise PaddlefxError(f"paddle.assumes must be a list, not {conditions!r}")
-        self._conditions = {text: _compiled(text) for text in conditions}
+        self._texts = graph.marks.function.get("assumes", ())
+        if not isinstance(self._texts, tuple):
+            raise PaddlefxError(f"paddle.assumes must be a list, not {self._texts!r}")
+        shapes = _symbolic_shapes(graph)
+        guards = [_parsed(text, shapes) for text in self._texts]
+        guarded = {symbol for guard in guards for symbol in symbols_of(guard.size)}
+        inputs = [
+            InputSizes(position, graph.input_names[position], shape)
+            for position, shape in shapes.items()
+            if not guarded.isdisjoint(shape)
+        ]
+        try:
+            self._mismatch = compile_guards(len(graph.inputs), inputs, guards)
+        except _UNREADABLE:  # Python's compiler has limits on nesting and on digits
+            raise _malformed(self._texts) from None
 
     def check(self, inputs: Sequence[Any]) -> None:
-        def dim(index: int, axis: int) -> Any:
-            return inputs[index].shape[axis]
-
-        scope = {"__builtins__": {}, "dim": dim, "min": min, "max": max}
-        for text, code in self._conditions.items():
-            try:
-                holds = eval(code, scope)
-            except (ArithmeticError, AttributeError, IndexError, TypeError):
-                raise _malformed(text) from None
-            if not holds:
-                needs = _DIMENSION.sub(lambda d: f"{self._names[int(d[1])]}.shape[{d[2]}]", text)
-                shapes = ", ".join(str(given.shape) for given in inputs)
-                raise InvalidOp(f"the program was exported for {needs}, and got shapes {shapes}")
+        try:
+            needs = self._mismatch(inputs)
+        except ZeroDivisionError:
+            raise _malformed(self._texts) from None
+        if needs is not None:
+            shapes = ", ".join(str(given.shape) for given in inputs)
+            raise InvalidOp(f"the program was exported for {needs}, and got shapes {shapes}")
 
 
-def _compiled(text: object) -> Any:
-    if not isinstance(text, str) or not _CONDITION.fullmatch(text):
+def _symbolic_shapes(graph: Graph) -> dict[int, tuple[Symbol, ...]]:
+    """A fresh symbol for each axis of each tensor input, since guards name axes by position."""
+    sizes = SizeEnv()
+    return {
+        position: tuple(sizes.integer() for _ in given.shape)
+        for position, given in enumerate(graph.inputs)
+        if isinstance(given, Tensor)
+    }
+
+
+def _parsed(text: object, shapes: Mapping[int, Sequence[Symbol]]) -> Guard:
+    if not isinstance(text, str):
         raise _malformed(text)
     try:
-        return compile(text, "<paddle.assumes>", "eval")
-    except (SyntaxError, RecursionError, MemoryError):
+        return parse_guard(text, lambda position, axis: shapes[position][axis])
+    except (*_UNREADABLE, LookupError, ZeroDivisionError):
         raise _malformed(text) from None
 
 

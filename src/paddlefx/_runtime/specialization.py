@@ -11,7 +11,8 @@ from paddlefx.lowering.backend import Runner
 from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.ir.interpret import Values, blank_like, rebuild
 from paddlefx.paddle_dialect.sizes.environment import hint_of
-from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, source
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate
+from paddlefx.paddle_dialect.sizes.guards import GuardFunction, InputSizes, compile_guards
 from paddlefx.paddle_dialect.support.errors import InvalidOp
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
@@ -22,12 +23,12 @@ class Variants:
     def __init__(self, graph: Graph, build: Callable[[Graph], Runner]) -> None:
         self._graph = graph
         self._build = build
-        self._variants: list[tuple[Callable[..., bool], Runner]] = []
+        self._variants: list[tuple[GuardFunction, Runner]] = []
         self._lock = fork_safe_lock()
 
     def run(self, *inputs: Any) -> list[Any]:
-        for accepts, runner in self._variants:
-            if accepts(*inputs):
+        for mismatch, runner in self._variants:
+            if mismatch(inputs) is None:
                 return runner.run(*inputs)
         return self._add_variant(inputs).run(*inputs)
 
@@ -37,60 +38,36 @@ class Variants:
 
     def _add_variant(self, inputs: Sequence[Any]) -> Runner:
         with self._lock:
-            for accepts, runner in self._variants:
-                if accepts(*inputs):
+            for mismatch, runner in self._variants:
+                if mismatch(inputs) is None:
                     return runner
             graph, signature = _specialize(self._graph, inputs)
             runner = self._build(graph)
             # Made last, since building may ask further questions about the sizes.
-            variant = _check(graph, signature), runner
+            variant = compile_guards(len(inputs), signature, graph.sizes.guards), runner
             self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
             return runner
 
 
-Signature = list[tuple[Size, ...] | Size]
-"""The shape of each tensor input and the value of each integer, before any was simplified."""
+def _specialize(graph: Graph, inputs: Sequence[Any]) -> tuple[Graph, list[InputSizes]]:
+    """A copy of the graph in which every symbol of the inputs has a hint, and its signature.
 
-
-def _specialize(graph: Graph, inputs: Sequence[Any]) -> tuple[Graph, Signature]:
-    """A copy of the graph in which every symbol of the inputs has a hint."""
+    The signature has the sizes as they were before any was simplified.
+    """
     target = blank_like(graph)
     symbols: dict[Symbol, Size] = {}
     for symbol, value in Values(graph, inputs).symbols.items():
         fresh = target.sizes.dimension if symbol.least >= 0 else target.sizes.integer
         symbols[symbol] = fresh(int(value))
-    signature: Signature = []
+    signature: list[InputSizes] = []
     for name, old, given in zip(graph.input_names, graph.inputs, inputs, strict=True):
         if isinstance(old, Tensor):
             shape = tuple(evaluate(size, symbols) for size in old.shape)
             if (expected := [hint_of(size) for size in shape]) != list(given.shape):
                 raise InvalidOp(f"expected a tensor of shape {expected}, not {list(given.shape)}")
             target.add_input(shape, old.dtype, name)
-            signature.append(shape)
+            signature.append(InputSizes(len(signature), name, shape))
         else:
-            signature.append(target.add_size_input(evaluate(old, symbols), name))
+            size = target.add_size_input(evaluate(old, symbols), name)
+            signature.append(InputSizes(len(signature), name, size))
     return rebuild(graph, target=target), signature
-
-
-def _check(graph: Graph, signature: Signature) -> Callable[..., bool]:
-    lines = [f"def accepts({', '.join(f'x{index}' for index in range(len(signature)))}):"]
-    conditions, bound = ["True"], set()
-    for index, sizes in enumerate(signature):
-        is_tensor = isinstance(sizes, tuple)
-        names = []
-        for axis, size in enumerate(sizes if isinstance(sizes, tuple) else [sizes]):
-            if isinstance(size, Symbol) and size not in bound:
-                bound.add(size)
-                names.append(size.name)
-            else:
-                names.append(f"d{index}_{axis}")
-                conditions.append(f"{names[-1]} == {source(size)}")
-        lines.append(
-            f"    [{', '.join(names)}] = {f'x{index}.shape' if is_tensor else f'[x{index}]'}"
-        )
-    conditions = [guard.source() for guard in graph.sizes.guards] + conditions
-    lines.append(f"    return {' and '.join(conditions)}")
-    namespace: dict[str, Any] = {}
-    exec("\n".join(lines), namespace)
-    accepts: Callable[..., bool] = namespace["accepts"]
-    return accepts
