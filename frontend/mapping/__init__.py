@@ -5,7 +5,7 @@ An op has the name and the signature of its kernel, so only the exceptions are w
 """
 
 from paddlefx.frontend.mapping.binding import KERNELS, PLACE, KernelBinding, emit
-from paddlefx.frontend.mapping.elements import Reader, elements, history, read_numbers
+from paddlefx.frontend.mapping.elements import Reader, elements, read_numbers
 
 __all__ = [
     "KERNELS",
@@ -14,6 +14,5 @@ __all__ = [
     "Reader",
     "elements",
     "emit",
-    "history",
     "read_numbers",
 ]

@@ -13,6 +13,7 @@ import numpy as np
 from paddlefx.paddle_dialect import DType, Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
 from paddlefx.paddle_dialect.ir.definition import AnyOp, emitting
+from paddlefx.paddle_dialect.ir.subgraph import closed_slice
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.ops.structural import constant_array
 from paddlefx.paddle_dialect.sizes import expressions
@@ -30,25 +31,9 @@ _LIMITS = {DType.INT32: 2**31, DType.INT64: 2**63, DType.FLOAT32: 2**24, DType.F
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-def history(tensor: Tensor, may_use: Callable[[Node], bool]) -> list[Node] | None:
-    """The nodes that make a tensor, in order. None if it needs an input or a refused node."""
-    ordered: dict[Node, None] = {}
-    pending = [tensor.producer]
-    while pending:
-        node = pending[-1]
-        if node is None or not may_use(node):
-            return None
-        if missing := [x.producer for x in node.operands if x.producer not in ordered]:
-            pending += missing
-        else:
-            ordered[node] = None
-            pending.pop()
-    return list(ordered)
-
-
 def elements(tensor: Tensor) -> Array | None:
     """An array of Python numbers and sizes, or None where plain arithmetic cannot tell them."""
-    nodes = history(tensor, lambda node: node.op.is_composite or node.op in (*_RULES, ops.constant))
+    nodes = closed_slice(tensor, _may_have_rule)
     if nodes is None:
         return None
     arithmetic = _Arithmetic()
@@ -58,6 +43,10 @@ def elements(tensor: Tensor) -> Array | None:
     except Undecidable:
         return None
     return arithmetic.arrays[tensor]
+
+
+def _may_have_rule(node: Node) -> bool:
+    return node.op.is_composite or node.op in _RULES or node.op is ops.constant
 
 
 def read_numbers(tree: Any, read: Reader) -> Any:

@@ -15,6 +15,7 @@ from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ir.graph import Graph
 from paddlefx.paddle_dialect.ir.interpret import Values, add_input_like, transcribe
 from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.subgraph import backward_slice
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Size, Symbol
 
@@ -235,16 +236,12 @@ class _Rematerializer:
 
 def _ancestors(joint: Graph, tensors: Iterable[Tensor], stop: Collection[Node]) -> set[Node]:
     """The nodes that the tensors come from, those that only give them a size included."""
-    found: set[Node] = set()
-    pending = list(tensors)
-    while pending:
-        node = pending.pop().producer
-        if node is not None and node not in found and node not in stop:
-            found.add(node)
-            pending += node.operands
-            binders = [joint.binder(symbol) for symbol in node.symbols]
-            pending += [joint.tensor(value) for value, axis in binders if axis is not None]
-    return found
+
+    def dependencies(node: Node) -> list[Tensor]:
+        binders = map(joint.binder, node.symbols)
+        return node.operands + [joint.tensor(value) for value, axis in binders if axis is not None]
+
+    return set(backward_slice(tensors, lambda t: t.producer in stop, dependencies).nodes)
 
 
 def _unreadable_symbols(

@@ -14,6 +14,7 @@ from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 Array: TypeAlias = NDArray[Any]
+Derivation: TypeAlias = Callable[[list[Array]], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +55,11 @@ class Live:
 class Derived:
     """A folded value. It is computed again on each request, so it is never stale."""
 
-    recipe: Callable[[list[Array]], Array]
+    derive: Derivation
     sources: tuple[Weight, ...]
 
     def array(self) -> Array:
-        return self.recipe([source.array() for source in self.sources])
+        return self.derive([source.array() for source in self.sources])
 
 
 Weight: TypeAlias = Stored | Live | Derived

@@ -1,18 +1,20 @@
-"""Constant folding. What depends on a parameter is not evaluated here, but kept as a recipe."""
+"""Constant folding. What depends on a parameter is not evaluated here, but kept as a graph."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.fingerprint import structural_key
 from paddlefx.paddle_dialect.ir.graph import Graph
 from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.ir.subgraph import backward_slice, extract
 from paddlefx.paddle_dialect.ir.tensor import Tensor
-from paddlefx.paddle_dialect.ir.weights import Array, Derived, Stored, Weight
+from paddlefx.paddle_dialect.ir.weights import Array, Derivation, Derived, Stored, Weight
 from paddlefx.paddle_dialect.ops.structural import constant, constant_of, generic, parameter
 from paddlefx.paddle_dialect.passes.base import Context, Pass
-from paddlefx.paddle_dialect.passes.recipes import Recipe, cut_out
 from paddlefx.paddle_dialect.patterns.report import PassReport, Refusal
 from paddlefx.paddle_dialect.patterns.rewriting import erase_if_dead
 from paddlefx.paddle_dialect.sizes.expressions import Expr
@@ -31,7 +33,7 @@ class _Folder:
         self._graph = graph
         self._context = context
         self._report = report
-        self._order = {node: index for index, node in enumerate(graph.nodes())}
+        self._nodes = list(graph.nodes())
         self._updated = {state for state in graph.updates if isinstance(state, str)}
         self._declared = {*graph.parameters, *self._updated}
         self._bulk: dict[Tensor, int] = {}
@@ -39,10 +41,10 @@ class _Folder:
         self._weights: dict[Tensor, Weight] = {}
         self._evaluated: set[Tensor] = set()
         """Those of `_weights` that depend on no parameter."""
-        self._recipes: dict[str, Recipe] = {}
+        self._derivations: dict[str, Derivation] = {}
 
     def run(self) -> None:
-        for node in self._order:
+        for node in self._nodes:
             self._survey(node)
         folded = {}
         for tensor, node in self._frontier():
@@ -51,7 +53,7 @@ class _Folder:
                     folded[tensor] = new
         for old, new in folded.items():
             self._graph.replace(old, new)
-        erase_if_dead(node for node in self._order if node.results and node.result in self._bulk)
+        erase_if_dead(node for node in self._nodes if node.results and node.result in self._bulk)
 
     def _survey(self, node: Node) -> None:
         """Note the node's results if they can be known before the graph runs."""
@@ -81,7 +83,7 @@ class _Folder:
         """The known tensors that the rest of the graph reads, in order, with their producers."""
         needed = set(self._graph.results)
         frontier = []
-        for node in reversed(self._order):
+        for node in reversed(self._nodes):
             if node.op in _LITERALS:
                 continue
             wanted = [result for result in node.results if result in needed]
@@ -93,14 +95,18 @@ class _Folder:
         return frontier[::-1]
 
     def _fold(self, tensor: Tensor) -> Tensor | None:
-        recipe, inputs = cut_out(tensor, self._weights, self._order, self._context.evaluator)
-        recipe = self._recipes.setdefault(recipe.key, recipe)
+        inputs, nodes = backward_slice([tensor], self._weights.__contains__)
+        key = structural_key(inputs, nodes, [tensor])
+        if key not in self._derivations:
+            folded = extract(Graph("folded"), inputs, nodes, [tensor])
+            self._derivations[key] = _derivation(folded, self._context)
+        derive = self._derivations[key]
         sources = tuple(self._weights[each] for each in inputs)
         if not self._evaluated.issuperset(inputs):
             self._report.fired["derived"] += 1
-            return self._add_parameter(self._name_after(inputs), Derived(recipe, sources), tensor)
+            return self._add_parameter(self._name_after(inputs), Derived(derive, sources), tensor)
         try:
-            array = recipe([source.array() for source in sources])
+            array = derive([source.array() for source in sources])
         except (ValueError, IndexError, ArithmeticError, OSError):
             return None  # An index out of range, say. The graph must raise this when it runs.
         self._weights[tensor] = Stored(array)
@@ -122,6 +128,12 @@ class _Folder:
     def _add_parameter(self, stem: str, weight: Weight, like: Tensor) -> Tensor:
         name = self._graph.weights.add(f"{stem}.folded", weight, avoid=self._declared)
         return parameter(name, like=Tensor(like.shape, like.dtype))
+
+
+def _derivation(graph: Graph, context: Context) -> Derivation:
+    """Runs the graph, which is compiled on first use: a later pass may drop the weight."""
+    compiled = functools.cache(lambda: context.evaluator(graph))
+    return lambda arrays: compiled()(arrays)[0]
 
 
 def _trains(graph: Graph) -> bool:

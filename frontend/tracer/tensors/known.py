@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import paddle
 
-from paddlefx.frontend.mapping import elements, history
+from paddlefx.frontend.mapping import elements
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
-from paddlefx.paddle_dialect.ir.interpret import Values, transcribe
+from paddlefx.paddle_dialect.ir.subgraph import backward_slice, closed_slice, extract
 from paddlefx.paddle_dialect.ir.weights import Array, Stored
 from paddlefx.paddle_dialect.sizes.environment import hint_of
 from paddlefx.paddle_dialect.sizes.expressions import Expr
@@ -49,7 +49,7 @@ class ConcreteValues:
         return array
 
     def is_constant(self, tensor: Tensor) -> bool:
-        return history(tensor, self._makes_constants) is not None
+        return closed_slice(tensor, self._makes_constants) is not None
 
     def value(self, tensor: Tensor) -> paddle.Tensor | None:
         """The value that the tensor has in every call, once the sizes it depends on are pinned."""
@@ -57,7 +57,7 @@ class ConcreteValues:
         if array is not None and all(hint_of(size) is not None for size in array.flat):
             # One element of a shape must not pin the others.
             return paddle.to_tensor(array.astype(tensor.dtype.numpy))
-        nodes = history(tensor, self._makes_constants)
+        nodes = closed_slice(tensor, self._makes_constants)
         if nodes is None:
             return None
         sizes = [size for node in nodes for size in _sizes(node)]
@@ -69,22 +69,19 @@ class ConcreteValues:
 
     def actual(self, tensor: Tensor) -> paddle.Tensor:
         """The value that the tensor has in this call. No op runs twice for it."""
-        needed, nodes = {tensor}, list[Node]()
-        for node in reversed(list(self._graph.nodes())):
-            if any(result in needed and result not in self.actuals for result in node.results):
-                nodes.insert(0, node)
-                needed.update(node.operands, self._tensors_that_size(node))
-        if nodes:
+        if tensor not in self.actuals:
+            inputs, needed = backward_slice([tensor], self.actuals.__contains__, self._dependencies)
+            nodes = list(filter(set(needed).__contains__, self._graph.nodes()))  # effects in order
             results = [result for node in nodes for result in node.results]
-            given = {each: self.actuals[each] for each in needed if each in self.actuals}
+            given = {each: self.actuals[each] for each in inputs}
             with random_state_kept():
                 self.actuals |= zip(results, self._run(nodes, results, given), strict=True)
         return self.actuals[tensor]
 
-    def _tensors_that_size(self, node: Node) -> list[Tensor]:
+    def _dependencies(self, node: Node) -> list[Tensor]:
         """A node may take a size that data decides, without reading the tensor that has it."""
         symbols = [s for size in _sizes(node) for s in size.symbols if s.hint is None]
-        return [self._graph.tensor(self._graph.binder(symbol)[0]) for symbol in symbols]
+        return [*node.operands, *(self._graph.tensor(self._graph.binder(s)[0]) for s in symbols)]
 
     def _makes_constants(self, node: Node) -> bool:
         if node.op is ops.parameter:
@@ -94,12 +91,10 @@ class ConcreteValues:
     def _run(
         self, nodes: list[Node], results: list[Tensor], given: Mapping[Tensor, paddle.Tensor]
     ) -> Sequence[paddle.Tensor]:
-        part, values = Graph(weights=self._graph.weights), Values[Tensor]()
-        values.symbols = {s: s.hint for s in self._graph.sizes.symbols if s.hint is not None}
-        for tensor, real in given.items():
-            values.assign([tensor], [part.add_input(real.shape, tensor.dtype)])
-        transcribe(part, nodes, values)
-        part.set_outputs([values[result] for result in results])
+        types = [Tensor(real.shape, tensor.dtype) for tensor, real in given.items()]
+        hints = {s: s.hint for s in self._graph.sizes.symbols if s.hint is not None}
+        part = Graph(weights=self._graph.weights)
+        extract(part, list(given), nodes, results, input_types=types, bindings=hints)
         with paddle.no_grad():
             return self._evaluate(part, list(given.values()))
 

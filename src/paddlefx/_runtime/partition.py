@@ -7,7 +7,8 @@ from typing import Any
 
 from paddlefx.lowering.backend import Runner
 from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
-from paddlefx.paddle_dialect.ir.interpret import Values, add_input_like, transcribe
+from paddlefx.paddle_dialect.ir.interpret import Values
+from paddlefx.paddle_dialect.ir.subgraph import extract
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate
 
 
@@ -87,13 +88,10 @@ def _extract(graph: Graph, nodes: list[Node], is_ours: bool) -> Piece:
     sizes = sorted((s for s in symbols if graph.binder(s)[0] not in made_here), key=lambda s: s.key)
     inputs: list[Tensor | Size] = [*tensors, *sizes]
 
-    piece = Graph(graph.name, graph.weights, graph.sizes)
-    values: Values[Tensor] = Values()
-    values.assign(inputs, [add_input_like(piece, given) for given in inputs])
     leaf_nodes = [t.producer for t in operands if t.producer and _is_leaf(t.producer)]
-    transcribe(piece, [*leaf_nodes, *nodes], values)
     outputs = [result for node in nodes for result in node.results if _escapes(result, inside)]
-    piece.set_outputs([values[output] for output in outputs])
+    piece = Graph(graph.name, graph.weights, graph.sizes)
+    extract(piece, inputs, [*leaf_nodes, *nodes], outputs)
     return Piece(piece, is_ours, inputs, outputs)
 
 

@@ -33,7 +33,7 @@ def test_only_the_weights_in_use_are_kept():
     assert (name, type(weight), others) == ("w.folded", Derived, [])
 
 
-def test_equal_recipes_are_prepared_once_and_only_on_demand():
+def test_equal_subgraphs_are_prepared_once_and_only_on_demand():
     prepared = []
 
     def evaluator(graph):
