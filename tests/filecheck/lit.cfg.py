@@ -14,3 +14,4 @@ config.test_source_root = str(Path(__file__).parent)
 config.test_exec_root = str(Path(config.test_source_root).parents[1] / "build" / "lit")
 config.environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 config.environment["OPENBLAS_NUM_THREADS"] = "1"
+config.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
