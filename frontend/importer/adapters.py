@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import ParamSpec
 
 from paddlefx.frontend.mapping import KernelBinding
+from paddlefx.frontend.mapping.sequences import LOD_ADAPTERS
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
-from paddlefx.paddle_dialect.ir import lod
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes, replaced
 from paddlefx.paddle_dialect.sizes.expressions import product
 from paddlefx.paddle_dialect.support.errors import require
@@ -14,7 +14,7 @@ from paddlefx.paddle_dialect.support.errors import require
 P = ParamSpec("P")
 Numbers = tuple[bool | int | float, ...]
 
-SAVED_KERNELS = {name: KernelBinding(name, function) for name, function in lod.CAPTURES.items()}
+SAVED_KERNELS = {name: KernelBinding(name, function) for name, function in LOD_ADAPTERS.items()}
 
 
 def _saved(*names: str) -> Callable[[Callable[P, Tensor]], Callable[P, Tensor]]:
@@ -81,7 +81,7 @@ def _gru(
     is_test: bool = True,
 ) -> Tensor:
     options = activation, gate_activation, is_reverse, origin_mode
-    return lod.CAPTURES["gru"](input, h0, weight, bias, *options)
+    return LOD_ADAPTERS["gru"](input, h0, weight, bias, *options)
 
 
 @_saved("argmax")

@@ -6,9 +6,10 @@ from paddlefx.frontend.importer.adapters import SAVED_KERNELS
 from paddlefx.frontend.importer.saved import SavedOp, SavedValue, TensorType
 from paddlefx.frontend.importer.scope import BlockScope, Item
 from paddlefx.frontend.importer.signatures import Parameter, Signature, signature_of
-from paddlefx.frontend.mapping import KERNELS, PLACE, KernelBinding, Reader, read_numbers
+from paddlefx.frontend.mapping import KERNELS, KernelBinding, Reader, read_numbers
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
+from paddlefx.paddle_dialect.ops.structural import PLACE
 from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError, Undecidable, require
 
 _KERNELS = KERNELS | SAVED_KERNELS

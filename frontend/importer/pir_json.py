@@ -20,8 +20,8 @@ from paddlefx.frontend.importer.saved import (
     Type,
     walk,
 )
-from paddlefx.frontend.mapping import PLACE
 from paddlefx.paddle_dialect import DType
+from paddlefx.paddle_dialect.ops.structural import PLACE
 from paddlefx.paddle_dialect.support import files
 from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 

@@ -4,15 +4,7 @@ An op has the name and the signature of its kernel, so only the exceptions are w
 `adapters`.
 """
 
-from paddlefx.frontend.mapping.binding import KERNELS, PLACE, KernelBinding, emit
+from paddlefx.frontend.mapping.binding import KERNELS, KernelBinding, emit, traits_of
 from paddlefx.frontend.mapping.elements import Reader, elements, read_numbers
 
-__all__ = [
-    "KERNELS",
-    "PLACE",
-    "KernelBinding",
-    "Reader",
-    "elements",
-    "emit",
-    "read_numbers",
-]
+__all__ = ["KERNELS", "KernelBinding", "Reader", "elements", "emit", "read_numbers", "traits_of"]

@@ -7,6 +7,7 @@ import numpy as np
 
 from paddlefx.frontend.mapping.promotion import promote
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import Ints, Number, Sizes
 from paddlefx.paddle_dialect.ops.composing import converted, expanded, single
 from paddlefx.paddle_dialect.ops.windows import spatial_axes
@@ -18,27 +19,33 @@ P = ParamSpec("P")
 Results: TypeAlias = Tensor | tuple[Tensor, ...]
 
 ADAPTERS: dict[str, Callable[..., Results]] = {}
+ADAPTER_TRAITS: dict[str, frozenset[Trait]] = {}
+"""For the kernels that have no op. The others have their op's traits."""
 
 
-def _adapter(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
-    ADAPTERS[function.__name__] = function
-    return function
+def _adapter(*traits: Trait) -> Callable[[Callable[P, Tensor]], Callable[P, Tensor]]:
+    def register(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+        ADAPTERS[function.__name__] = function
+        ADAPTER_TRAITS[function.__name__] = frozenset(traits)
+        return function
+
+    return register
 
 
-@_adapter
+@_adapter()
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     product = ops.matmul(x, weight)
-    return product if bias is None else ops.add(*promote("add", product, bias))
+    return product if bias is None else ops.add(*promote(ops.add, product, bias))
 
 
-@_adapter
+@_adapter()
 def linear_v2(
     input: Tensor, weight: Tensor, bias: Tensor, transpose_weight: bool = False
 ) -> Tensor:
     return ops.add(ops.matmul(input, weight, transpose_y=transpose_weight), bias)
 
 
-@_adapter
+@_adapter()
 def full(shape: Sizes, value: Number | str | Tensor, dtype: DType = DType.FLOAT32) -> Tensor:
     if isinstance(value, Tensor):
         return ops.full_with_tensor(ops.detach(value), shape, dtype)
@@ -48,7 +55,7 @@ def full(shape: Sizes, value: Number | str | Tensor, dtype: DType = DType.FLOAT3
         raise InvalidOp(str(error)) from None
 
 
-@_adapter
+@_adapter()
 def full_like(x: Tensor, value: Number | str | Tensor, dtype: DType | None = None) -> Tensor:
     """Only the shape of `x` is read, so the result is known even where `x` is not."""
     dtype = dtype or x.dtype
@@ -59,58 +66,58 @@ def full_like(x: Tensor, value: Number | str | Tensor, dtype: DType | None = Non
     return full(x.shape, value, dtype)
 
 
-@_adapter
+@_adapter()
 def fill(x: Tensor, value: Number | Tensor = 0) -> Tensor:
     return full(x.shape, value, x.dtype)
 
 
-@_adapter
+@_adapter(Trait.NO_GRADIENT)
 def empty(shape: Sizes, dtype: DType = DType.FLOAT32) -> Tensor:
     return ops.full(shape, 0, dtype)
 
 
-@_adapter
+@_adapter(Trait.NO_GRADIENT)
 def empty_like(x: Tensor, dtype: DType | None = None) -> Tensor:
     return ops.full(x.shape, 0, dtype or x.dtype)
 
 
-@_adapter
+@_adapter()
 def assign_value(shape: Ints, dtype: DType, values: tuple[bool | int | float, ...]) -> Tensor:
     return ops.constant(values, like=Tensor(shape, dtype))
 
 
-@_adapter
+@_adapter()
 def shape64(input: Tensor) -> Tensor:
     return ops.shape64.decompose({"input": input})
 
 
-@_adapter
+@_adapter(Trait.NO_GRADIENT, Trait.ANY_DTYPE)
 def shape(input: Tensor) -> Tensor:
     return converted(shape64(input), DType.INT32)
 
 
-@_adapter
+@_adapter(Trait.NO_GRADIENT, Trait.ANY_DTYPE)
 def numel(x: Tensor) -> Tensor:
     return ops.full((), x.numel, DType.INT64)
 
 
-@_adapter
+@_adapter(Trait.VIEW, Trait.RESHAPE)
 def view_shape(input: Tensor, dims: Sizes = ()) -> Tensor:
     return ops.reshape(input, dims)
 
 
-@_adapter
+@_adapter()
 def expand_as(x: Tensor, y: Tensor | None = None, target_shape: Sizes = ()) -> Tensor:
     return ops.expand(x, target_shape if y is None else y.shape)
 
 
-@_adapter
+@_adapter()
 def mv(x: Tensor, vec: Tensor) -> Tensor:
     require(x.ndim == 2 and vec.ndim == 1, "needs a matrix and a vector")
     return x @ vec
 
 
-@_adapter
+@_adapter()
 def baddbmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
     require(x.dtype in (DType.FLOAT32, DType.FLOAT64), "needs float32 or float64")
     require(input.ndim == 3 and input.dtype is x.dtype, "needs a stack of the same dtype to add")
@@ -119,7 +126,7 @@ def baddbmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float
     return scaled + expanded(input, scaled.shape) * single(beta, x)
 
 
-@_adapter
+@_adapter(Trait.NO_GRADIENT)
 def linspace(start: Tensor, stop: Tensor, number: Size, dtype: DType = DType.FLOAT32) -> Tensor:
     """Like Paddle, steps in float64, and from the nearer end."""
     require(dtype in (DType.FLOAT32, DType.FLOAT64), "needs float32 or float64")
@@ -135,7 +142,7 @@ def linspace(start: Tensor, stop: Tensor, number: Size, dtype: DType = DType.FLO
     return converted(ops.where(is_early, rising, falling), dtype)
 
 
-@_adapter
+@_adapter(Trait.NO_GRADIENT)
 def sequence_mask(x: Tensor, max_len: Size, out_dtype: DType) -> Tensor:
     require(x.ndim and x.dtype in (DType.INT32, DType.INT64), "needs an array of lengths")
     require(hint_of(max_len) is not None and max_len > 0, "the data decides the width")

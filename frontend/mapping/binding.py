@@ -5,17 +5,16 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from paddlefx.frontend.mapping.adapters import ADAPTERS, Results
+from paddlefx.frontend.mapping.adapters import ADAPTER_TRAITS, ADAPTERS, Results
 from paddlefx.frontend.mapping.elements import Reader, elements, read_numbers
 from paddlefx.frontend.mapping.promotion import PROMOTING, promote
 from paddlefx.paddle_dialect import Tensor
 from paddlefx.paddle_dialect.ir.arguments import Arguments, Mismatch, converter, mentions_tensor
 from paddlefx.paddle_dialect.ir.definition import OPS, Op
+from paddlefx.paddle_dialect.ir.traits import Trait
+from paddlefx.paddle_dialect.ops.structural import PLACE
 from paddlefx.paddle_dialect.support.caching import cached_property
 from paddlefx.paddle_dialect.support.errors import InvalidOp, require
-
-PLACE = "<place>"
-"""Among a kernel's arguments, the device that the graph runs on."""
 
 Fitter = Callable[[Any, Reader], object]
 
@@ -85,11 +84,15 @@ _FUNCTIONS = {name: op for name, op in OPS.items() if not op.declares_types} | A
 KERNELS = {name: KernelBinding(name, function) for name, function in _FUNCTIONS.items()}
 
 
+def traits_of(kernel: str) -> frozenset[Trait]:
+    return OPS[kernel].traits if kernel in OPS else ADAPTER_TRAITS.get(kernel, frozenset())
+
+
 def emit(kernel: str, arguments: Sequence[object], read: Reader = elements) -> Results:
     """Emit `paddle._C_ops.<kernel>(*arguments)`, with the casts that Paddle makes."""
     require(kernel in KERNELS, f"the dialect has no op {kernel}")
     given = [argument for argument in arguments if argument != PLACE]
     match given:
-        case [Tensor() as x, Tensor() as y] if kernel in PROMOTING:
-            given = list(promote(kernel, x, y))
+        case [Tensor() as x, Tensor() as y] if PROMOTING & traits_of(kernel):
+            given = list(promote(OPS[kernel], x, y))
     return KERNELS[kernel](*given, read=read)

@@ -16,29 +16,17 @@ from paddlefx.lowering.paddle.lod import with_offsets, without_lod
 from paddlefx.lowering.paddle.tensors import PaddleTensor, Place, copy_of, paddle_dtype
 from paddlefx.paddle_dialect import DType, Node, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ir.traits import Trait
+from paddlefx.paddle_dialect.ops.structural import PLACE
 from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError
 
-_PLACE = "<place>"
-"""Stands for the graph's device among the arguments of a generic op."""
-
-_ALWAYS_DECOMPOSED = (ops.rms_norm, ops.quantize_linear, ops.dequantize_linear)
-
-_MISREAD_AXES = {
-    ops.split: ("axis",),
-    ops.split_with_num: ("axis",),
-    ops.take_along_axis: ("axis",),
-    ops.slice: ("axes", "decrease_axis"),
-    ops.strided_slice: ("axes",),
-    ops.set_value: ("axes", "decrease_axes"),
-    ops.set_value_with_tensor: ("axes", "decrease_axes"),
-}
-"""Given a negative axis, these kernels fail or move the wrong elements."""
+_AXIS_PARAMETERS = frozenset({"axis", "axes", "decrease_axis", "decrease_axes"})
 
 
 def lacks_kernel(node: Node) -> bool:
     # When it reduces, the CPU kernel writes past its result for each label that it ignores.
     overruns = node.op is ops.nll_loss and node["reduction"] != "none"
-    return overruns or node.op in _ALWAYS_DECOMPOSED
+    return overruns or Trait.ALWAYS_DECOMPOSED in node.op.traits
 
 
 class Calls:
@@ -49,12 +37,14 @@ class Calls:
         """What to call with the node's arguments, in order."""
         method = getattr(self, node.op.body.__name__, None)
         function: Callable[..., Any] = method or _binding(node.op.name)
-        return _counting_from_the_front(function, node) if node.op in _MISREAD_AXES else function
+        if Trait.NO_NEGATIVE_AXES in node.op.traits:
+            return _counting_from_the_front(function, node)
+        return function
 
     def literal(self, node: Node, value: object) -> object:
         if isinstance(value, DType):
             return paddle_dtype(value)
-        return self._place if node.op.declares_types and value == _PLACE else value
+        return self._place if node.op.declares_types and value == PLACE else value
 
     def generic(self, kernel: str, arguments: list[Any], effects: bool) -> list[PaddleTensor]:
         binding = _binding(kernel)
@@ -148,7 +138,7 @@ class Calls:
 
 def _counting_from_the_front(function: Callable[..., Any], node: Node) -> Callable[..., Any]:
     rank, fixed = node.operands[0].ndim, {}
-    for name in _MISREAD_AXES[node.op]:
+    for name in _AXIS_PARAMETERS.intersection(node.op.parameters):
         given = node[name]
         if any(axis < 0 for axis in leaves(given)):
             axes = [axis % rank for axis in leaves(given)]

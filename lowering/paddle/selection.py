@@ -1,6 +1,5 @@
 """Choosing, for each fused op, between its kernel and its decomposition."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -12,6 +11,7 @@ from paddlefx.paddle_dialect.ir.interpret import rebuild
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device, FusedKernel, NanSign
 from paddlefx.paddle_dialect.sizes.environment import hint_of
 from paddlefx.paddle_dialect.sizes.expressions import bounds
+from paddlefx.paddle_dialect.support.kernel_registry import registered_backends
 
 
 @dataclass(frozen=True)
@@ -104,13 +104,5 @@ def _launch(selection: Selection, node: Node) -> list[Tensor]:
 
 def is_registered(kernel: FusedKernel, device: Device, dtype: DType) -> bool:
     """Whether the installed Paddle has the kernel."""
-    for key in _registry().get(kernel.name.removesuffix("_"), ()):
-        backend, _, name = key.strip("()").split(", ")
-        if backend.removesuffix("DNN") == device.upper() and name == dtype.value:
-            return True
-    return False
-
-
-@functools.cache
-def _registry() -> dict[str, list[str]]:
-    return dict(core._get_registered_phi_kernels("function"))
+    backends = registered_backends(core, kernel.name.removesuffix("_"), dtype.value)
+    return any(backend.removesuffix("DNN") == device.upper() for backend in backends)

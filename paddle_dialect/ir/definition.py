@@ -27,6 +27,7 @@ from paddlefx.paddle_dialect.ir.arguments import (
     mentions_tensor,
 )
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.support.caching import cached_property
 from paddlefx.paddle_dialect.support.errors import InvalidOp
 from paddlefx.paddle_dialect.text.syntax import PaddleOperation
@@ -66,6 +67,7 @@ class Op(Generic[P, R]):
         self.__doc__ = inspect.getdoc(body)
         self.is_composite = is_composite
         self.has_effects: Callable[[Arguments], bool] = lambda arguments: False
+        self.traits: frozenset[Trait] = frozenset()
         self.signature = inspect.signature(body)
         self.declares_types = DECLARED in self.signature.parameters
         self.parameters = tuple(name for name in self.signature.parameters if name != DECLARED)
@@ -153,6 +155,16 @@ def primitive(rule: Callable[P, R]) -> Op[P, R]:
 def composite(decomposition: Callable[P, R]) -> Op[P, R]:
     """Declare an op by what it means in other ops, which also verifies and infers for it."""
     return Op(decomposition, is_composite=True)
+
+
+def traits(*facts: Trait) -> Callable[[Op[P, R]], Op[P, R]]:
+    """State what the tracer, the passes and the back ends cannot tell from an op's body."""
+
+    def mark(op: Op[P, R]) -> Op[P, R]:
+        op.traits = frozenset(facts)
+        return op
+
+    return mark
 
 
 def effectful(

@@ -5,8 +5,9 @@ from typing import Literal
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments
-from paddlefx.paddle_dialect.ir.definition import composite, effectful, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, effectful, primitive, traits
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import require_float, require_shape
 from paddlefx.paddle_dialect.ops.composing import along, choose, on_floats, reshaped, scalar, single
 from paddlefx.paddle_dialect.sizes.environment import require_equal
@@ -134,6 +135,7 @@ def selu(x: Tensor, scale: float = 1.0507009873554805, alpha: float = 1.67326324
     return ops.where(_above(x, 0), x, ops.exp(x) * alpha - alpha) * scale
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 @on_floats
 def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
@@ -164,6 +166,7 @@ def logsigmoid(x: Tensor) -> Tensor:
     return -shift - ops.log(ops.exp(-shift) + ops.exp(-x - shift))
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 @on_floats
 def tanh_shrink(x: Tensor) -> Tensor:

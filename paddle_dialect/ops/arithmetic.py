@@ -3,9 +3,10 @@
 import math
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import Number, common_dtype, require_float, require_shape
 from paddlefx.paddle_dialect.sizes.environment import broadcast
 from paddlefx.paddle_dialect.sizes.expressions import Expr
@@ -27,54 +28,63 @@ def _require_fit(x: Tensor, *numbers: Number) -> None:
         require(finite or not x.dtype.is_integer, f"{number} is not {x.dtype}")
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def add(x: Tensor, y: Tensor) -> Tensor:
     """`x + y`."""
     return _binary(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def multiply(x: Tensor, y: Tensor) -> Tensor:
     """`x * y`."""
     return _binary(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def subtract(x: Tensor, y: Tensor) -> Tensor:
     """`x - y`."""
     return _numeric(x, y)
 
 
+@traits(Trait.NO_GRADIENT, Trait.PROMOTES_SCALARS)
 @primitive
 def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     """`x // y`, as in Python. An integer divisor of 0 raises."""
     return _numeric(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def remainder(x: Tensor, y: Tensor) -> Tensor:
     """`x % y`, which has the divisor's sign. An integer divisor of 0 raises."""
     return _numeric(x, y)
 
 
+@traits(Trait.PROMOTES_FLOATS)
 @primitive
 def maximum(x: Tensor, y: Tensor) -> Tensor:
     """The larger operand, or NaN if either is."""
     return _numeric(x, y)
 
 
+@traits(Trait.PROMOTES_FLOATS)
 @primitive
 def minimum(x: Tensor, y: Tensor) -> Tensor:
     """The smaller operand, or NaN if either is."""
     return _numeric(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def elementwise_pow(x: Tensor, y: Tensor) -> Tensor:
     """`x ** y`."""
     return _numeric(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def divide(x: Tensor, y: Tensor) -> Tensor:
     """`x / y`. Integers give float32."""
@@ -98,6 +108,7 @@ def scale(
     return Tensor(x.shape, x.dtype)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def pow(x: Tensor, y: int | float = 1.0) -> Tensor:
     """`x ** y`. The exponent first takes the dtype of `x`."""
@@ -116,6 +127,7 @@ def clip(x: Tensor, min: Number, max: Number) -> Tensor:
     return Tensor(x.shape, x.dtype)
 
 
+@traits(Trait.ANY_DTYPE)
 @primitive
 def cast(x: Tensor, dtype: DType) -> Tensor:
     """Converts each element. Floats are truncated to integers, and any but 0 is true."""

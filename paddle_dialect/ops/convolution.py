@@ -5,8 +5,9 @@ import math
 from collections.abc import Sequence
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
     Sizes,
@@ -45,6 +46,7 @@ def _convolved(
     return Tensor(with_sizes(x.shape, changes), common_dtype(x, filter))
 
 
+@traits(Trait.AMP_ALLOWED)
 @primitive
 def conv2d(
     input: Tensor,

@@ -3,9 +3,10 @@
 import math
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import Number, Sizes, extent, known_less
 from paddlefx.paddle_dialect.ops.composing import along, choose, converted, expanded, reshaped
 from paddlefx.paddle_dialect.sizes import expressions
@@ -14,6 +15,7 @@ from paddlefx.paddle_dialect.sizes.expressions import Expr, Size
 from paddlefx.paddle_dialect.support.errors import require
 
 
+@traits(Trait.NO_GRADIENT)
 @primitive
 def full(shape: Sizes, value: Number, dtype: DType = DType.FLOAT32) -> Tensor:
     """A tensor whose every element is `value`."""
@@ -22,6 +24,7 @@ def full(shape: Sizes, value: Number, dtype: DType = DType.FLOAT32) -> Tensor:
     return Tensor(map(extent, shape), dtype)
 
 
+@traits(Trait.NO_GRADIENT, Trait.DROPS_LOD)
 @composite
 def full_like(x: Tensor, value: Number, dtype: DType | None = None) -> Tensor:
     """`full`, with the shape of `x`, and by default its dtype."""
@@ -48,6 +51,7 @@ def _count(start: Number, end: Number, step: int | float) -> Size:
     return 0 if known_less(count, 1) else count
 
 
+@traits(Trait.NO_GRADIENT)
 @primitive
 def arange(start: Number, end: Number, step: int | float = 1, dtype: DType = DType.INT64) -> Tensor:
     """The numbers from `start` up to but not including `end`. Floats accumulate their steps."""
@@ -63,6 +67,7 @@ def arange(start: Number, end: Number, step: int | float = 1, dtype: DType = DTy
     return Tensor([_count(start, end, step)], dtype)
 
 
+@traits(Trait.NO_GRADIENT)
 @composite
 def eye(num_rows: Size, num_columns: Size, dtype: DType = DType.FLOAT32) -> Tensor:
     """A matrix with ones on its diagonal."""
@@ -88,6 +93,7 @@ def triu(x: Tensor, diagonal: Size = 0) -> Tensor:
     return choose(ops.greater_equal(_diagonals(x), full((), diagonal, DType.INT64)), x, 0)
 
 
+@traits(Trait.RETURNS_LIST)
 @composite
 def meshgrid(inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """Each vector, repeated along the axes of all the others."""
@@ -96,6 +102,7 @@ def meshgrid(inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return tuple(expanded(along(x, axis, len(inputs)), shape) for axis, x in enumerate(inputs))
 
 
+@traits(Trait.NO_GRADIENT, Trait.ANY_DTYPE, Trait.DROPS_LOD)
 @composite
 def shape64(input: Tensor) -> Tensor:
     """The sizes of a tensor, as an int64 vector."""
@@ -103,6 +110,7 @@ def shape64(input: Tensor) -> Tensor:
     return ops.concat(parts) if parts else full((0,), 0, DType.INT64)
 
 
+@traits(Trait.ANY_DTYPE)
 @primitive
 def assign(x: Tensor) -> Tensor:
     """A copy of `x`."""

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite
+from paddlefx.paddle_dialect.ir.definition import composite, traits
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import Sizes, require_rank
 from paddlefx.paddle_dialect.ops.composing import reshaped
 from paddlefx.paddle_dialect.sizes.environment import require_equal
@@ -59,6 +60,7 @@ def _multiply(left: _Term, right: _Term, wanted: str) -> _Term:
     return _Term(reshaped(result, shape), batch + rows + columns)
 
 
+@traits(Trait.AMP_ALLOWED)
 @composite
 def einsum(x: tuple[Tensor, ...], equation: str) -> tuple[Tensor]:
     """The sum of products that an equation such as `bij,bjk->bik` spells out. No diagonals."""

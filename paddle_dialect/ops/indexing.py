@@ -1,8 +1,9 @@
 """Ops that read at positions held in a tensor. A position out of range raises."""
 
-from paddlefx.paddle_dialect.ir.definition import primitive
+from paddlefx.paddle_dialect.ir.definition import primitive, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import (
     checked_axis,
     extent,
@@ -23,6 +24,7 @@ def _indexed_axis(x: Tensor, index: Tensor, axis: int) -> int:
     return axis
 
 
+@traits(Trait.AMP_SLOW)
 @primitive
 def embedding(x: Tensor, weight: Tensor, padding_idx: int = -1, sparse: bool = False) -> Tensor:
     """The row of `weight` for each id in `x`. The row `padding_idx` reads as zeros."""
@@ -59,6 +61,7 @@ def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     return Tensor((*index.shape[:-1], *x.shape[depth:]), x.dtype)
 
 
+@traits(Trait.NO_NEGATIVE_AXES)
 @primitive
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Each result keeps its own position, but for the one along `axis`, which `indices` holds."""
@@ -79,6 +82,7 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
     return Tensor((rows, index.shape[1]), x.dtype)
 
 
+@traits(Trait.NO_GRADIENT)
 @primitive
 def one_hot(x: Tensor, num_classes: Size) -> Tensor:
     """A new last axis, with 1 at each label and 0 elsewhere."""

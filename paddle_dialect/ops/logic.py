@@ -1,9 +1,10 @@
 """Comparisons, logic and selection."""
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import common_dtype, require_float, require_shape
 from paddlefx.paddle_dialect.ops.composing import choose, converted
 from paddlefx.paddle_dialect.sizes.environment import broadcast
@@ -21,54 +22,63 @@ def _bitwise(*operands: Tensor) -> Tensor:
     return Tensor(broadcast(*(operand.shape for operand in operands)), dtype)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def equal(x: Tensor, y: Tensor) -> Tensor:
     """`x == y`. As in Paddle, floats within 1e-15 of each other are equal."""
     return _predicate(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def not_equal(x: Tensor, y: Tensor) -> Tensor:
     """The opposite of `equal`."""
     return _predicate(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def less_than(x: Tensor, y: Tensor) -> Tensor:
     """`x < y`."""
     return _predicate(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def less_equal(x: Tensor, y: Tensor) -> Tensor:
     """`x <= y`."""
     return _predicate(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def greater_than(x: Tensor, y: Tensor) -> Tensor:
     """`x > y`."""
     return _predicate(x, y)
 
 
+@traits(Trait.PROMOTES_SCALARS)
 @primitive
 def greater_equal(x: Tensor, y: Tensor) -> Tensor:
     """`x >= y`."""
     return _predicate(x, y)
 
 
+@traits(Trait.PROMOTES_FLOATS)
 @primitive
 def logical_and(x: Tensor, y: Tensor) -> Tensor:
     """Whether both operands are non-zero."""
     return _predicate(x, y)
 
 
+@traits(Trait.PROMOTES_FLOATS)
 @primitive
 def logical_or(x: Tensor, y: Tensor) -> Tensor:
     """Whether either operand is non-zero."""
     return _predicate(x, y)
 
 
+@traits(Trait.PROMOTES_FLOATS)
 @primitive
 def logical_xor(x: Tensor, y: Tensor) -> Tensor:
     """Whether exactly one operand is non-zero."""
@@ -81,18 +91,21 @@ def logical_not(x: Tensor) -> Tensor:
     return Tensor(x.shape, DType.BOOL)
 
 
+@traits(Trait.NO_GRADIENT)
 @primitive
 def bitwise_and(x: Tensor, y: Tensor) -> Tensor:
     """`x & y`."""
     return _bitwise(x, y)
 
 
+@traits(Trait.NO_GRADIENT)
 @primitive
 def bitwise_or(x: Tensor, y: Tensor) -> Tensor:
     """`x | y`."""
     return _bitwise(x, y)
 
 
+@traits(Trait.NO_GRADIENT)
 @primitive
 def bitwise_xor(x: Tensor, y: Tensor) -> Tensor:
     """`x ^ y`."""

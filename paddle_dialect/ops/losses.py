@@ -3,9 +3,10 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite
+from paddlefx.paddle_dialect.ir.definition import composite, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import (
     checked_axis,
     replaced,
@@ -36,6 +37,7 @@ def _at_labels(x: Tensor, label: Tensor, axis: int, ignore_index: int) -> Tensor
     return choose(counted, ops.take_along_axis(x, choose(counted, position, 0), axis), 0.0)
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 def cross_entropy_with_softmax(
     input: Tensor,
@@ -62,6 +64,7 @@ def cross_entropy_with_softmax(
     return probabilities, converted(loss, input.dtype)
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 @on_floats
 def huber_loss(input: Tensor, label: Tensor, delta: float) -> Tensor:
@@ -106,6 +109,7 @@ def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float
     return label * single(1 - epsilon, label) + share
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 def nll_loss(
     input: Tensor,

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite
+from paddlefx.paddle_dialect.ir.definition import composite, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
     Sizes,
@@ -55,6 +56,7 @@ def _softmax_peak(x: Tensor, axis: int) -> Tensor:
     return finite if misfit == 0 else choose(ops.full((), misfit, DType.BOOL), peak, finite)
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 @on_floats
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
@@ -66,6 +68,7 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
     return powers * ops.reciprocal(ops.sum(powers, (axis,), keepdim=True))
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 @on_floats
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
@@ -107,6 +110,7 @@ def channel_layout(x: Tensor, data_format: str) -> tuple[int, Sizes]:
     return axis, (x.shape[axis], *[1] * (x.ndim - axis - 1))
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 @on_floats
 def layer_norm(
@@ -124,6 +128,7 @@ def layer_norm(
     return _affine(standard, scale, bias, x.shape[first:])
 
 
+@traits(Trait.ALWAYS_DECOMPOSED)
 @composite
 def rms_norm(
     x: Tensor, scale: Tensor | None = None, normalized_shape: Sizes = (), epsilon: float = 1e-5
@@ -141,6 +146,7 @@ def rms_norm(
     return converted(result, x.dtype), ops.reshape(factor, x.shape[:-count])
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 @on_floats
 def group_norm(

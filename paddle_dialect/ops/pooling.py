@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from paddlefx.paddle_dialect.ir.definition import primitive
+from paddlefx.paddle_dialect.ir.definition import primitive, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, extent, require_float
 from paddlefx.paddle_dialect.ops.windows import (
     ImageLayout,
@@ -81,6 +82,7 @@ def pool3d(
     return _pooled(x, data_format, *sliding, global_pooling, adaptive)
 
 
+@traits(Trait.AMP_ALLOWED)
 @primitive
 def max_pool2d_with_index(
     x: Tensor,

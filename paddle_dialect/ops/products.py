@@ -1,15 +1,17 @@
 """Matrix products."""
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import common_dtype, require_rank, require_shape
 from paddlefx.paddle_dialect.ops.composing import expanded, single
 from paddlefx.paddle_dialect.sizes.environment import broadcast, require_equal
 from paddlefx.paddle_dialect.support.errors import require
 
 
+@traits(Trait.AMP_ALLOWED)
 @primitive
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     """`x @ y`, as in NumPy. A flag swaps its operand's last two axes, if it has two."""

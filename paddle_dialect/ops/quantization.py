@@ -3,9 +3,10 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite
+from paddlefx.paddle_dialect.ir.definition import composite, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import checked_axis, require_float
 from paddlefx.paddle_dialect.ops.composing import along, choose, converted, reshaped
 from paddlefx.paddle_dialect.sizes.environment import require_equal
@@ -25,6 +26,7 @@ def _spread(scale: Tensor, x: Tensor, quant_axis: int) -> Tensor:
     return along(scale, axis, x.ndim)
 
 
+@traits(Trait.DROPS_LOD, Trait.ALWAYS_DECOMPOSED)
 @composite
 def quantize_linear(
     x: Tensor,
@@ -48,6 +50,7 @@ def quantize_linear(
     return ops.clip(ops.round(x * (inverse * qmax)), -qmax - 1, qmax)
 
 
+@traits(Trait.DROPS_LOD, Trait.ALWAYS_DECOMPOSED)
 @composite
 def dequantize_linear(
     x: Tensor,

@@ -3,9 +3,10 @@
 import math
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import INDICES, Ints, checked_axes, checked_axis
 from paddlefx.paddle_dialect.ops.composing import on_floats, reshaped, single
 from paddlefx.paddle_dialect.sizes.expressions import product
@@ -29,6 +30,7 @@ def _extreme(x: Tensor, axis: Ints, keepdim: bool, dtype: DType) -> Tensor:
     return _reduced(x, axis, keepdim, dtype)
 
 
+@traits(Trait.DROPS_LOD, Trait.AMP_UNSAFE)
 @primitive
 def sum(x: Tensor, axis: Ints = (), dtype: DType | None = None, keepdim: bool = False) -> Tensor:
     """The sum, after a cast to `dtype`. By default bool and int32 become int64."""
@@ -36,42 +38,49 @@ def sum(x: Tensor, axis: Ints = (), dtype: DType | None = None, keepdim: bool = 
     return _reduced(x, axis, keepdim, dtype or default)
 
 
+@traits(Trait.DROPS_LOD, Trait.AMP_UNSAFE)
 @primitive
 def prod(x: Tensor, axis: Ints = (), keepdim: bool = False, reduce_all: bool = False) -> Tensor:
     """The product."""
     return _reduced(x, () if reduce_all else axis, keepdim, x.dtype)
 
 
+@traits(Trait.DROPS_LOD)
 @primitive
 def max(x: Tensor, axis: Ints = (), keepdim: bool = False) -> Tensor:
     """The largest element, or NaN if any is."""
     return _extreme(x, axis, keepdim, x.dtype)
 
 
+@traits(Trait.DROPS_LOD)
 @primitive
 def min(x: Tensor, axis: Ints = (), keepdim: bool = False) -> Tensor:
     """The smallest element, or NaN if any is."""
     return _extreme(x, axis, keepdim, x.dtype)
 
 
+@traits(Trait.DROPS_LOD)
 @primitive
 def amax(x: Tensor, axis: Ints = (), keepdim: bool = False) -> Tensor:
     """`max`, except that equal elements share the gradient."""
     return _extreme(x, axis, keepdim, x.dtype)
 
 
+@traits(Trait.DROPS_LOD)
 @primitive
 def amin(x: Tensor, axis: Ints = (), keepdim: bool = False) -> Tensor:
     """`min`, except that equal elements share the gradient."""
     return _extreme(x, axis, keepdim, x.dtype)
 
 
+@traits(Trait.DROPS_LOD)
 @primitive
 def all(x: Tensor, axis: Ints = (), keepdim: bool = False) -> Tensor:
     """Whether every element is non-zero."""
     return _reduced(x, axis, keepdim, DType.BOOL)
 
 
+@traits(Trait.DROPS_LOD)
 @primitive
 def any(x: Tensor, axis: Ints = (), keepdim: bool = False) -> Tensor:
     """Whether some element is non-zero."""
@@ -84,6 +93,7 @@ def _position(x: Tensor, axis: int | None, keepdims: bool, dtype: DType) -> Tens
     return _extreme(x, () if axis is None else (axis,), keepdims, dtype)
 
 
+@traits(Trait.NO_GRADIENT, Trait.DROPS_LOD)
 @primitive
 def argmax(
     x: Tensor, axis: int | None = None, keepdims: bool = False, dtype: DType = DType.INT64
@@ -92,6 +102,7 @@ def argmax(
     return _position(x, axis, keepdims, dtype)
 
 
+@traits(Trait.NO_GRADIENT, Trait.DROPS_LOD)
 @primitive
 def argmin(
     x: Tensor, axis: int | None = None, keepdims: bool = False, dtype: DType = DType.INT64
@@ -100,6 +111,7 @@ def argmin(
     return _position(x, axis, keepdims, dtype)
 
 
+@traits(Trait.DROPS_LOD, Trait.AMP_UNSAFE)
 @composite
 @on_floats
 def mean(x: Tensor, axis: Ints = (), keepdim: bool = False) -> Tensor:
@@ -108,12 +120,14 @@ def mean(x: Tensor, axis: Ints = (), keepdim: bool = False) -> Tensor:
     return sum(x, axis, keepdim=keepdim) / count
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 def mean_all(x: Tensor) -> Tensor:
     """The average of all elements."""
     return mean(x)
 
 
+@traits(Trait.DROPS_LOD)
 @composite
 @on_floats
 def logsumexp(
@@ -125,6 +139,7 @@ def logsumexp(
     return reshaped(peak, total.shape) + ops.log(total)
 
 
+@traits(Trait.DROPS_LOD)
 @composite
 @on_floats
 def p_norm(
@@ -148,6 +163,7 @@ def p_norm(
     return ops.pow(sum(powers, axes, keepdim=keepdim), single(1 / porder, x))
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def cumsum(
     x: Tensor, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
@@ -159,6 +175,7 @@ def cumsum(
     return Tensor(shape, x.dtype)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """The running product along one axis."""

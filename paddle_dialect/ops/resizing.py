@@ -3,8 +3,9 @@
 from fractions import Fraction
 from typing import Literal
 
-from paddlefx.paddle_dialect.ir.definition import primitive
+from paddlefx.paddle_dialect.ir.definition import primitive, traits
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import Sizes, require_float, require_rank
 from paddlefx.paddle_dialect.ops.windows import ImageLayout, with_sizes
 from paddlefx.paddle_dialect.sizes.environment import require_at_least
@@ -37,6 +38,7 @@ def _resized(x: Tensor, data_format: str, given: Sizes, scale: tuple[float, ...]
     return Tensor(with_sizes(x.shape, dict(zip(axes, sizes, strict=True))), x.dtype)
 
 
+@traits(Trait.AMP_SLOW)
 @primitive
 def nearest_interp(
     x: Tensor,
@@ -56,6 +58,7 @@ def nearest_interp(
     return _resized(x, data_format, (out_d, out_h, out_w) if x.ndim == 5 else (out_h, out_w), scale)
 
 
+@traits(Trait.AMP_SLOW)
 @primitive
 def linear_interp(
     x: Tensor,
@@ -76,6 +79,7 @@ def linear_interp(
     return _resized(x, data_format, (out_w,), scale)
 
 
+@traits(Trait.AMP_SLOW)
 @primitive
 def bilinear_interp(
     x: Tensor,
@@ -96,6 +100,7 @@ def bilinear_interp(
     return _resized(x, data_format, (out_h, out_w), scale)
 
 
+@traits(Trait.AMP_SLOW)
 @primitive
 def trilinear_interp(
     x: Tensor,
@@ -116,6 +121,7 @@ def trilinear_interp(
     return _resized(x, data_format, (out_d, out_h, out_w), scale)
 
 
+@traits(Trait.AMP_SLOW)
 @primitive
 def bicubic_interp(
     x: Tensor,

@@ -7,9 +7,10 @@ from 0 to the number of rows, and sequence `i` is `x[offsets[i] : offsets[i + 1]
 from typing import Literal, TypeAlias
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import common_dtype, require_rank, require_shape
 from paddlefx.paddle_dialect.ops.composing import span
 from paddlefx.paddle_dialect.sizes.environment import require_at_least, require_equal
@@ -41,6 +42,7 @@ def sequence_offsets(x: Tensor, level: int = -1, *, like: Tensor) -> Tensor:
     return like
 
 
+@traits(Trait.POOLS_LOD)
 @primitive
 def sequence_pool(
     x: Tensor, offsets: Tensor, pooltype: PoolType = "AVERAGE", pad_value: float = 0.0

@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
     Sizes,
@@ -28,6 +29,7 @@ def _spelled_out(shape: Sizes) -> list[Size]:
     return [int(size) if known_less(size, 1) else size for size in shape]
 
 
+@traits(Trait.VIEW, Trait.RESHAPE)
 @primitive
 def reshape(x: Tensor, shape: Sizes) -> Tensor:
     """The same elements in another shape. -1 takes what is left, and 0 keeps that axis's size."""
@@ -49,6 +51,7 @@ def reshape(x: Tensor, shape: Sizes) -> Tensor:
     return Tensor(result, x.dtype)
 
 
+@traits(Trait.VIEW, Trait.RESHAPE)
 @composite
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     """Merges the axes from `start_axis` to `stop_axis`, both included."""
@@ -57,6 +60,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     return reshape(x, (*x.shape[:first], product(x.shape[first : last + 1]), *x.shape[last + 1 :]))
 
 
+@traits(Trait.VIEW, Trait.RESHAPE)
 @composite
 def squeeze(x: Tensor, axis: Ints = ()) -> Tensor:
     """Drops those of the axes that have size 1; by default, all such axes."""
@@ -70,6 +74,7 @@ def squeeze(x: Tensor, axis: Ints = ()) -> Tensor:
     return reshape(x, tuple(size for i, size in enumerate(x.shape) if not is_dropped(i, size)))
 
 
+@traits(Trait.VIEW, Trait.RESHAPE)
 @composite
 def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
     """Inserts an axis of size 1 at each position, one after another."""
@@ -79,6 +84,7 @@ def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
     return reshape(x, tuple(shape))
 
 
+@traits(Trait.VIEW)
 @primitive
 def transpose(x: Tensor, perm: Ints) -> Tensor:
     """Axis `i` of the result is axis `perm[i]` of `x`."""

@@ -4,8 +4,9 @@ import itertools
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops import ranges
 from paddlefx.paddle_dialect.ops.checks import (
     Ints,
@@ -37,6 +38,7 @@ def _without(shape: Sizes, axes: Ints) -> Sizes:
     return tuple(size for axis, size in enumerate(shape) if axis not in dropped)
 
 
+@traits(Trait.VIEW, Trait.NO_NEGATIVE_AXES)
 @primitive
 def strided_slice(x: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor:
     """`x[start:end:stride]` along each of the axes, as in Python."""
@@ -44,6 +46,7 @@ def strided_slice(x: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: In
     return Tensor([part.count for part in selected], x.dtype)
 
 
+@traits(Trait.VIEW, Trait.NO_NEGATIVE_AXES)
 @composite
 def slice(
     input: Tensor,
@@ -76,6 +79,7 @@ def _size_along(x: Tensor, axis: int) -> Size:
     return x.shape[checked_axis(axis, x.ndim)]
 
 
+@traits(Trait.RETURNS_LIST, Trait.NO_NEGATIVE_AXES)
 @composite
 def split(x: Tensor, sections: Sizes, axis: int = 0) -> tuple[Tensor, ...]:
     """Cuts one axis into parts of the given sizes. One size may be -1, to take what is left."""
@@ -90,6 +94,7 @@ def split(x: Tensor, sections: Sizes, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(span(x, axis, start, stop) for start, stop in itertools.pairwise(edges))
 
 
+@traits(Trait.RETURNS_LIST, Trait.NO_NEGATIVE_AXES)
 @composite
 def split_with_num(x: Tensor, num: int, axis: int = 0) -> tuple[Tensor, ...]:
     """Cuts one axis into `num` equal parts."""
@@ -110,6 +115,7 @@ def _require_few_results(count: int) -> None:
     require(count <= MOST_OPS, f"it has {count} results, and the limit is {MOST_OPS:,}")
 
 
+@traits(Trait.RETURNS_LIST)
 @composite
 def unstack(x: Tensor, axis: int = 0, num: Size = 0) -> tuple[Tensor, ...]:
     """`unbind`. If `num` is not 0, it is the number of results."""
@@ -142,6 +148,7 @@ def assigned_shape(selected: Sizes, decrease_axes: Ints, none_axes: Ints) -> Siz
     return tuple(size for size in shape if size is not None)
 
 
+@traits(Trait.NO_NEGATIVE_AXES)
 @primitive
 def set_value_with_tensor(
     x: Tensor,
@@ -160,6 +167,7 @@ def set_value_with_tensor(
     return Tensor(x.shape, common_dtype(x, values))
 
 
+@traits(Trait.NO_NEGATIVE_AXES)
 @composite
 def set_value(
     x: Tensor,

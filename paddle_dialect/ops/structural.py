@@ -10,6 +10,9 @@ from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.support.errors import require
 
+PLACE = "<place>"
+"""Among a kernel's arguments, the device that the graph runs on."""
+
 
 @primitive
 def parameter(name: str, *, like: Tensor) -> Tensor:

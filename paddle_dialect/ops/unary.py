@@ -1,8 +1,9 @@
 """Elementwise functions of one tensor."""
 
-from paddlefx.paddle_dialect.ir.definition import composite, primitive
+from paddlefx.paddle_dialect.ir.definition import composite, primitive, traits
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.checks import require_float
 from paddlefx.paddle_dialect.support.errors import require
 
@@ -17,30 +18,35 @@ def _floating(x: Tensor) -> Tensor:
     return Tensor(x.shape, x.dtype if x.dtype.is_float or x.dtype.is_complex else DType.FLOAT32)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def exp(x: Tensor) -> Tensor:
     """`e ** x`."""
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def expm1(x: Tensor) -> Tensor:
     """`exp(x) - 1`, accurate near 0."""
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def log(x: Tensor) -> Tensor:
     """The natural logarithm."""
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def log2(x: Tensor) -> Tensor:
     """The logarithm to base 2."""
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def log10(x: Tensor) -> Tensor:
     """The logarithm to base 10."""
@@ -59,12 +65,14 @@ def sqrt(x: Tensor) -> Tensor:
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def rsqrt(x: Tensor) -> Tensor:
     """`1 / sqrt(x)`."""
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def reciprocal(x: Tensor) -> Tensor:
     """`1 / x`."""
@@ -83,18 +91,21 @@ def cos(x: Tensor) -> Tensor:
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def tan(x: Tensor) -> Tensor:
     """The tangent."""
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def asin(x: Tensor) -> Tensor:
     """The inverse sine."""
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def acos(x: Tensor) -> Tensor:
     """The inverse cosine."""
@@ -107,12 +118,14 @@ def atan(x: Tensor) -> Tensor:
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def sinh(x: Tensor) -> Tensor:
     """The hyperbolic sine."""
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def cosh(x: Tensor) -> Tensor:
     """The hyperbolic cosine."""
@@ -137,6 +150,7 @@ def acosh(x: Tensor) -> Tensor:
     return _floating(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @primitive
 def atanh(x: Tensor) -> Tensor:
     """The inverse hyperbolic tangent."""
@@ -192,6 +206,7 @@ def abs(x: Tensor) -> Tensor:
     return _same(x)
 
 
+@traits(Trait.AMP_UNSAFE)
 @composite
 def square(x: Tensor) -> Tensor:
     """`x * x`."""
@@ -205,18 +220,21 @@ def relu(x: Tensor) -> Tensor:
     return _same(x)
 
 
+@traits(Trait.DROPS_LOD)
 @primitive
 def isnan(x: Tensor) -> Tensor:
     """Whether each element is NaN."""
     return Tensor(x.shape, DType.BOOL)
 
 
+@traits(Trait.DROPS_LOD)
 @primitive
 def isinf(x: Tensor) -> Tensor:
     """Whether each element is infinite."""
     return Tensor(x.shape, DType.BOOL)
 
 
+@traits(Trait.DROPS_LOD)
 @primitive
 def isfinite(x: Tensor) -> Tensor:
     """Whether each element is neither NaN nor infinite."""

@@ -3,24 +3,21 @@
 from paddlefx.paddle_dialect import DType, Graph, Module, Node, Tensor, ops
 from paddlefx.paddle_dialect.autodiff.interface import autodiff, split_forward_backward
 from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
+from paddlefx.paddle_dialect.ir.definition import OPS
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.composing import converted
 from paddlefx.paddle_dialect.passes.base import Context, Pass
 from paddlefx.paddle_dialect.passes.mixed_precision import NORMS, Policy
 from paddlefx.paddle_dialect.patterns.report import PassReport
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
-# Paddle's default lists, as far as the dialect has those ops.
-ALLOWED = {"conv2d", "einsum", "matmul", "max_pool2d_with_index"}
-_SLOW_IN_HALF = {"embedding"} | {
-    f"{kind}_interp" for kind in ("nearest", "linear", "bilinear", "bicubic", "trilinear")
-}
-_UNSAFE_IN_HALF = {
-    *("tan", "acos", "asin", "sinh", "cosh", "atanh", "tanh_shrink", "exp", "expm1", "log"),
-    *("log2", "log10", "reciprocal", "rsqrt", "pow", "square", "sum", "mean", "mean_all", "prod"),
-    *("cumsum", "cumprod", "group_norm", "layer_norm", "softmax", "softplus", "log_softmax"),
-    *("cross_entropy_with_softmax", "nll_loss", "huber_loss"),
-}
-BLOCKED = {"O1": _UNSAFE_IN_HALF | _SLOW_IN_HALF, "O2": _SLOW_IN_HALF}
+
+def _ops_with(*traits: Trait) -> set[str]:
+    return {name for name, op in OPS.items() if op.traits.intersection(traits)}
+
+
+ALLOWED = _ops_with(Trait.AMP_ALLOWED)
+BLOCKED = {"O1": _ops_with(Trait.AMP_UNSAFE, Trait.AMP_SLOW), "O2": _ops_with(Trait.AMP_SLOW)}
 
 
 def _choice(graph: Graph, mark: str, *choices: str) -> str:

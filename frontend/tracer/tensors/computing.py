@@ -11,6 +11,7 @@ from paddle.base import core
 from paddlefx.frontend import mapping
 from paddlefx.frontend.mapping.adapters import Results
 from paddlefx.frontend.mapping.promotion import PROMOTING
+from paddlefx.frontend.mapping.sequences import LOD_ADAPTERS
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
 from paddlefx.frontend.tracer.tensors.generic import GenericCall
 from paddlefx.frontend.tracer.tensors.tape import Tape, carries_gradient
@@ -18,19 +19,13 @@ from paddlefx.frontend.tracer.tensors.traced import TracedTensor
 from paddlefx.frontend.tracer.tensors.views import View
 from paddlefx.frontend.tracer.tensors.writes import require_dense
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.ir import lod
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ir.definition import OPS
+from paddlefx.paddle_dialect.ir.traits import Trait
+from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from paddlefx.paddle_dialect.support.errors import InvalidOp, require
+from paddlefx.paddle_dialect.support.kernel_registry import registered_backends
 
-_RETURN_LISTS = frozenset({"split", "split_with_num", "unstack", "meshgrid"})
-_WITHOUT_GRADIENT = frozenset(
-    {"argmax", "argmin", "floor_divide", "one_hot", "arange", "eye", "shape", "shape64", "numel"}
-    | {"full", "full_like", "empty", "empty_like", "bitwise_and", "bitwise_or", "bitwise_xor"}
-    | {"linspace", "sequence_mask"}
-)
-# Their dtype is not that of a registered kernel of their name.
-_ANY_DTYPE = frozenset({"cast", "numel", "shape", "shape64", "assign"})
 _SELECTORS = frozenset({"index", "indices", "mask", "condition", "sequence_length"})
 _REGISTERED_AS = {"linear": "matmul", "hardshrink": "hard_shrink"}
 
@@ -42,15 +37,16 @@ def compute(tape: Tape, kernel: str, args: Sequence[Any]) -> Any:
         results = modelled(tape, kernel, values, place)
     except InvalidOp:
         return _generic(tape, kernel, args, values, place)
+    traits = mapping.traits_of(kernel)
     passes = tape.passes_gradient(_differentiable(kernel, args))
 
     def stand_in(value: Tensor) -> TracedTensor:
-        is_cut = kernel in _WITHOUT_GRADIENT or (value.dtype is DType.BOOL and kernel != "cast")
+        is_cut = Trait.NO_GRADIENT in traits or (value.dtype is DType.BOOL and kernel != "cast")
         return _result(tape, value, place, passes, passes and not is_cut)
 
     if isinstance(results, Tensor):
         return stand_in(results)
-    return (list if kernel in _RETURN_LISTS else tuple)(map(stand_in, results))
+    return (list if Trait.RETURNS_LIST in traits else tuple)(map(stand_in, results))
 
 
 def _differentiable(kernel: str, args: Sequence[Any]) -> list[Any]:
@@ -72,19 +68,15 @@ def _result(
 
 def modelled(tape: Tape, kernel: str, values: tuple[Any, ...], place: core.Place) -> Results:
     name = kernel.removeprefix("legacy.")
-    if name in lod.CAPTURES:
-        return _call_with_pairs(lod.CAPTURES[name], values, is_legacy=name != kernel)
+    if name in LOD_ADAPTERS:
+        return _call_with_pairs(LOD_ADAPTERS[name], values, is_legacy=name != kernel)
     if name in ("quantize_linear", "dequantize_linear") and name != kernel:
         return _call_with_pairs(mapping.KERNELS[name], values, is_legacy=True)
-    require(not _is_fused(kernel), "a fused op leaves out some of its kernel's arguments")
+    require(OPS.get(kernel) not in FUSIONS, "a fused op leaves out some of its kernel's arguments")
     results = mapping.emit(kernel, values, tape.known.numbers)
     dtype = _deciding_dtype(kernel, values, results)
     require(_has_kernel(kernel, dtype, place.is_cpu_place()), f"{kernel} does not take {dtype}")
     return results
-
-
-def _is_fused(kernel: str) -> bool:
-    return kernel in OPS and ".fused." in OPS[kernel].body.__module__
 
 
 def _call_with_pairs(
@@ -104,7 +96,8 @@ def _deciding_dtype(kernel: str, values: tuple[Any, ...], results: object) -> DT
     """The dtype by which Paddle picks a kernel, once it has made its casts."""
     result: Tensor = next(leaves(results))
     first = next((leaf for leaf in leaves(values) if isinstance(leaf, Tensor)), result)
-    if kernel == "where" or (kernel in PROMOTING and result.dtype is not DType.BOOL):
+    promotes = PROMOTING & mapping.traits_of(kernel)
+    if kernel == "where" or (promotes and result.dtype is not DType.BOOL):
         return result.dtype
     # A kernel that makes floats of integers either takes them as they are, or has them cast.
     is_cast = result.dtype.is_float and not _has_kernel(kernel, DType.INT64, True)
@@ -114,17 +107,10 @@ def _deciding_dtype(kernel: str, values: tuple[Any, ...], results: object) -> DT
 @functools.cache
 def _has_kernel(kernel: str, dtype: DType, on_cpu: bool) -> bool:
     """Where Paddle has no kernel for a dtype it raises, and so must we."""
-    if kernel in _ANY_DTYPE or kernel.endswith("_like"):
+    if Trait.ANY_DTYPE in mapping.traits_of(kernel) or kernel.endswith("_like"):
         return True
-    keys = _registry().get(_REGISTERED_AS.get(kernel, kernel), ())
-    backend = "(CPU," if on_cpu else "("
-    return any(key.startswith(backend) and key.endswith(f" {dtype})") for key in keys)
-
-
-@functools.cache
-def _registry() -> dict[str, list[str]]:
-    registry: dict[str, list[str]] = core._get_registered_phi_kernels("function")
-    return registry
+    backends = registered_backends(core, _REGISTERED_AS.get(kernel, kernel), dtype.value)
+    return "CPU" in backends if on_cpu else bool(backends)
 
 
 def _generic(

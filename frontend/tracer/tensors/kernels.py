@@ -13,10 +13,11 @@ from paddlefx.frontend.tracer.tensors.computing import compute, modelled
 from paddlefx.frontend.tracer.tensors.numbers import SymbolicFloat, wrap
 from paddlefx.frontend.tracer.tensors.tape import Tape
 from paddlefx.frontend.tracer.tensors.traced import TracedTensor
-from paddlefx.frontend.tracer.tensors.views import VIEW_KERNELS, View
+from paddlefx.frontend.tracer.tensors.views import View
 from paddlefx.frontend.tracer.tensors.writes import assign, extend_path, write
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.sizes.environment import hint_of
 from paddlefx.paddle_dialect.support.errors import InvalidOp, Undecidable
 
@@ -43,7 +44,7 @@ def call_kernel(tape: Tape, kernel: str, *args: Any) -> Any:
         return compute(tape, name, (*args, *attributes))
     if kernel.endswith("_"):
         return _in_place(tape, kernel, *args)
-    if kernel in VIEW_KERNELS and args and isinstance(args[0], TracedTensor):
+    if Trait.VIEW in mapping.traits_of(kernel) and args and isinstance(args[0], TracedTensor):
         step = _view_step(tape, kernel, *args)
         if step is not None:
             return tape.view(args[0], step)
@@ -86,7 +87,7 @@ def _require_known_rank(base: TracedTensor, axes: Sequence[int]) -> None:
 def _in_place(tape: Tape, kernel: str, *args: Any) -> TracedTensor:
     functional = kernel.removesuffix("_")
     target = args[1 if functional == "where" else 0] if args else None
-    if functional in VIEW_KERNELS and isinstance(target, TracedTensor):
+    if Trait.VIEW in mapping.traits_of(functional) and isinstance(target, TracedTensor):
         if (step := _view_step(tape, functional, *args)) is None:
             raise GraphBreak(f"{kernel} changes a tensor's shape in a way that cannot be recorded")
         extend_path(tape, target, step)

@@ -9,7 +9,6 @@ import paddle
 from paddle.base import core, framework
 from xdsl.ir import Operation
 
-from paddlefx.frontend.mapping import PLACE
 from paddlefx.frontend.tracer.tensors.amp import AutoCast, auto_cast
 from paddlefx.frontend.tracer.tensors.bindings import dtype_of
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
@@ -21,7 +20,7 @@ from paddlefx.frontend.tracer.tensors.views import View
 from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ir.weights import Array, Stored
-from paddlefx.paddle_dialect.ops.structural import constant_of
+from paddlefx.paddle_dialect.ops.structural import PLACE, constant_of
 
 _PLACES = (core.Place, core.CPUPlace, core.CUDAPlace, core.XPUPlace, core.CustomPlace)
 _MOST_WRITTEN_OUT = 64

@@ -10,7 +10,6 @@ import numpy as np
 import paddle
 from paddle.base import core
 
-from paddlefx.frontend.mapping import PLACE
 from paddlefx.frontend.tracer.tensors.bindings import (
     dtype_of,
     paddle_dtype,
@@ -20,6 +19,7 @@ from paddlefx.frontend.tracer.tensors.bindings import (
 from paddlefx.frontend.tracer.tensors.known import random_state_kept
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.ir.arguments import leaves
+from paddlefx.paddle_dialect.ops.structural import PLACE
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate, symbols_of
 
 

@@ -12,11 +12,9 @@ from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
 from paddlefx.paddle_dialect import Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ir.definition import emitting
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.composing import along, choose
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol
-
-RESHAPES = frozenset({"reshape", "view_shape", "flatten", "squeeze", "unsqueeze"})
-VIEW_KERNELS = RESHAPES | {"transpose", "slice", "strided_slice"}
 
 _METHODS: dict[str, Callable[[paddle.Tensor], paddle.Tensor]] = {
     "detach": lambda x: x.detach(),
@@ -50,7 +48,7 @@ class View:
 
     @property
     def keeps_order(self) -> bool:
-        return self.kernel in RESHAPES or self.kernel in _METHODS
+        return Trait.RESHAPE in mapping.traits_of(self.kernel) or self.kernel in _METHODS
 
     @property
     def symbols(self) -> set[Symbol]:

@@ -4,8 +4,10 @@ from typing import Literal
 
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.definition import traits
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 from paddlefx.paddle_dialect.ops.fused.declaration import F32, F64, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.linear import fc
 from paddlefx.paddle_dialect.ops.fused.parts import Tensors, require_layout, require_same_length
@@ -120,6 +122,7 @@ def _pooled(x: Tensors, offsets: Tensors, pooltype: PoolType) -> Tensors:
     return tuple(ops.sequence_pool(*pair, pooltype) for pair in zip(x, offsets, strict=True))
 
 
+@traits(Trait.POOLS_LOD)
 @fused(
     "--seqpool-concat-fuse",
     FusedKernel("fusion_seqpool_concat", cpu=(F32, F64), needs=_POOLING, fixed={"axis": 1}),
@@ -129,6 +132,7 @@ def fusion_seqpool_concat(x: Tensors, offsets: Tensors, pooltype: PoolType = "SU
     return ops.concat(_pooled(x, offsets, pooltype), 1)
 
 
+@traits(Trait.POOLS_LOD)
 @fused(
     "--seqpool-cvm-concat-fuse",
     FusedKernel(
