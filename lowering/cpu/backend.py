@@ -7,7 +7,7 @@ from paddlefx.lowering import linalg
 from paddlefx.lowering.backend import Backend, CompileOptions, Device, Runner
 from paddlefx.lowering.cpu.launches import Action, generate, optimize
 from paddlefx.lowering.cpu.program_cache import cached
-from paddlefx.lowering.cpu.runtime.assembler import Program, assemble
+from paddlefx.lowering.cpu.runtime.assembler import LaunchProgram, assemble
 from paddlefx.lowering.cpu.runtime.routine import NativeRoutine, load_kernels
 from paddlefx.lowering.cpu.schedule.phases import cut_into_phases
 from paddlefx.lowering.host.threads import get_num_threads
@@ -58,7 +58,7 @@ def compile_phases(lowered: Lowered, donated: Collection[int]) -> list[Phase[Nat
     return [phase.doing(NativeRoutine(phase.work, lowered.symbols, target)) for phase in phases]
 
 
-def build_program(lowered: Lowered, target: Target) -> Program:
+def build_program(lowered: Lowered, target: Target) -> LaunchProgram:
     """Everything short of machine code, so the target need not be one that this machine runs."""
     actions, buffers = _actions(lowered, target)
     return assemble(actions, buffers, lowered.symbols)
@@ -66,7 +66,7 @@ def build_program(lowered: Lowered, target: Target) -> Program:
 
 def _build_phases(
     lowered: Lowered, target: Target, donated: Collection[int]
-) -> list[Phase[Program]]:
+) -> list[Phase[LaunchProgram]]:
     actions, buffers = _actions(lowered, target)
     inputs = buffers - len(lowered.function.function_type.outputs)
     return [

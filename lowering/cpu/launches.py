@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from paddlefx.lowering.cpu.schedule.concurrency import fork_loops
-from paddlefx.lowering.cpu.schedule.staging import staged
+from paddlefx.lowering.cpu.schedule.operand_copies import split_off_copy
 from paddlefx.lowering.cpu.schedule.winograd import apply_winograd
 from paddlefx.lowering.cpu.templates.bundles import Bundle, bundle
-from paddlefx.lowering.cpu.templates.kernel import Kernel, Template, Work
+from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Template, Work
 from paddlefx.lowering.cpu.templates.loop_nest import LoopNest
 from paddlefx.lowering.cpu.templates.matmul import Matmul
 from paddlefx.lowering.cpu.templates.scan import Scan
@@ -86,13 +86,13 @@ def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
     found = match_contraction(stage)
     if found is None:
         return [LoopNest(stage, target, packer)]
-    if parts := staged(found):
+    if parts := split_off_copy(found):
         return [template for part in parts for template in _templates(part, target, packer)]
     return [Matmul(found, target, packer)]
 
 
 def _emit(parts: Bundle, target: Target) -> Launch:
-    kernel, stage = Kernel(target), parts.main.stage
+    kernel, stage = KernelBuilder(target), parts.main.stage
     parts.emit(kernel)
     return Launch(
         parts.main.name,

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from paddlefx.lowering.host.pages import Block
+from paddlefx.lowering.host.pages import Pages
 from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.lowering.llvm import jit
 from paddlefx.lowering.llvm.function import Function, module_text
@@ -35,7 +35,7 @@ def _measure(threads: int) -> Limits:
 
     def best_rate(size: int, rounds: int) -> float:
         """Steps of the probe a second, over all threads."""
-        blocks = [Block(max(size, line)) for _ in range(threads)]
+        blocks = [Pages(max(size, line)) for _ in range(threads)]
         for block in blocks:
             block.array(0, [block.size], "uint8").fill(0)  # untouched pages would all be one page
         jobs = [functools.partial(probe, block.address, size // line, rounds) for block in blocks]

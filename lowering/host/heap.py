@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from paddlefx.lowering.host.pages import HUGE_PAGE, Block, aligned
+from paddlefx.lowering.host.pages import HUGE_PAGE, Pages, aligned
 
 CHUNK_BYTES = 256 << 20
 """The least that is mapped at a time, and how much may lie idle beside the largest workspace."""
@@ -31,7 +31,7 @@ _GRAIN = 4096
 _LEAST_SLACK = 8 << 20
 
 
-class _Chunk(Block):
+class _Chunk(Pages):
     def __init__(self, size: int) -> None:
         super().__init__(size)
         self._holes = [(0, self.size)]

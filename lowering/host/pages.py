@@ -20,7 +20,7 @@ def aligned(size: int, alignment: int = ALIGNMENT) -> int:
     return -(-size // alignment) * alignment
 
 
-class Block:
+class Pages:
     """Zeroed pages that go back to the system with this object, huge ones where it pays."""
 
     def __init__(self, size: int) -> None:

@@ -14,10 +14,10 @@ from paddlefx.lowering.llvm.values import I32, I64, PTR, Operand, Pointer, Type,
 
 
 @dataclass(eq=False)
-class Scope:
+class ControlScope:
     """The body of the function, of a loop or of a condition."""
 
-    parent: Scope | None
+    parent: ControlScope | None
     is_conditional: bool = False
     lines: list[str] = field(default_factory=list)
     computed: dict[str, Value] = field(default_factory=dict)
@@ -27,7 +27,7 @@ class Scope:
         return 0 if self.parent is None else self.parent.depth + 1
 
 
-class Variable:
+class Local:
     """A mutable local. LLVM keeps it in a register."""
 
     def __init__(self, initial: Value) -> None:
@@ -49,7 +49,7 @@ class Function:
 
     def __init__(self, name: str, *parameters: Type) -> None:
         self.name = name
-        self.entry = self.scope = Scope(None)
+        self.entry = self.scope = ControlScope(None)
         self.arguments = [
             Value(self, type, f"%a{position}", self.entry)
             for position, type in enumerate(parameters)
@@ -100,8 +100,8 @@ class Function:
             vector = self.pure(vector.type, text, vector, element)
         return vector
 
-    def variable(self, initial: Operand) -> Variable:
-        return Variable(self.integer(initial))
+    def variable(self, initial: Operand) -> Local:
+        return Local(self.integer(initial))
 
     def allocate(self, type: Type, count: int = 1) -> Value:
         """Room on the stack."""
@@ -162,15 +162,15 @@ class Function:
     # Control flow
 
     @contextmanager
-    def inside(self, scope: Scope) -> Iterator[None]:
+    def inside(self, scope: ControlScope) -> Iterator[None]:
         """Emit into an enclosing scope, ahead of the loop or condition that is being built."""
         previous, self.scope = self.scope, scope
         yield
         self.scope = previous
 
     @contextmanager
-    def _nested(self, is_conditional: bool) -> Iterator[Scope]:
-        scope = Scope(self.scope, is_conditional)
+    def _nested(self, is_conditional: bool) -> Iterator[ControlScope]:
+        scope = ControlScope(self.scope, is_conditional)
         with self.inside(scope):
             yield scope
         scope.computed.clear()  # they point back at it, and the collector is paused

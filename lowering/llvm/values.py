@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
-    from paddlefx.lowering.llvm.function import Function, Scope
+    from paddlefx.lowering.llvm.function import ControlScope, Function
 
 _BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
 
@@ -61,7 +61,7 @@ class Value:
     __slots__ = ("_text", "code", "known", "name", "scope", "type")
 
     def __init__(
-        self, code: Function, type: Type, name: str, scope: Scope, known: int | None = None
+        self, code: Function, type: Type, name: str, scope: ControlScope, known: int | None = None
     ) -> None:
         self.code = code
         self.type = type

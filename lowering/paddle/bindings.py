@@ -10,7 +10,7 @@ from paddle import _legacy_C_ops
 from paddle.base.framework import OpProtoHolder
 
 from paddlefx.lowering.paddle.lod import with_offsets
-from paddlefx.lowering.paddle.selection import Launch
+from paddlefx.lowering.paddle.selection import FusedCall
 from paddlefx.lowering.paddle.tensors import PaddleTensor, copy_of
 
 
@@ -23,11 +23,11 @@ def _plain(name: str) -> str:
     return name.replace("_", "").lower()
 
 
-def binding_for(launch: Launch) -> Callable[..., list[PaddleTensor]]:
-    """A function of the launch's arguments, in order."""
-    name = launch.kernel.name
+def binding_for(fused: FusedCall) -> Callable[..., list[PaddleTensor]]:
+    """A function of the kernel's arguments, in order."""
+    name = fused.kernel.name
     binding, proto = getattr(_legacy_C_ops, name), OpProtoHolder.instance().get_op_proto(name)
-    position = {_plain(argument): index for index, argument in enumerate(launch.names)}
+    position = {_plain(argument): index for index, argument in enumerate(fused.names)}
     offsets = position.pop("offsets", None)
     operands = [
         position.pop(key) for each in proto.inputs if (key := _plain(each.name)) in position
@@ -35,21 +35,21 @@ def binding_for(launch: Launch) -> Callable[..., list[PaddleTensor]]:
     spelled = {_plain(attribute.name): attribute.name for attribute in proto.attrs}
     attributes = [(spelled[key], index) for key, index in position.items()]
     outputs = [_plain(output.name) for output in proto.outputs]
-    returned = [outputs.index(_plain(result)) for result in launch.kernel.returns]
-    list_lengths = launch.scratch_lists.values()
+    returned = [outputs.index(_plain(result)) for result in fused.kernel.returns]
+    list_lengths = fused.scratch_lists.values()
 
     def call(*arguments: Any) -> list[PaddleTensor]:
         given = [_contiguous(arguments[index]) for index in operands]
         if offsets is not None:
             given[0] = _divided(given[0], arguments[offsets])
-        if launch.nan_shows_in == "operands" and not all(map(_is_finite, given)):
+        if fused.nan_shows_in == "operands" and not all(map(_is_finite, given)):
             raise UnfitData
         given += list_lengths
         for attribute, index in attributes:
             given += attribute, arguments[index]
         results = binding(*given)
         results = [results] if len(outputs) == 1 else [results[index] for index in returned]
-        if launch.nan_shows_in == "result" and math.isnan(np.from_dlpack(results[0]).max()):
+        if fused.nan_shows_in == "result" and math.isnan(np.from_dlpack(results[0]).max()):
             raise UnfitData
         return results
 

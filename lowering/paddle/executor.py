@@ -8,7 +8,7 @@ import paddle
 from paddle import _C_ops
 from paddle.base import core
 
-from paddlefx.lowering.paddle.program import Program
+from paddlefx.lowering.paddle.program import PirProgram
 from paddlefx.lowering.paddle.tensors import DeviceWeights, PaddleTensor, copy_of, fresh, to_tensor
 
 _IN_ORDER = "FLAGS_enable_pir_in_executor_trace_run"
@@ -21,7 +21,7 @@ _RUNNING = threading.Lock()
 class ProgramRunner:
     """Called with a graph's inputs, it returns a fresh tensor for each of the graph's results."""
 
-    def __init__(self, program: Program, weights: DeviceWeights) -> None:
+    def __init__(self, program: PirProgram, weights: DeviceWeights) -> None:
         self._program = program
         self._weights = weights
         self._result_names = [f"@result{i}" for i in range(len(program.selection.graph.results))]

@@ -9,10 +9,10 @@ from paddle.base import core
 
 from paddlefx.lowering.paddle.bindings import UnfitData
 from paddlefx.lowering.paddle.checked import Checked, Run
+from paddlefx.lowering.paddle.eager import EagerFunction
 from paddlefx.lowering.paddle.executor import ProgramRunner
-from paddlefx.lowering.paddle.program import NoProgramForm, Program, build_program
-from paddlefx.lowering.paddle.selection import Selection, Target, select, takes_offsets
-from paddlefx.lowering.paddle.steps import Steps
+from paddlefx.lowering.paddle.program import NoProgramForm, PirProgram, build_program
+from paddlefx.lowering.paddle.selection import FusionTarget, Selection, select, takes_offsets
 from paddlefx.lowering.paddle.tensors import (
     DeviceWeights,
     PaddleTensor,
@@ -32,11 +32,11 @@ class Replay:
     """
 
     def __init__(self, graph: Graph, place: Place) -> None:
-        self._steps = Steps(select(graph, None), DeviceWeights(place))
+        self._function = EagerFunction(select(graph, None), DeviceWeights(place))
 
     def __call__(self, *inputs: Any) -> list[PaddleTensor]:
         with without_amp():
-            return self._steps(*inputs)
+            return self._function(*inputs)
 
 
 def replay(graph: Graph, inputs: Sequence[Any]) -> list[PaddleTensor]:
@@ -61,7 +61,7 @@ class FusedGraph:
     @property
     def kernels(self) -> list[str]:
         """The fused kernels that were chosen."""
-        return [launch.kernel.name for launch in self._selection.launches.values()]
+        return [call.kernel.name for call in self._selection.fused_calls.values()]
 
     def __call__(self, *inputs: Any) -> list[PaddleTensor]:
         with paddle.no_grad(), without_amp():
@@ -73,33 +73,33 @@ class FusedGraph:
     def reload_weights(self) -> None:
         """Take up a change to the parameters from which weights were derived."""
         self._weights.forget()
-        if any(launch.kernel.reads_weights for launch in self._selection.launches.values()):
+        if any(call.kernel.reads_weights for call in self._selection.fused_calls.values()):
             self._compile()
 
     def _compile(self) -> None:
         device = device_of(self._weights.place)
         if device == "cpu":
-            self._selection = select(self._graph, Target(device, runs_once=self._has_effects))
-            self._run: Run = Steps(self._selection, self._weights)
+            self._selection = select(self._graph, FusionTarget(device, runs_once=self._has_effects))
+            self._run: Run = EagerFunction(self._selection, self._weights)
         elif device == "gpu" and (program := self._program()) is not None:
             self._selection = program.selection
             self._run = Checked(ProgramRunner(program, self._weights), self._unfused, self._strict)
         else:
             self._selection, self._run = Selection(self._graph), self._unfused
 
-    def _program(self) -> Program | None:
+    def _program(self) -> PirProgram | None:
         """None if a program would gain nothing, or could not be checked by running twice."""
         if self._has_effects or any(map(takes_offsets, self._graph.nodes())):
             return None
         try:
-            program = build_program(self._graph, Target("gpu"))
+            program = build_program(self._graph, FusionTarget("gpu"))
         except NoProgramForm:
             return None
-        return program if program.selection.launches else None
+        return program if program.selection.fused_calls else None
 
     @cached_property
-    def _unfused(self) -> Steps:
-        return Steps(select(self._graph, None), self._weights)
+    def _unfused(self) -> EagerFunction:
+        return EagerFunction(select(self._graph, None), self._weights)
 
 
 def compile_graph(graph: Graph, place: Place = None, *, strict: bool = False) -> FusedGraph:

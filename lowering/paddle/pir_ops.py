@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from paddle import _C_ops
 from paddle.base import core
 
-from paddlefx.lowering.paddle.selection import Launch
+from paddlefx.lowering.paddle.selection import FusedCall
 from paddlefx.paddle_dialect import DType, Tensor
 
 Block: TypeAlias = Any
@@ -84,11 +84,11 @@ def add_parameter(block: Block, name: str, like: Tensor) -> Value:
     return op.result(0)
 
 
-def add_launch(
-    launch: Launch, arguments: Mapping[str, Any], results: Sequence[Tensor]
+def add_fused_call(
+    fused: FusedCall, arguments: Mapping[str, Any], results: Sequence[Tensor]
 ) -> list[Value]:
     """Add the call of a fused kernel, and return those of its results that the fused op has."""
-    kernel, schema = launch.kernel, schema_of(launch.kernel.name)
+    kernel, schema = fused.kernel, schema_of(fused.kernel.name)
     unknown = arguments.keys() - {*schema.operands, *schema.attributes}
     assert not unknown, f"{kernel.name} takes no {sorted(unknown)}"
     operands = [_operand(arguments.get(name)) for name in schema.operands]
@@ -96,7 +96,7 @@ def add_launch(
     # The executor sizes the scratch space itself when it runs the op.
     scratch = _type(Tensor([0], results[0].dtype))
     types = dict.fromkeys(schema.results, scratch)
-    types |= {name: _list_type([scratch] * count) for name, count in launch.scratch_lists.items()}
+    types |= {name: _list_type([scratch] * count) for name, count in fused.scratch_lists.items()}
     types |= dict(zip(kernel.returns, map(_type, results), strict=True))
 
     attributes = [{"N": name, "AT": _attribute(arguments[name])} for name in schema.attributes]

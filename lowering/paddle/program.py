@@ -11,10 +11,10 @@ import paddle
 from paddle import _C_ops
 
 from paddlefx.lowering.paddle.calls import lacks_kernel
-from paddlefx.lowering.paddle.pir_ops import Value, add_launch, add_parameter, dimensions
+from paddlefx.lowering.paddle.eager import weight_of
+from paddlefx.lowering.paddle.pir_ops import Value, add_fused_call, add_parameter, dimensions
 from paddlefx.lowering.paddle.program_calls import ProgramCalls, dimension_value, size_value
-from paddlefx.lowering.paddle.selection import Selection, Target, select
-from paddlefx.lowering.paddle.steps import weight_of
+from paddlefx.lowering.paddle.selection import FusionTarget, Selection, select
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor
 from paddlefx.paddle_dialect.ir.arguments import Callee, leaves
 from paddlefx.paddle_dialect.ir.definition import AnyOp
@@ -36,22 +36,22 @@ class NoProgramForm(PaddlefxError):
         self.op = node.op
 
 
-def build_program(graph: Graph, target: Target) -> "Program":
+def build_program(graph: Graph, target: FusionTarget) -> "PirProgram":
     """Some ops refuse a dynamic size while a program is built. Those are decomposed."""
     refused: set[AnyOp] = set()
     while True:
         try:
-            return Program(graph, target, refused)
+            return PirProgram(graph, target, refused)
         except NoProgramForm as error:
             if not error.op.is_composite or error.op in refused:
                 raise
             refused.add(error.op)
 
 
-class Program:
+class PirProgram:
     """Holds all but the ending, which differs between running a program and saving it."""
 
-    def __init__(self, graph: Graph, target: Target, refused: set[AnyOp]) -> None:
+    def __init__(self, graph: Graph, target: FusionTarget, refused: set[AnyOp]) -> None:
         self._target = target
         self._refused = refused
         self.pir = paddle.pir.Program()
@@ -117,7 +117,7 @@ class Program:
 class _Function:
     """Called with a value for each input of a graph, it adds the graph's ops to a program."""
 
-    def __init__(self, program: Program, selection: Selection) -> None:
+    def __init__(self, program: PirProgram, selection: Selection) -> None:
         self._program = program
         self._selection = selection
         self._calls = ProgramCalls()
@@ -142,9 +142,9 @@ class _Function:
         if (weight := weight_of(node)) is not None:
             name = node.arguments.get("name", "constant")
             return [self._program.parameter(name, weight, node.result)]
-        if (launch := self._selection.launches.get(node)) is not None:
+        if (fused := self._selection.fused_calls.get(node)) is not None:
             values = self._argument(node, node["arguments"])
-            return add_launch(launch, dict(zip(launch.names, values, strict=True)), node.results)
+            return add_fused_call(fused, dict(zip(fused.names, values, strict=True)), node.results)
         arguments = [self._argument(node, value) for value in node.arguments.values()]
         return list(leaves(self._calls.function(node)(*arguments)))
 

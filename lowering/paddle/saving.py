@@ -9,8 +9,8 @@ from paddle import _C_ops
 from paddle.base import core
 
 from paddlefx.lowering.paddle.pir_ops import Value
-from paddlefx.lowering.paddle.program import Program, build_program
-from paddlefx.lowering.paddle.selection import Target
+from paddlefx.lowering.paddle.program import PirProgram, build_program
+from paddlefx.lowering.paddle.selection import FusionTarget
 from paddlefx.lowering.paddle.tensors import cpu_place, to_tensor
 from paddlefx.paddle_dialect import DType, Graph, Tensor
 from paddlefx.paddle_dialect.ir.graph import State
@@ -34,8 +34,8 @@ def save_inference_model(graph: Graph, path: Path, device: Device | None = None)
         _write_weights(program, weights)
 
 
-def inference_program(graph: Graph, device: Device) -> Program:
-    program = build_program(graph, Target(device, is_saved=True))
+def inference_program(graph: Graph, device: Device) -> PirProgram:
+    program = build_program(graph, FusionTarget(device, is_saved=True))
     count = len(graph.outputs)
     with program.building():
         if not program.weights:  # Paddle Inference refuses a model that has none
@@ -54,7 +54,7 @@ def _device_for(graph: Graph) -> Device:
     return "gpu" if any(kernel.gpu and not kernel.cpu for kernel in kernels) else "cpu"
 
 
-def _state(program: Program, graph: Graph, state: State) -> Value | None:
+def _state(program: PirProgram, graph: Graph, state: State) -> Value | None:
     """None for a parameter that the graph writes but never reads."""
     if isinstance(state, int):
         return program.inputs[state]
@@ -64,7 +64,7 @@ def _state(program: Program, graph: Graph, state: State) -> Value | None:
 # Paddle's own writers say nothing when the disk is full, and take only paths that are UTF-8.
 
 
-def _serialized(program: Program) -> bytes:
+def _serialized(program: PirProgram) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "program.json")
         try:
@@ -77,7 +77,7 @@ def _serialized(program: Program) -> bytes:
     return data
 
 
-def _write_weights(program: Program, path: Path) -> None:
+def _write_weights(program: PirProgram, path: Path) -> None:
     """The file holds no names: a reader expects the tensors in the order of theirs."""
     with path.open("wb") as file:
         for name in sorted(program.weights):

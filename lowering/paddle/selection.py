@@ -15,7 +15,7 @@ from paddlefx.paddle_dialect.support.kernel_registry import registered_backends
 
 
 @dataclass(frozen=True)
-class Target:
+class FusionTarget:
     device: Device
 
     is_saved: bool = False
@@ -48,7 +48,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Launch:
+class FusedCall:
     """A call of a fused kernel. In the graph it is a generic op, whose arguments these name."""
 
     kernel: FusedKernel
@@ -62,7 +62,7 @@ class Selection:
     """A graph of ops that Paddle has kernels for."""
 
     graph: Graph
-    launches: dict[Node, Launch] = field(default_factory=dict)
+    fused_calls: dict[Node, FusedCall] = field(default_factory=dict)
 
 
 def takes_offsets(node: Node) -> bool:
@@ -70,7 +70,7 @@ def takes_offsets(node: Node) -> bool:
 
 
 def select(
-    graph: Graph, target: Target | None, must_decompose: Callable[[Node], bool] = lacks_kernel
+    graph: Graph, target: FusionTarget | None, must_decompose: Callable[[Node], bool] = lacks_kernel
 ) -> Selection:
     """Leaves `graph` as it is. Without a target, every fused op is decomposed."""
 
@@ -82,23 +82,25 @@ def select(
         for node in nodes:
             fits = node.op in FUSIONS and target is not None and not target.refusal(node)
             with selection.graph.building(before=node):
-                results = _launch(selection, node) if fits else node.decompose(node.arguments)
+                results = _call_kernel(selection, node) if fits else node.decompose(node.arguments)
             for old, new in zip(node.results, results, strict=True):
                 selection.graph.replace(old, new)
             selection.graph.erase(node)
-    if selection.launches:
+    if selection.fused_calls:
         selection.graph.erase_dead_nodes()  # what the adapters replaced
-    launches = {node: launch for node, launch in selection.launches.items() if not node.is_erased}
-    return Selection(selection.graph, launches)
+    fused_calls = {node: call for node, call in selection.fused_calls.items() if not node.is_erased}
+    return Selection(selection.graph, fused_calls)
 
 
-def _launch(selection: Selection, node: Node) -> list[Tensor]:
+def _call_kernel(selection: Selection, node: Node) -> list[Tensor]:
     kernel = FUSIONS[node.op].kernel
     arguments = kernel.adapt(node) | dict(kernel.fixed)
     results = ops.generic(kernel.name, tuple(arguments.values()), like=tuple(node.results))
     assert results[0].producer is not None
-    launch = Launch(kernel, tuple(arguments), kernel.scratch_lists(node), kernel.nan_shows_in(node))
-    selection.launches[results[0].producer] = launch
+    call = FusedCall(
+        kernel, tuple(arguments), kernel.scratch_lists(node), kernel.nan_shows_in(node)
+    )
+    selection.fused_calls[results[0].producer] = call
     return list(results)
 
 

@@ -26,7 +26,7 @@ _SKEW = 5 * ALIGNMENT  # between regions, so that equal offsets fall in differen
 
 
 @dataclass(frozen=True)
-class Program:
+class LaunchProgram:
     """The interpreter's words, and where in them the addresses of kernels and weights belong."""
 
     words: NDArray[np.int64]
@@ -36,7 +36,7 @@ class Program:
     weight_places: dict[Weight, int]
 
 
-def assemble(actions: Sequence[Action], buffers: int, symbols: Sequence[Symbol]) -> Program:
+def assemble(actions: Sequence[Action], buffers: int, symbols: Sequence[Symbol]) -> LaunchProgram:
     """A program that takes this many addresses, and then the symbols' values."""
     assembler = _Assembler(buffers, symbols)
     frame_bytes = assembler.new_slot()
@@ -46,7 +46,7 @@ def assemble(actions: Sequence[Action], buffers: int, symbols: Sequence[Symbol])
     frame = assembler.frame
     frame[frame_bytes] = 8 * len(frame)
     words = np.array([len(frame), buffers + len(symbols), *frame, *assembler.code], np.int64)
-    return Program(
+    return LaunchProgram(
         words,
         list(leaves(actions)),
         list(_repeats(actions)),
@@ -152,8 +152,10 @@ class _Assembler:
         self.emit(Opcode.RESERVE, self._apply(Opcode.ADD, end, start))
 
     def _centre(self, buffers: Sequence[Buffer], start: int, room: int) -> None:
-        """Threads take buffers in equal parts. Centred, these cover much the same memory in turn,
-        so that a thread seldom stores to a line that is in another's cache.
+        """Place each buffer in the middle of its region.
+
+        Threads split a buffer evenly, so each then gets about the same addresses in every buffer
+        of the region, and seldom stores to a line that is in another core's cache.
         """
         addresses: dict[Size, int] = {}
         for buffer in buffers:

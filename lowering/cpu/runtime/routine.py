@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from paddlefx.lowering.cpu.launches import Launch
 from paddlefx.lowering.cpu.probe import host_limits
-from paddlefx.lowering.cpu.runtime.assembler import Program
+from paddlefx.lowering.cpu.runtime.assembler import LaunchProgram
 from paddlefx.lowering.cpu.runtime.interpreter import FAULT_BITS, Header, entry_point
 from paddlefx.lowering.cpu.runtime.threads import pool_address
 from paddlefx.lowering.host import heap
-from paddlefx.lowering.host.pages import Block, aligned
+from paddlefx.lowering.host.pages import Pages, aligned
 from paddlefx.lowering.llvm import jit
 from paddlefx.lowering.llvm.target import Target
 from paddlefx.lowering.loops.buffers import Weight, estimate
@@ -29,7 +29,7 @@ from paddlefx.paddle_dialect.support.errors import run_time_fault
 # One for each call that has been in flight at once, shared by all routines. A call that needs more
 # takes long enough to afford a visit to the heap.
 _SMALL_WORKSPACE = 16 << 20
-_idle_workspaces: list[Block] = []
+_idle_workspaces: list[Pages] = []
 
 
 class _Image(NamedTuple):
@@ -47,7 +47,7 @@ def load_kernels(launches: Sequence[Launch], target: Target) -> list[jit.Library
 class NativeRoutine:
     """Call it with the addresses of the tensor inputs and outputs, then the symbols' values."""
 
-    def __init__(self, program: Program, symbols: Sequence[Symbol], target: Target) -> None:
+    def __init__(self, program: LaunchProgram, symbols: Sequence[Symbol], target: Target) -> None:
         self._program, self._symbols = program, symbols
         self._libraries = load_kernels(program.launches, target)
         for place, library in zip(program.kernel_places, self._libraries, strict=True):
@@ -86,7 +86,7 @@ class NativeRoutine:
         try:
             small = _idle_workspaces.pop()
         except IndexError:
-            small = Block(_SMALL_WORKSPACE)
+            small = Pages(_SMALL_WORKSPACE)
         try:
             status = self._run(image.address, arguments, small.address, small.size, pool, times)
         finally:
@@ -114,7 +114,7 @@ class NativeRoutine:
 def _allocate_packed(weights: Sequence[Weight]) -> dict[Weight, Array]:
     """Packed weights lie in the order of their use, so that prefetching runs on to the next."""
     packed = [weight for weight in weights if weight.is_packed]
-    block, start = Block(sum(aligned(estimate(weight.bytes)) for weight in packed)), 0
+    block, start = Pages(sum(aligned(estimate(weight.bytes)) for weight in packed)), 0
     arrays: dict[Weight, Array] = {}
     for weight in packed:
         arrays[weight] = block.array(start, list(map(estimate, weight.shape)), weight.dtype.numpy)

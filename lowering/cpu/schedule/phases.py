@@ -1,7 +1,7 @@
 """Cuts a graph's launches into phases, between which its caller may free and allocate tensors.
 
 A backward pass reads what forward saved and writes gradients. In one call, all of both would exist
-at once, beside the largest arena. In phases, a gradient takes the place of a value that is spent.
+at once, beside the largest arena. In phases, a gradient takes the place of a dead saved value.
 The cuts fall between kernels, so they cost no fusion and no change of layout.
 """
 
@@ -18,13 +18,13 @@ from paddlefx.lowering.routines import Phase
 from paddlefx.paddle_dialect import Size
 
 _MOST_PHASES = 32
-_LEAST_TURNOVER = 4 << 20
+_LEAST_PHASE_BYTES = 4 << 20
 
 
 def cut_into_phases(
     actions: Sequence[Action], inputs: int, results: int, donated: Collection[int]
 ) -> list[Phase[list[Action]]]:
-    groups = list(_groups(actions, _turnovers(actions, inputs, donated)))
+    groups = list(_groups(actions, _bytes_allocated_or_freed(actions, inputs, donated)))
     used = [_buffers(group) for group in groups]
     sharers = Counter(buffer for buffers in used for buffer in buffers)
     carried: dict[Buffer, int] = {}
@@ -44,8 +44,12 @@ def _buffers(actions: Sequence[Action]) -> list[Buffer]:
     return list(dict.fromkeys(buffer for launch in leaves(actions) for buffer in launch.buffers))
 
 
-def _turnovers(actions: Sequence[Action], inputs: int, donated: Collection[int]) -> list[int]:
-    """For each action, the bytes of the results that it begins and the donations that it ends."""
+def _bytes_allocated_or_freed(
+    actions: Sequence[Action], inputs: int, donated: Collection[int]
+) -> list[int]:
+    """For each action, the bytes of the results that it writes first, and the donated inputs that
+    it reads last. A phase holds all of these at once, so their sum is what the cuts limit.
+    """
     moments: dict[Argument, int] = {}
     for moment, action in enumerate(actions):
         for buffer in _buffers([action]):
@@ -53,20 +57,20 @@ def _turnovers(actions: Sequence[Action], inputs: int, donated: Collection[int])
                 moments[buffer] = moment
             elif isinstance(buffer, Argument) and buffer.position >= inputs:
                 moments.setdefault(buffer, moment)
-    turnovers = [0] * len(actions)
+    byte_counts = [0] * len(actions)
     for buffer, moment in moments.items():
-        turnovers[moment] += estimate(buffer.bytes)
-    return turnovers
+        byte_counts[moment] += estimate(buffer.bytes)
+    return byte_counts
 
 
-def _groups(actions: Sequence[Action], turnovers: Sequence[int]) -> Iterator[Sequence[Action]]:
-    most = max(_LEAST_TURNOVER, 2 * sum(turnovers) // _MOST_PHASES)
+def _groups(actions: Sequence[Action], byte_counts: Sequence[int]) -> Iterator[Sequence[Action]]:
+    most = max(_LEAST_PHASE_BYTES, 2 * sum(byte_counts) // _MOST_PHASES)
     start = total = 0
-    for moment, turnover in enumerate(turnovers):
-        if total and total + turnover > most:
+    for moment, count in enumerate(byte_counts):
+        if total and total + count > most:
             yield actions[start:moment]
             start, total = moment, 0
-        total += turnover
+        total += count
     yield actions[start:]
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from paddlefx.lowering.cpu.templates.kernel import Kernel, Template, Work
+from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Template, Work
 from paddlefx.lowering.loops.buffers import Buffer, Temporary
 from paddlefx.lowering.loops.scalars import points
 from paddlefx.lowering.loops.stages import Flow, Fork, Loop, expand, leaves
@@ -33,7 +33,7 @@ class Bundle:
         work = self.main.work()
         return replace(work, cycles=sum((fill.work().cycles for fill in self.fills), work.cycles))
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         for part in (*self.fills, self.main):
             part.emit(kernel)
 

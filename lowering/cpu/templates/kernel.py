@@ -14,7 +14,7 @@ from paddlefx.lowering.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
 
 
-class Kernel:
+class KernelBuilder:
     """`kernel(frame, operands, task, tasks, scratch)` does one of `tasks` equal parts of a stage.
 
     Addresses and symbolic sizes come from the frame, in the order that the code first needs
@@ -86,4 +86,4 @@ class Template(Protocol):
 
     def work(self) -> Work: ...
 
-    def emit(self, kernel: Kernel) -> None: ...
+    def emit(self, kernel: KernelBuilder) -> None: ...

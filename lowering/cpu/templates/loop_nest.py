@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from paddlefx.lowering.cpu.templates.iteration import Lanes, storing_loop, sweep
-from paddlefx.lowering.cpu.templates.kernel import Kernel, Work
+from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Work
 from paddlefx.lowering.cpu.templates.points import Point
 from paddlefx.lowering.llvm.target import Target
 from paddlefx.lowering.llvm.values import Value
@@ -176,7 +176,7 @@ class LoopNest:
         cycles = ceil_div(instructions, self.target.lanes if self.lane else 2)
         return Work(product(self._piece_extents()), cycles, flops, self.scratch_bytes)
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         root = Point(kernel)
         extents = [kernel.size(extent) for extent in self._piece_extents()]
         start, stop = kernel.share(kernel.size(product(self._piece_extents())))

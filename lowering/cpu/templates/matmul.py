@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from paddlefx.lowering.cpu.templates.iteration import Lanes, runs, storing_loop, sweep, vector_loop
-from paddlefx.lowering.cpu.templates.kernel import Kernel, Work
+from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Work
 from paddlefx.lowering.cpu.templates.loop_nest import count_operations, weigh
 from paddlefx.lowering.cpu.templates.microkernel import Depth, Prefetch, choose_tile, multiply
 from paddlefx.lowering.cpu.templates.points import Point
@@ -149,13 +149,13 @@ class Matmul:
             pieces = minimum(pieces, maximum(worthwhile, self.target.threads))
         return Work(pieces, cycles, 2 * products + flops, scratch)
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         root, strips = Point(kernel), kernel.size(self.strips)
         for (*batch, block), first, end in self._runs(kernel):
             point = root.at(dict(zip(self.batch, batch, strict=True)))
             _Block(self, point, block, strips).emit(first, end)
 
-    def _runs(self, kernel: Kernel) -> Iterator[tuple[list[Value], Value, Value]]:
+    def _runs(self, kernel: KernelBuilder) -> Iterator[tuple[list[Value], Value, Value]]:
         """This task's blocks, and the range of strips to do in each."""
         code, extents = kernel.code, [kernel.size(extent) for extent in self._block_extents]
         start, stop = kernel.share(kernel.size(self._pieces))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from paddlefx.lowering.llvm.function import Variable
+from paddlefx.lowering.llvm.function import Local
 from paddlefx.lowering.llvm.target import Target
 from paddlefx.lowering.llvm.values import I8, Pointer, Value
 from paddlefx.lowering.loops.buffers import estimate
@@ -59,7 +59,7 @@ class Depth:
 class Prefetch:
     """Memory to fetch meanwhile: `count` times in two steps of the sum, `step` bytes apart."""
 
-    address: Variable
+    address: Local
     count: int
     step: Value
 

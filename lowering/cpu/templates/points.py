@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from paddlefx.lowering.cpu.templates import reductions
 from paddlefx.lowering.cpu.templates.arithmetic import compute
 from paddlefx.lowering.cpu.templates.iteration import Lanes
-from paddlefx.lowering.cpu.templates.kernel import Kernel
+from paddlefx.lowering.cpu.templates.kernel import KernelBuilder
 from paddlefx.lowering.cpu.templates.storage import from_memory, register_type, to_memory
 from paddlefx.lowering.cpu.templates.transposes import read_block, store_block
 from paddlefx.lowering.llvm.values import Pointer, Value
@@ -19,7 +19,7 @@ class Point:
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: KernelBuilder,
         parent: Point | None = None,
         bound: Mapping[Scalar, Value] | None = None,
         lanes: Lanes | None = None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from paddlefx.lowering.cpu.templates.iteration import Lanes, sweep, vector_loop
-from paddlefx.lowering.cpu.templates.kernel import Kernel, Work
+from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Work
 from paddlefx.lowering.cpu.templates.loop_nest import count_operations
 from paddlefx.lowering.cpu.templates.points import Point
 from paddlefx.lowering.llvm.target import Target
@@ -43,7 +43,7 @@ class Scan:
         cycles = ceil_div(2 * instructions, self.width)
         return Work(product(self._piece_extents), cycles, flops)
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         root, extents = Point(kernel), list(map(kernel.size, self._piece_extents))
         pieces = kernel.share(kernel.size(product(self._piece_extents)))
         for *positions, vector in sweep(extents, *pieces):

@@ -12,9 +12,9 @@ from paddlefx.frontend.fx.naming import Namespace
 from paddlefx.frontend.fx.node import Node as FxNode
 from paddlefx.frontend.fx.proxy import Proxy
 from paddlefx.lowering.paddle.calls import Calls
+from paddlefx.lowering.paddle.eager import weight_of
 from paddlefx.lowering.paddle.graphs import replay, without_amp
 from paddlefx.lowering.paddle.selection import select
-from paddlefx.lowering.paddle.steps import weight_of
 from paddlefx.lowering.paddle.tensors import DeviceWeights, fresh, place_of
 from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, source, symbols_of

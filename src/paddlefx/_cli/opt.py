@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from paddlefx._cli.diagnostics import Diagnostic, diagnose, guarded, verify
-from paddlefx._cli.opt_options import SEPARATOR, Options, parse_options
+from paddlefx._cli.opt_options import SEPARATOR, OptOptions, parse_options
 from paddlefx._runtime.pipelines import CONTEXT
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Module
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 @collector_paused()
-def _run(options: Options) -> int:
+def _run(options: OptOptions) -> int:
     results: list[Module | str] = []
     errors: list[Diagnostic] = []
     for line, part, read in _sources(options):
@@ -47,7 +47,7 @@ def _run(options: Options) -> int:
     return 1 if errors else 0
 
 
-def _sources(options: Options) -> Iterator[tuple[int, str, Callable[[], Module]]]:
+def _sources(options: OptOptions) -> Iterator[tuple[int, str, Callable[[], Module]]]:
     """For each module in the input: its first line, its text if it has any, and how to read it."""
     path = Path(options.input)
     if options.input == "-":
@@ -70,7 +70,9 @@ def _parts(text: str) -> Iterator[tuple[int, str]]:
         line += part.count("\n")
 
 
-def _process(read: Callable[[], Module], options: Options) -> tuple[Module | str, list[Diagnostic]]:
+def _process(
+    read: Callable[[], Module], options: OptOptions
+) -> tuple[Module | str, list[Diagnostic]]:
     """The module after the passes, or its text once lowered, and all that there is to say."""
     try:
         module = read()
@@ -87,7 +89,7 @@ def _process(read: Callable[[], Module], options: Options) -> tuple[Module | str
     return result, remarks
 
 
-def _run_passes(module: Module, options: Options) -> Statistics:
+def _run_passes(module: Module, options: OptOptions) -> Statistics:
     statistics = Statistics()
     for each in options.passes:
         statistics.reports += each.on_module(module, CONTEXT)
@@ -103,7 +105,7 @@ def _lowered_text(module: Module) -> str:
     return to_linalg(module)
 
 
-def _write(results: Sequence[Module | str], options: Options) -> None:
+def _write(results: Sequence[Module | str], options: OptOptions) -> None:
     if options.emit in ("dot", "svg") and isinstance(results[0], Module):
         results = [_picture(results[0], options.emit)]
     to_file, first = options.output != "-", results[0]
@@ -128,7 +130,7 @@ def _picture(module: Module, form: str) -> str:
     return draw(module).to_dot() if form == "dot" else draw(module).to_svg()
 
 
-def _save(module: Module, path: Path, options: Options) -> None:
+def _save(module: Module, path: Path, options: OptOptions) -> None:
     if options.emit == "paddle":
         try:
             require_paddle()

@@ -21,7 +21,7 @@ _SWITCHES = {
 
 
 @dataclass
-class Options(argparse.Namespace):
+class OptOptions(argparse.Namespace):
     input: str = "-"
     output: str = "-"
     emit: str = "mlir"
@@ -51,7 +51,7 @@ class Options(argparse.Namespace):
         return "gpu" if GPU.name in self.flags else "cpu" if CPU.name in self.flags else None
 
 
-def parse_options(argv: Sequence[str] | None) -> Options:
+def parse_options(argv: Sequence[str] | None) -> OptOptions:
     parser, own = parser_with_passes(
         "pfx-opt",
         "pfx-opt [input] [--pass ...] [-o output] [options]",
@@ -62,7 +62,7 @@ def parse_options(argv: Sequence[str] | None) -> Options:
     add_pass_flags(
         parser, own, {_TO_LINALG: "lower to linalg, tensor, arith and math; must come last"}
     )
-    options = parser.parse_args(argv, Options(own_passes=own))
+    options = parser.parse_args(argv, OptOptions(own_passes=own))
     if _TO_LINALG in options.flags[:-1]:
         parser.error(f"--{_TO_LINALG} must be the last pass: the others work on the paddle dialect")
     if options.emit != "mlir" and (options.lowers or options.split_input_file):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from paddlefx._cli.diagnostics import guarded
 from paddlefx._cli.run_check import check_models
 from paddlefx._cli.run_model import run_model
-from paddlefx._cli.run_options import Options, parse_options
+from paddlefx._cli.run_options import RunOptions, parse_options
 from paddlefx.lowering.host.threads import set_num_threads
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed, require_paddle
@@ -23,7 +23,7 @@ def _main(argv: Sequence[str] | None) -> int:
         return _run(parse_options(argv))
 
 
-def _run(options: Options) -> int:
+def _run(options: RunOptions) -> int:
     if (options.check or options.bench) and is_paddle_installed():
         try:
             require_paddle()  # once, and not in each forked process

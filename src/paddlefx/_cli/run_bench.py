@@ -10,7 +10,7 @@ from paddlefx._checking.check import truth_for, truth_name
 from paddlefx._checking.distance import Expectation, expect, largest_error
 from paddlefx._checking.isolation import Announce, isolated
 from paddlefx._checking.running import Engine, Inputs, our_engine
-from paddlefx._cli.run_options import Options
+from paddlefx._cli.run_options import RunOptions
 from paddlefx._cli.tables import table
 from paddlefx.frontend import importer
 from paddlefx.lowering.host.threads import get_num_threads
@@ -32,7 +32,7 @@ class _Timing:
     outputs: list[Array]
 
 
-def bench(module: Module, values: Inputs, options: Options) -> str:
+def bench(module: Module, values: Inputs, options: RunOptions) -> str:
     (path,) = options.models
 
     def expectation(announce: Announce) -> Expectation:
@@ -59,7 +59,7 @@ def bench(module: Module, values: Inputs, options: Options) -> str:
     return f"{table(rows, numeric={1, 2})}\n{_conclusion(working)}"
 
 
-def _engines(module: Module, options: Options) -> dict[str, Callable[[], Engine]]:
+def _engines(module: Module, options: RunOptions) -> dict[str, Callable[[], Engine]]:
     (path,), graph = options.models, module.main
     engines = {_OURS: lambda: our_engine(graph, options.settings)}
     if not is_paddle_installed():

@@ -13,7 +13,7 @@ from paddlefx._checking import inputs
 from paddlefx._checking.check import Check, Outcome, truth_for, truth_name
 from paddlefx._checking.isolation import Announce, Died, isolated
 from paddlefx._checking.running import Inputs, summary
-from paddlefx._cli.run_options import Options
+from paddlefx._cli.run_options import RunOptions
 from paddlefx._cli.tables import table
 from paddlefx._runtime.program import read_module
 from paddlefx.frontend import importer
@@ -37,7 +37,7 @@ class _Row:
     ignores_shapes: bool = False
 
 
-def check_models(options: Options) -> int:
+def check_models(options: RunOptions) -> int:
     models = list(dict.fromkeys(_models(options.models)))
     rows = []
     for number, model in enumerate(models, 1):
@@ -71,7 +71,7 @@ def _models(paths: Sequence[Path]) -> Iterator[Path]:
         yield from sorted(found) or [path]  # a folder with no model fails as one row
 
 
-def _check(model: Path, options: Options, is_one_of_many: bool, announce: Announce) -> _Row:
+def _check(model: Path, options: RunOptions, is_one_of_many: bool, announce: Announce) -> _Row:
     stages = []
 
     def enter(stage: str) -> None:
@@ -92,7 +92,7 @@ def _check(model: Path, options: Options, is_one_of_many: bool, announce: Announ
     return row
 
 
-def _inputs(model: Path, graph: Graph, options: Options, ignores_shapes: bool) -> Inputs:
+def _inputs(model: Path, graph: Graph, options: RunOptions, ignores_shapes: bool) -> Inputs:
     shapes = [] if ignores_shapes else options.shapes
     arrays, own = options.arrays(), (model if model.is_dir() else model.parent) / _OWN_INPUTS
     if not arrays and not shapes and own.is_file():

@@ -8,7 +8,7 @@ import numpy as np
 from paddlefx._checking import inputs
 from paddlefx._checking.running import Inputs, our_engine, program_of, summary
 from paddlefx._cli.run_bench import bench
-from paddlefx._cli.run_options import Options
+from paddlefx._cli.run_options import RunOptions
 from paddlefx._runtime.program import read_module
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Array
@@ -16,7 +16,7 @@ from paddlefx.paddle_dialect.support import files
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 
-def run_model(options: Options) -> int:
+def run_model(options: RunOptions) -> int:
     (path,) = options.models
     try:
         module = read_module(path)
@@ -29,7 +29,7 @@ def run_model(options: Options) -> int:
     return 0
 
 
-def _run(module: Module, values: Inputs, options: Options) -> None:
+def _run(module: Module, values: Inputs, options: RunOptions) -> None:
     graph = module.main
     if options.output and options.output.suffix == ".npy" and len(graph.outputs) != 1:
         raise PaddlefxError(f"the model has {len(graph.outputs)} outputs: write them to a .npz")

@@ -16,7 +16,7 @@ from paddlefx.paddle_dialect.passes.pipelines import resolve
 
 
 @dataclass
-class Options(argparse.Namespace):
+class RunOptions(argparse.Namespace):
     models: list[Path] = field(init=False)
     files: list[Labelled[Path]] = field(default_factory=list)
     shapes: list[Labelled[Shape]] = field(default_factory=list)
@@ -38,7 +38,7 @@ class Options(argparse.Namespace):
         return [each for name, path in self.files for each in inputs.read_arrays(path, name)]
 
 
-def parse_options(argv: Sequence[str] | None) -> Options:
+def parse_options(argv: Sequence[str] | None) -> RunOptions:
     parser, own = parser_with_passes(
         "pfx-run",
         "pfx-run MODEL [options] [--pass ...]\n"
@@ -48,7 +48,7 @@ def parse_options(argv: Sequence[str] | None) -> Options:
     )
     _add_options(parser)
     add_pass_flags(parser, own)
-    options = parser.parse_intermixed_args(argv, Options())
+    options = parser.parse_intermixed_args(argv, RunOptions())
     if options.files and options.shapes:
         parser.error("--shape is for random inputs, so it cannot go with --input")
     if options.check and (options.output or options.bench or options.profile):

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import paddle
-
 from paddlefx._paddle.autograd import Gradients
+from paddlefx._paddle.internals import is_grad_enabled
 from paddlefx._paddle.sequences import Sequences
 from paddlefx._paddle.state import Updates
-from paddlefx._paddle.watch import Watch, kind_of, require_kinds
+from paddlefx._paddle.watch import WeightWatch, kind_of, require_kinds
 from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.state import lift_parameters
@@ -20,8 +19,6 @@ from paddlefx.paddle_dialect.passes.pipelines import Statistics
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 from paddlefx.paddle_dialect.support.stats import COUNTERS
-
-_is_grad_enabled = paddle.base.core._has_grad
 
 
 class Executable:
@@ -57,7 +54,7 @@ class Executable:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         inputs = self._sequences.with_offsets(inputs)
-        if _is_grad_enabled():
+        if is_grad_enabled():
             results = self._run_for_autograd(inputs)
         else:
             results = (self._forward or self._compile(inputs))(*inputs)
@@ -101,7 +98,7 @@ class Executable:
         if not lifted and not folded:
             return driver.compile(graph).run
         # Another thread may change the weights while they are being compiled.
-        watch = Watch(folded, lambda: reload_weights())
+        watch = WeightWatch(folded, lambda: reload_weights())
         run, reload_weights = driver.compile(graph)
         kinds = [kind_of(weight.tensor) for weight in lifted]
 

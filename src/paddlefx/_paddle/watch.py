@@ -6,17 +6,15 @@ memory. Those that do neither are wrapped. A sample of each weight's bytes catch
 
 import bisect
 import ctypes
-import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import paddle
-
+from paddlefx._paddle.internals import address_of, version_of, wrap_setters
 from paddlefx._paddle.tensor_words import tensor_words
 from paddlefx._paddle.words import native_word_watch
-from paddlefx._runtime import refresh
+from paddlefx._runtime.refresh import on_refresh
 from paddlefx.paddle_dialect.ir.weights import Live
 from paddlefx.paddle_dialect.support.errors import ParameterRetyped
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
@@ -24,11 +22,11 @@ from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 _SAMPLES = 8
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 
-_watches: weakref.WeakSet["Watch"] = weakref.WeakSet()
+_watches: weakref.WeakSet["WeightWatch"] = weakref.WeakSet()
 _registry_lock = fork_safe_lock(threading.RLock)
 
 
-class Watch:
+class WeightWatch:
     def __init__(self, weights: Sequence[Live], reload: Callable[[], None]) -> None:
         self._references = [weight.reference for weight in weights]
         self._reload = reload
@@ -38,7 +36,7 @@ class Watch:
         self._snapshot = self._latest = _Snapshot(self._references)
         """They differ during a reload, in which another thread may write again."""
         with _registry_lock:
-            _wrap_setters()
+            wrap_setters(_note_writes)
             _watches.add(self)
 
     def catch_up(self) -> None:
@@ -78,8 +76,8 @@ class _Snapshot:
         watch_words = native_word_watch()
         words = tensor_words(references) if watch_words else {}
         self._must_ask = not words
-        self._versions = list(map(_version, tensors))
-        self._addresses = list(map(_address, tensors))
+        self._versions = list(map(version_of, tensors))
+        self._addresses = list(map(address_of, tensors))
         lengths = [tensor.size * tensor.element_size() for tensor in tensors]
         self._spans = sorted(zip(self._addresses, lengths, strict=True))
         readable = [
@@ -98,16 +96,12 @@ class _Snapshot:
 
     def _paddle_reports_a_change(self) -> bool:
         tensors = [reference() for reference in self._references]
-        versions, addresses = list(map(_version, tensors)), list(map(_address, tensors))
+        versions, addresses = list(map(version_of, tensors)), list(map(address_of, tensors))
         return versions != self._versions or addresses != self._addresses
 
     def covers(self, address: int) -> bool:
         index = bisect.bisect_right(self._spans, address, key=lambda span: span[0]) - 1
         return index >= 0 and address < sum(self._spans[index])
-
-
-_version = paddle.Tensor._inplace_version
-_address = paddle.Tensor.data_ptr
 
 
 def _read(place: int) -> int:
@@ -133,49 +127,4 @@ def _note_writes(addresses: Iterable[int | None]) -> None:
             watch.note_write(address)
 
 
-refresh.LISTENERS.append(lambda: _note_writes([None]))
-
-
-def _written_by_optimizer(optimizer: Any) -> Iterable[int]:
-    for entry in optimizer._parameter_list or ():
-        yield from map(_address, entry["params"] if isinstance(entry, dict) else [entry])
-
-
-def _written_tensor(tensor: Any) -> Iterable[int]:
-    if isinstance(tensor, paddle.Tensor) and tensor._is_initialized():
-        yield _address(tensor)
-
-
-def _written_storage(storage: Any) -> Iterable[int]:
-    yield storage._ptr()
-
-
-@functools.cache
-def _wrap_setters() -> None:
-    """Wrap what writes to a tensor and leaves its version and its address as they were."""
-    optimizers = paddle.optimizer
-    for owner, name, written in (
-        (paddle.Tensor, "copy_", _written_tensor),
-        (paddle._C_ops, "assign_value_", _written_tensor),
-        (paddle.base.core.DenseTensor, "set", _written_storage),
-        (paddle.base.core.DenseTensor, "_copy_from", _written_storage),
-        (paddle.Tensor, "set_value", _written_tensor),
-        (optimizers.Optimizer, "minimize", _written_by_optimizer),
-        (optimizers.Optimizer, "step", _written_by_optimizer),
-        (optimizers.Adam, "step", _written_by_optimizer),
-        (optimizers.AdamW, "step", _written_by_optimizer),
-        (optimizers.LBFGS, "step", _written_by_optimizer),
-    ):
-        setattr(owner, name, _noting(getattr(owner, name), written))
-
-
-def _noting(setter: Callable[..., Any], written: Callable[[Any], Iterable[int]]) -> Any:
-    @functools.wraps(setter)
-    def wrapper(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return setter(subject, *args, **kwargs)
-        finally:
-            _note_writes(written(subject))
-
-    vars(wrapper)["_paddlefx_wraps"] = setter  # the tracer sees through it
-    return wrapper
+on_refresh(lambda: _note_writes([None]))

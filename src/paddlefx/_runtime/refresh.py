@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 
-LISTENERS: list[Callable[[], None]] = []
+_listeners: list[Callable[[], None]] = []
+
+
+def on_refresh(listener: Callable[[], None]) -> None:
+    _listeners.append(listener)
 
 
 def refresh() -> None:
     """Make every compiled function read its weights again on its next call."""
-    for listener in LISTENERS:
+    for listener in _listeners:
         listener()

@@ -17,7 +17,7 @@ from paddlefx.lowering import paddle as kernels
 from paddlefx.lowering.paddle import graphs
 from paddlefx.lowering.paddle.executor import ProgramRunner
 from paddlefx.lowering.paddle.program import build_program
-from paddlefx.lowering.paddle.selection import Target
+from paddlefx.lowering.paddle.selection import FusionTarget
 from paddlefx.paddle_dialect import DType, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
@@ -26,7 +26,7 @@ from paddlefx.paddle_dialect.support.errors import PaddlefxError
 @pytest.mark.parametrize("name", OP_CASES)
 def test_every_plain_op_runs_in_a_program_as_it_does_eagerly(name, monkeypatch):
     def compile_as_program(self):
-        program = build_program(self._graph, Target("cpu"))
+        program = build_program(self._graph, FusionTarget("cpu"))
         self._selection, self._run = program.selection, ProgramRunner(program, self._weights)
 
     monkeypatch.setattr(graphs.FusedGraph, "_compile", compile_as_program)

@@ -11,7 +11,7 @@ from paddle import nn
 
 import paddlefx
 from paddlefx._paddle import tensor_words
-from paddlefx._paddle.watch import Watch
+from paddlefx._paddle.watch import WeightWatch
 from paddlefx.paddle_dialect.ir.weights import Live
 
 
@@ -115,7 +115,7 @@ def test_a_write_is_noticed_with_and_without_paddles_layout(write, knows_the_lay
     assert tensor_words._offsets_are_right()
     monkeypatch.setattr(tensor_words, "_offsets_are_right", lambda: knows_the_layout)
     weight, reloads = paddle.ones([4096]), []
-    watch = Watch([Live(weight)], lambda: reloads.append(1))
+    watch = WeightWatch([Live(weight)], lambda: reloads.append(1))
     watch.catch_up()
     assert not reloads
     WRITES[write](weight)
@@ -132,7 +132,7 @@ def test_a_write_during_a_reload_is_not_lost():
         if len(reloads) == 1:  # as another thread might, once the weight has been read
             weight.get_tensor().set(spiked(weight), paddle.CPUPlace())
 
-    watch = Watch([Live(weight)], reload)
+    watch = WeightWatch([Live(weight)], reload)
     paddlefx.refresh()
     for _ in range(3):
         watch.catch_up()

@@ -12,7 +12,8 @@ from paddle import nn
 import paddlefx
 from cases.training_cases import conv_net, gradients, leaf, mlp, rand
 from harness.training_parity import assert_as_eager, assert_same
-from paddlefx._paddle.autograd import pair, replay
+from paddlefx._paddle.autograd import compiled as compiled_pairs
+from paddlefx._paddle.autograd import rematerialization
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -388,13 +389,13 @@ def test_a_hook_cannot_make_native_code_read_out_of_bounds():
 
 @pytest.mark.parametrize("ending", ["backward", "retained", "dropped"])
 def test_saved_values_are_freed_without_the_garbage_collector(ending, monkeypatch):
-    held, init = [], pair._Saved.__init__
+    held, init = [], compiled_pairs._CompiledPullback.__init__
 
     def spy(self, *arguments):
         init(self, *arguments)
         held.extend(map(weakref.ref, self._tensors))
 
-    monkeypatch.setattr(pair._Saved, "__init__", spy)
+    monkeypatch.setattr(compiled_pairs._CompiledPullback, "__init__", spy)
     fn = compiled(lambda x: (x.sin() @ x).sin().exp())
     fn(leaf(3, 3)).backward()
     held.clear()
@@ -414,7 +415,7 @@ def test_saved_values_are_freed_without_the_garbage_collector(ending, monkeypatc
 
 
 def test_a_model_in_training_mode_is_one_node_and_never_replays(monkeypatch):
-    replays = counting(monkeypatch, replay.Call, "replay")
+    replays = counting(monkeypatch, rematerialization.CallRecord, "replay")
     monkeypatch.setattr(COUNTERS, "fallback_ops", set())
     y = compiled(conv_net())(rand(4, 2, 4, 4))
     (node,) = y.grad_fn.next_functions
@@ -426,8 +427,8 @@ def test_a_model_in_training_mode_is_one_node_and_never_replays(monkeypatch):
 
 
 def test_eval_mode_runs_as_inference_while_no_backward_comes(monkeypatch):
-    replays = counting(monkeypatch, replay.Call, "replay")
-    trainings = counting(monkeypatch, pair.Pair, "__call__")
+    replays = counting(monkeypatch, rematerialization.CallRecord, "replay")
+    trainings = counting(monkeypatch, compiled_pairs.CompiledPair, "__call__")
     model, x = conv_net(), rand(2, 2, 4, 4)
     model.eval()
     model(x).square().sum().backward()

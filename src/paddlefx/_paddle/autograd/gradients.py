@@ -3,9 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from paddlefx._paddle.autograd.habit import Habit
-from paddlefx._paddle.autograd.pair import Pair
-from paddlefx._paddle.autograd.replay import Call, Replayed, Replayer
+from paddlefx._paddle.autograd.compiled import CompiledPair
+from paddlefx._paddle.autograd.prediction import BackwardPredictor
+from paddlefx._paddle.autograd.rematerialization import (
+    CallRecord,
+    Rematerializer,
+    RematerializingPullback,
+)
 from paddlefx._paddle.autograd.wiring import Request, Wiring
 from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.specialization import Variants
@@ -44,8 +48,8 @@ class Gradients:
         is_random = any(node.has_effects for node in graph.nodes())
         is_marked = bool(graph.marks.function.get("training"))
         updates_parameters = len(tracked) < len(graph.results)
-        self._habit = Habit(trains=is_marked or is_random or updates_parameters)
-        self._ways: dict[tuple[int, ...], _Ways] = {}
+        self._predictor = BackwardPredictor(trains=is_marked or is_random or updates_parameters)
+        self._strategies: dict[tuple[int, ...], _Strategies] = {}
 
     def __call__(self, inputs: Sequence[Any], parameters: Sequence[Any]) -> list[Any]:
         with without_amp():
@@ -53,25 +57,25 @@ class Gradients:
 
     def _run(self, inputs: Sequence[Any], everything: Sequence[Any]) -> list[Any]:
         wanted = tuple([i for i in self._candidates if not everything[i].stop_gradient])
-        ways = self._ways.get(wanted) or self._add_ways(wanted, inputs)
-        if not ways.stage_count:
+        strategies = self._strategies.get(wanted) or self._add_strategies(wanted, inputs)
+        if not strategies.stage_count:
             return self._infer(*inputs)
-        if ways.obstacles or self._habit.differentiates_twice:
-            return ways.under_autograd(*everything)
-        if not self._habit.expects_backward():
-            return ways.deferred(everything, lambda: self._infer(*inputs))
+        if strategies.lacks_derivative or self._predictor.differentiates_twice:
+            return strategies.under_autograd(*everything)
+        if not self._predictor.expects_backward():
+            return strategies.rematerializing(everything, lambda: self._infer(*inputs))
         if self._driver.backend.uses_paddle_kernels:
-            return ways.under_autograd(*everything)
-        return ways.compiled(*everything)
+            return strategies.under_autograd(*everything)
+        return strategies.compiled(*everything)
 
-    def _add_ways(self, wanted: tuple[int, ...], inputs: Sequence[Any]) -> "_Ways":
+    def _add_strategies(self, wanted: tuple[int, ...], inputs: Sequence[Any]) -> "_Strategies":
         # Only a model's parameters want gradients without anybody's having asked for them.
         has_parameters = len(self._graph.inputs) > len(inputs)
         if not has_parameters or any(i < len(inputs) and inputs[i].is_leaf for i in wanted):
-            self._habit.expect_backward()
+            self._predictor.expect_backward()
         request = Request(wanted, self._tracked, self._updated)
-        ways = _Ways(self._graph, request, len(inputs), self._driver, self._habit)
-        return self._ways.setdefault(wanted, ways)
+        strategies = _Strategies(self._graph, request, len(inputs), self._driver, self._predictor)
+        return self._strategies.setdefault(wanted, strategies)
 
 
 def _is_running_statistic(given: object) -> bool:
@@ -93,31 +97,38 @@ def _is_cloned(given: object) -> bool:
     )
 
 
-class _Ways:
-    """The ways to run a graph for one set of wanted inputs. Each is made when first needed."""
+class _Strategies:
+    """How a graph can run, for one set of inputs that want gradients. Each is built on demand."""
 
     def __init__(
-        self, graph: Graph, request: Request, argument_count: int, driver: Driver, habit: Habit
+        self,
+        graph: Graph,
+        request: Request,
+        argument_count: int,
+        driver: Driver,
+        predictor: BackwardPredictor,
     ) -> None:
         self._graph, self._request, self._driver = graph, request, driver
         self._place = place_of_memory(driver.memory)
         self._prepared = request.prepared(graph)
         stages = request.stages(self._prepared)
         self.stage_count = len(stages)
-        self.obstacles = [node for stage in stages for node in stage.nodes if is_obstacle(node)]
+        self.lacks_derivative = any(is_obstacle(node) for stage in stages for node in stage.nodes)
         self._wiring = Wiring(self._prepared, stages)
-        self._replayer = Replayer(self._prepared, request, self._place, habit)
-        arguments = [index for index in self._replayer.tensors if index < argument_count]
-        cloned = [index for index in self._replayer.tensors if _is_cloned(graph.inputs[index])]
-        self._volatile = sorted({*arguments, *request.updated, *cloned})
+        self._rematerializer = Rematerializer(self._prepared, request, self._place, predictor)
+        arguments = [index for index in self._rematerializer.tensors if index < argument_count]
+        cloned = [
+            index for index in self._rematerializer.tensors if _is_cloned(graph.inputs[index])
+        ]
+        self._may_be_overwritten = sorted({*arguments, *request.updated, *cloned})
         self._compiled: Run | None = None
         self._kernels: Run | None = None
         self._lock = fork_safe_lock()
 
-    def deferred(self, inputs: Sequence[Any], infer: Callable[[], list[Any]]) -> list[Any]:
-        """Runs as inference does, and pays only if backward comes."""
-        call = Call(self._replayer, inputs, self._volatile)
-        pullbacks = [Replayed(call, stage) for stage in range(self.stage_count)]
+    def rematerializing(self, inputs: Sequence[Any], infer: Callable[[], list[Any]]) -> list[Any]:
+        """Runs as inference does, and rematerializes if backward comes."""
+        call = CallRecord(self._rematerializer, inputs, self._may_be_overwritten)
+        pullbacks = [RematerializingPullback(call, stage) for stage in range(self.stage_count)]
         return self._wiring.connect(inputs, infer(), pullbacks)
 
     def under_autograd(self, *given: Any) -> list[Any]:
@@ -144,13 +155,13 @@ class _Ways:
     @collector_paused()
     def _compile(self, graph: Graph) -> Runner:
         try:
-            pair = Pair(graph, self._request, self._driver)
+            pair = CompiledPair(graph, self._request, self._driver)
         except Exception as error:
             self._driver.report_failure(error)
             return Runner(self.under_autograd, lambda: None)
 
         def run(*inputs: Any) -> list[Any]:
-            call = Call(self._replayer, inputs, self._request.updated)
+            call = CallRecord(self._rematerializer, inputs, self._request.updated)
             return self._wiring.connect(inputs, *pair(call, inputs))
 
         return Runner(run, lambda: None)

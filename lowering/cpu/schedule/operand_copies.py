@@ -15,7 +15,7 @@ _WORTH_TRANSPOSING = 8  # elements along each side
 _MANY = 128
 
 
-def staged(found: Contraction) -> tuple[Stage, Stage] | None:
+def split_off_copy(found: Contraction) -> tuple[Stage, Stage] | None:
     """Two stages that do the work of this one better, if it needs a copy."""
     stage, left, over = found.stage, found.left, found.reduction.over
     if not isinstance(left, Load) or any(left.offset.stride(axis) is None for axis in over):

@@ -23,7 +23,7 @@ def weight_of(node: Node) -> Weight | None:
     return None if array is None else Stored(array)
 
 
-class Steps:
+class EagerFunction:
     """Called with a graph's inputs, it returns a fresh tensor for each of the graph's results."""
 
     def __init__(self, selection: Selection, weights: DeviceWeights) -> None:
@@ -42,9 +42,9 @@ class Steps:
 
 
 def _steering(node: Node, weights: DeviceWeights) -> Callable[..., Any]:
-    """A function of a control-flow op's arguments, with steps of their own for its bodies."""
+    """A function of a control-flow op's arguments, with a function of its own for each body."""
     named = [each.graph for each in node.arguments.values() if isinstance(each, Callee)]
-    bodies = {body: Steps(select(body, None), weights) for body in named}
+    bodies = {body: EagerFunction(select(body, None), weights) for body in named}
 
     def steer(*given: Any) -> Any:
         arguments = dict(zip(node.op.parameters, given, strict=True))
@@ -79,7 +79,7 @@ class _Writer:
         parameters = [f"x{index}" for index in range(len(graph.inputs))]
         self._lines.append(f"def run({', '.join(parameters)}):")
         self._define(graph.inputs, parameters)
-        lent = lenders(graph, self._selection.launches)
+        lent = lenders(graph, self._selection.fused_calls)
         kept = {*graph.results, *lent}
         last_use = {t: node for node in self._nodes for t in (*node.operands, *node.results)}
         for node in self._nodes:
@@ -112,8 +112,8 @@ class _Writer:
     def _call(self, node: Node) -> str:
         if (weight := weight_of(node)) is not None:
             return f"tensor_of({self._held(weight)})"
-        if node in self._selection.launches:
-            function, arguments = binding_for(self._selection.launches[node]), node["arguments"]
+        if node in self._selection.fused_calls:
+            function, arguments = binding_for(self._selection.fused_calls[node]), node["arguments"]
         elif node.op in control.OPS:
             function, arguments = _steering(node, self._weights), node.arguments.values()
         else:

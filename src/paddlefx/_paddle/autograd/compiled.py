@@ -5,11 +5,18 @@ from typing import Any
 
 import paddle
 
-from paddlefx._paddle.autograd.replay import Call, Replayed, overwritten, version_of, walked_twice
+from paddlefx._paddle.autograd.rematerialization import (
+    CallRecord,
+    RematerializingPullback,
+    overwritten,
+    walked_twice,
+)
 from paddlefx._paddle.autograd.wiring import Request
+from paddlefx._paddle.internals import version_of
 from paddlefx._runtime import pipelines
 from paddlefx._runtime.driver import Driver
 from paddlefx.lowering.host import heap
+from paddlefx.lowering.paddle.autograd import Pullback
 from paddlefx.lowering.paddle.memory import place_of_memory
 from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate
@@ -18,7 +25,7 @@ from paddlefx.paddle_dialect.sizes.expressions import evaluate
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
 
-class Pair:
+class CompiledPair:
     """Made from a prepared graph. It is right for the sizes that pass that graph's guards."""
 
     def __init__(self, graph: Graph, request: Request, driver: Driver) -> None:
@@ -28,18 +35,20 @@ class Pair:
         # The rules restate parts of the forward pass, which CSE finds among primitives.
         pipelines.optimize(graph, ("decompose", "cse", "dce"))
         forward, backwards = splitter.split(channels_last=True)
-        self._halves = [_Half(backward, input_count, driver) for backward in backwards]
+        self._backwards = [_BackwardGraph(backward, input_count, driver) for backward in backwards]
         self._forward = driver.compile(forward).run
 
-    def __call__(self, call: Call, inputs: Sequence[Any]) -> tuple[list[Any], list[Replayed]]:
+    def __call__(
+        self, call: CallRecord, inputs: Sequence[Any]
+    ) -> tuple[list[Any], Sequence[Pullback]]:
         """The graph's results, and a pullback for each of its stages."""
         results = self._forward(*inputs)
         slots = [*inputs, *results]
-        stages = enumerate(self._halves)
-        return results[: self._result_count], [_Saved(call, *stage, slots) for stage in stages]
+        pullbacks = [_CompiledPullback(call, *stage, slots) for stage in enumerate(self._backwards)]
+        return results[: self._result_count], pullbacks
 
 
-class _Half:
+class _BackwardGraph:
     """A backward graph, which is compiled when it first runs."""
 
     def __init__(self, backward: Backward, input_count: int, driver: Driver) -> None:
@@ -77,15 +86,17 @@ class _Half:
             return self._run
 
 
-class _Saved(Replayed):
+class _CompiledPullback(RematerializingPullback):
     """One stage of a call, with what its backward graph reads."""
 
-    def __init__(self, call: Call, stage: int, half: _Half, slots: Sequence[Any]) -> None:
+    def __init__(
+        self, call: CallRecord, stage: int, graph: _BackwardGraph, slots: Sequence[Any]
+    ) -> None:
         super().__init__(call, stage)
-        backward, self._half = half.backward, half
+        backward, self._graph = graph.backward, graph
         # A result will point to this node, which must not point back at it.
         self._tensors: list[Any] | None = [
-            slots[slot] if slot < half.input_count else slots[slot].detach()
+            slots[slot] if slot < graph.input_count else slots[slot].detach()
             for slot in backward.borrowed
         ]
         self._states = list(map(_state, self._tensors))
@@ -104,13 +115,13 @@ class _Saved(Replayed):
         for tensor, state in zip(self._tensors, self._states, strict=False):
             if _state(tensor) != state:
                 raise overwritten(tensor)
-        # It donates aliases, so the memory goes only if no stage and no later pass holds it.
+        # Aliases are donated, so memory is freed only if no other stage or later pass holds it.
         kept = [*self._tensors, *self._sizes]
-        for index in self._half.backward.graph.donated:
+        for index in self._graph.backward.graph.donated:
             kept[index] = kept[index].detach()
         if is_last:
             self._release()
-        return self._half(kept, seeds)
+        return self._graph(kept, seeds)
 
     def _release(self) -> None:
         super()._release()

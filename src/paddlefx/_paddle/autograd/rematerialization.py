@@ -1,4 +1,4 @@
-"""Gradients by replay: backward runs the graph again, and then its gradient, on eager ops.
+"""Rematerialization: backward runs the graph again, and then its gradient, on eager ops.
 
 Paddle's autograd sees those ops, so it serves `create_graph`. It also serves a call that was taken
 for inference until its backward came.
@@ -11,16 +11,15 @@ from typing import Any
 
 import paddle
 
-from paddlefx._paddle.autograd.habit import Habit
+from paddlefx._paddle.autograd.prediction import BackwardPredictor
 from paddlefx._paddle.autograd.wiring import Request
+from paddlefx._paddle.internals import version_of
 from paddlefx._runtime.specialization import Variants
 from paddlefx.lowering import paddle as kernels
 from paddlefx.lowering.backend import Runner
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import pull_back
 from paddlefx.paddle_dialect.ir.interpret import rebuild
-
-version_of = paddle.Tensor._inplace_version
 
 
 def overwritten(tensor: Any) -> RuntimeError:
@@ -38,11 +37,13 @@ def walked_twice() -> SystemError:
     )
 
 
-class Replayer:
-    """What all replays of one prepared graph share."""
+class Rematerializer:
+    """Builds, for each stage of a prepared graph, the program that recomputes its gradients."""
 
-    def __init__(self, graph: Graph, request: Request, place: Any, habit: Habit) -> None:
-        self.habit = habit
+    def __init__(
+        self, graph: Graph, request: Request, place: Any, predictor: BackwardPredictor
+    ) -> None:
+        self.predictor = predictor
         self.tensors = [i for i, given in enumerate(graph.inputs) if isinstance(given, Tensor)]
         self.is_random = any(node.has_effects for node in graph.nodes())
         self._graph, self._request, self._place = graph, request, place
@@ -70,34 +71,36 @@ class Replayer:
         return Variants(graph, build).run
 
 
-class Call:
-    """What it takes to run one call again. Of its inputs, it keeps those at `copied` safe."""
+class CallRecord:
+    """What it takes to run one call again. The inputs at `copied` are cloned."""
 
-    def __init__(self, replayer: Replayer, inputs: Sequence[Any], copied: Sequence[int]) -> None:
-        self._replayer, self._awaiting = replayer, replayer.habit.awaiting(self)
-        self._random_state = paddle.get_rng_state() if replayer.is_random else None
+    def __init__(
+        self, rematerializer: Rematerializer, inputs: Sequence[Any], copied: Sequence[int]
+    ) -> None:
+        self._rematerializer, self._tracker = rematerializer, rematerializer.predictor.track(self)
+        self._random_state = paddle.get_rng_state() if rematerializer.is_random else None
         self._inputs = held = list(inputs)
         for index in copied:
             held[index] = inputs[index].clone()
-        self._versions = [version_of(held[index]) for index in replayer.tensors]
+        self._versions = [version_of(held[index]) for index in rematerializer.tensors]
 
     def note_backward(self, create_graph: bool) -> None:
-        self._awaiting = None
-        self._replayer.habit.note_backward(create_graph)
+        self._tracker = None
+        self._rematerializer.predictor.note_backward(create_graph)
 
     def replay(self, stage: int, seeds: Sequence[Any]) -> list[Any]:
-        for index, version in zip(self._replayer.tensors, self._versions, strict=True):
+        for index, version in zip(self._rematerializer.tensors, self._versions, strict=True):
             if version_of(self._inputs[index]) != version:
                 raise overwritten(self._inputs[index])
         with _random_state(self._random_state):
-            return self._replayer(stage, self._inputs, seeds)
+            return self._rematerializer(stage, self._inputs, seeds)
 
 
-class Replayed:
+class RematerializingPullback:
     """One stage of a call, as its node in Paddle's autograd runs it."""
 
-    def __init__(self, call: Call, stage: int) -> None:
-        self._call: Call | None = call
+    def __init__(self, call: CallRecord, stage: int) -> None:
+        self._call: CallRecord | None = call
         self._stage = stage
 
     def __call__(self, seeds: Sequence[Any], create_graph: bool, is_last: bool) -> Sequence[Any]:
