@@ -135,7 +135,7 @@ class _Matcher:
 
     def _is_written(self, values: list[Any], inside: list[Node]) -> bool:
         """Whether code after the start of a match may write to these values."""
-        users = {user for node in _sharers(self._layer, values) for user in node.users}
+        users = {user for node in _aliases(self._layer, values) for user in node.users}
         nodes = list(self._layer.graph.nodes)
         later = users.intersection(nodes[nodes.index(inside[0]) :]).difference(inside)
         return any(node.writes() for node in later)
@@ -150,7 +150,7 @@ _VIEWS = re.compile(
 )
 
 
-def _viewed(layer: GraphLayer, node: Node) -> list[Node]:
+def _aliased_operands(layer: GraphLayer, node: Node) -> list[Node]:
     """The operands whose memory the node's result may share."""
     if not node.op.startswith("call"):
         return []
@@ -165,15 +165,15 @@ def _viewed(layer: GraphLayer, node: Node) -> list[Node]:
     return node.all_input_nodes[:1] if _VIEWS.fullmatch(str(name).lower().replace("_", "")) else []
 
 
-def _sharers(layer: GraphLayer, values: Iterable[Any]) -> set[Node]:
+def _aliases(layer: GraphLayer, values: Iterable[Any]) -> set[Node]:
     """These nodes, and all that may share memory with them."""
     found: set[Node] = set()
     pending = [value for value in values if isinstance(value, Node)]
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
-            pending += _viewed(layer, node)
-            pending += [user for user in node.users if node in _viewed(layer, user)]
+            pending += _aliased_operands(layer, node)
+            pending += [user for user in node.users if node in _aliased_operands(layer, user)]
     return found
 
 
@@ -181,7 +181,7 @@ def _shares_memory(traced: GraphLayer) -> bool:
     """Whether a result may share memory with an argument, a weight or another result."""
     held = {node for node in traced.graph.nodes if node.op in ("placeholder", "get_param")}
     for result in _results(traced):
-        if not held.isdisjoint(sharers := _sharers(traced, [result])):
+        if not held.isdisjoint(sharers := _aliases(traced, [result])):
             return True
         held |= sharers
     return False
@@ -237,7 +237,7 @@ def _substitute(
         for old, new in zip(_results(wanted), _results(offered), strict=True):
             found, result = bindings[old], map_arg(new, values.__getitem__)
             # The caller may write to what is returned.
-            if was_fresh and all(_is_exposed(_sharers(layer, [end])) for end in (found, result)):
+            if was_fresh and all(_is_exposed(_aliases(layer, [end])) for end in (found, result)):
                 made.add(result := graph.create_node("call_method", "clone", (result,)))
             found.replace_all_uses_with(result)
     for node in made:

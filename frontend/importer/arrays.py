@@ -63,7 +63,7 @@ def _row(x: Tensor) -> Tensor:
 
 
 def _member_type(scope: BlockScope, array: int, declared: Type) -> TensorType:
-    """What is written to an array says more than its own type, which is often a mere guess."""
+    """Prefer the types written to an array, since its declared type is often wrong."""
     match scope.usage.member_types(array) or [declared]:
         case [TensorType() as first, *others]:
             shapes = [first.shape, *(o.shape for o in others if isinstance(o, TensorType))]

@@ -98,7 +98,7 @@ def _unread(value: SavedValue) -> SavedValue:
 
 
 def _grouped(values: Sequence[SavedValue], tensors: Sequence[Tensor]) -> list[Item]:
-    """Deals the tensors out to the saved results, of which some are lists."""
+    """Groups the tensors as the saved results, of which some are lists."""
     items: list[Item] = []
     start = 0
     for value in values:

@@ -94,7 +94,7 @@ def _is_program(file: Path) -> bool:
         return file.suffix == ".pdmodel" or file.name == _OLD_PROGRAM
     if file.with_suffix(_WEIGHTS_ENDING).exists():
         return True
-    # Models travel with configuration files, which also end in .json.
+    # A model's folder often has configuration files, which also end in .json.
     try:
         with file.open("rb") as opened:
             return b'"base_code"' in opened.read(256).replace(b"\0", b"")

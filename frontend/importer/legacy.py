@@ -35,7 +35,7 @@ def read(path: Path) -> SavedProgram:
 
 
 def _translate(path: Path, translation: Path, report: Path) -> object:
-    """What the translator reported, if it lived to do so."""
+    """What the translator reported, unless it crashed."""
     command = [sys.executable, "-P", _TRANSLATOR, path, translation, report]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
     ended = subprocess.run(

@@ -23,7 +23,7 @@ Item: TypeAlias = Tensor | tuple[Tensor, ...] | None
 Handler: TypeAlias = Callable[["BlockScope", SavedOp], Sequence[Item]]
 """Emits an op, and returns its results. It may leave out those at the end."""
 
-# An op's rule meets absurd attributes with these, as well as with errors of its own.
+# An op's verifier may raise these on invalid attributes, besides errors of its own.
 _SYMPTOMS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 

@@ -1,8 +1,8 @@
 """The bytecode tracer: runs Python as compiled segments, with real steps at graph breaks.
 
-`bytecode`, `frames`, `instructions` and `machine` are an interpreter for CPython. `eager` runs it
-for real, and `trace` runs it on a `heap` that records reads as guards and holds writes back.
-`segments` turns a trace into one generated function, and `cache` strings those together.
+`interpreter` runs CPython's bytecode. `trace` runs it on the heap in `guards`, which records reads
+as guards and holds writes back, with `builtins` and `tensors` as the models of C code. `cache`
+turns each trace into one generated function, and chains those.
 """
 
 from paddlefx.frontend.tracer.builtins import framework, functions, layers, stdlib  # noqa: F401 (this enters their rules)

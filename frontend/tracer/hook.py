@@ -21,7 +21,7 @@ _PLACEHOLDER = "the forwarder goes here"
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _HookResult:
     """What Paddle expects back: the code to run instead, and whether to ignore its callees."""
 
     code: CodeType | None
@@ -50,14 +50,14 @@ class FrameHook(threading.local):
         finally:
             self._previous.pop()
 
-    def _on_frame(self, frame: Value) -> _Verdict:
+    def _on_frame(self, frame: Value) -> _HookResult:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if module.partition(".")[0] == "paddlefx":
-            return _Verdict(None, True)
+            return _HookResult(None, True)
         is_wanted = not is_library(module) or code is paddle.nn.Layer.__call__.__code__
         if is_wanted and _is_plain_function(code):
-            return _Verdict(_forwarding_code(code, code.co_filename, self._handler), True)
-        return _Verdict(None, False)
+            return _HookResult(_forwarding_code(code, code.co_filename, self._handler), True)
+        return _HookResult(None, False)
 
 
 def _is_plain_function(code: CodeType) -> bool:

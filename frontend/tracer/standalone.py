@@ -10,11 +10,11 @@ from paddlefx.frontend.tracer.cache.dispatch import signature_of
 from paddlefx.frontend.tracer.cache.prologue import generate
 from paddlefx.frontend.tracer.cache.reconstruction import Reconstruction
 from paddlefx.frontend.tracer.cache.segments import GraphBreakError, describe_break
-from paddlefx.frontend.tracer.guards.heap import Unread
+from paddlefx.frontend.tracer.guards.heap import LazyValue
 from paddlefx.frontend.tracer.guards.history import History
 from paddlefx.frontend.tracer.guards.kinds import module_of
 from paddlefx.frontend.tracer.guards.storage import ContainerHeap
-from paddlefx.frontend.tracer.interpreter.frames import entry_position, put_together
+from paddlefx.frontend.tracer.interpreter.frames import entry_position, unflatten_frames
 from paddlefx.frontend.tracer.interpreter.values import Arguments, Keywords, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, Recorder
 from paddlefx.frontend.tracer.trace import Trace
@@ -43,10 +43,10 @@ def capture(
     """
     heap = ContainerHeap(Recorder(evaluate), History(), standalone=True)
     names = [*signature_of(function, len(args))[0], *kwargs]
-    slots = [Unread(heap.guards.pinned(function, names[0]), function)]
+    slots = [LazyValue(heap.guards.pinned(function, names[0]), function)]
     for name, value in zip(names[1:], [*args, *kwargs.values()], strict=True):
         slots.append(_argument(heap, value, name))
-    frames = put_together(entry_position(names, tuple(kwargs)), slots)
+    frames = unflatten_frames(entry_position(names, tuple(kwargs)), slots)
     trace, reconstruction = Trace(frames, heap, None, call_other), Reconstruction(heap)
     COUNTERS.traces += 1
     try:
@@ -60,9 +60,8 @@ def capture(
     if trace.trains:
         recording.graph.marks.function["trainable"] = True
     heap.guards.namespace["live"] = reconstruction.live
-    result = generate(heap.guards, heap.inputs, [*reconstruction.statements, f"return {returned}"])(
-        ()
-    )
+    body = [*reconstruction.statements, f"return {returned}"]
+    result = generate(heap.guards, heap.inputs, body)(())
     return recording.graph, result, reconstruction.live
 
 
@@ -83,4 +82,4 @@ def _argument(heap: ContainerHeap, value: Value, name: str) -> Value:
         isinstance(field, paddle.Tensor) for field in getattr(value, "__dict__", {}).values()
     ):
         raise PaddlefxError(f"{name} holds tensors: pass them bare, or in lists, tuples or dicts")
-    return Unread(heap.guards.pinned(value, name), value)
+    return LazyValue(heap.guards.pinned(value, name), value)

@@ -11,7 +11,7 @@ import paddle
 from paddlefx.frontend.tracer import tensors
 from paddlefx.frontend.tracer.builtins.models import RULES, Model
 from paddlefx.frontend.tracer.guards import kinds
-from paddlefx.frontend.tracer.guards.heap import Deferred, DynamicScalar, ExternalObject, Unread
+from paddlefx.frontend.tracer.guards.heap import Deferred, DynamicScalar, ExternalObject, LazyValue
 from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.bytecode import decode
 from paddlefx.frontend.tracer.interpreter.frames import ENTRY_CODE, Frame, bind
@@ -138,7 +138,7 @@ class Trace(Machine):
         cls = type(callee)
         if cls is types.MethodType:
             return self.begin(callee.__func__, (callee.__self__, *args), kwargs)
-        if cls is Unread or cls is DynamicScalar:
+        if cls is LazyValue or cls is DynamicScalar:
             return self.begin(self.heap.settle(callee), args, kwargs)
         if tensors.handles(callee):
             return self.record(callee, args, kwargs)
@@ -188,7 +188,7 @@ class Trace(Machine):
                 names = heap.guards.constant(function.__globals__)
                 heap.guards.require(source.then(".__globals__"), f"@ is not {names}", "a module")
             external.notes[types.CellType] = [
-                Unread(source.then(f".__closure__[{index}]", heap.guards.unique(name)), cell)
+                LazyValue(source.then(f".__closure__[{index}]", heap.guards.unique(name)), cell)
                 for index, (name, cell) in enumerate(
                     zip(code.co_freevars, function.__closure__ or (), strict=True)
                 )

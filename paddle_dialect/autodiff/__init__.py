@@ -5,7 +5,7 @@ from paddlefx.paddle_dialect.autodiff.flow import GradientStage, is_differentiab
 from paddlefx.paddle_dialect.autodiff.reverse import (
     PullbackSignature,
     differentiate,
-    is_obstacle,
+    needs_eager_gradient,
     prepare,
     pull_back,
 )
@@ -18,7 +18,7 @@ __all__ = [
     "Splitter",
     "differentiate",
     "is_differentiable",
-    "is_obstacle",
+    "needs_eager_gradient",
     "prepare",
     "pull_back",
     "stages",

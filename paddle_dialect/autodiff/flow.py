@@ -15,7 +15,7 @@ def is_differentiable(value: object) -> bool:
     return isinstance(value, Tensor) and (value.dtype.is_float or value.dtype.is_complex)
 
 
-def receivers(node: Node) -> list[Tensor]:
+def gradient_operands(node: Node) -> list[Tensor]:
     """The operands to which a node hands a gradient."""
     if node.op not in RULES:
         return list(filter(is_differentiable, node.operands))
@@ -24,7 +24,7 @@ def receivers(node: Node) -> list[Tensor]:
     return list(filter(is_differentiable, named))
 
 
-def carriers(node: Node) -> list[Tensor]:
+def gradient_results(node: Node) -> list[Tensor]:
     """The results from which a node takes a gradient."""
     count = RULES[node.op].results if node.op in RULES else None
     return list(filter(is_differentiable, node.results[:count]))
@@ -34,8 +34,8 @@ def depending_on(graph: Graph, wanted: Iterable[Tensor]) -> set[Tensor]:
     """The tensors from which a gradient can reach one of `wanted`, and those themselves."""
     found = set(wanted)
     for node in graph.nodes():
-        if not found.isdisjoint(receivers(node)):
-            found.update(carriers(node))
+        if not found.isdisjoint(gradient_operands(node)):
+            found.update(gradient_results(node))
     return found
 
 
@@ -77,14 +77,16 @@ def stages(
     }
     exposed = {*results, *leaves(list(incoming.values()))}
     return [
-        GradientStage(nodes, inputs, [t for node in nodes for t in carriers(node) if t in exposed])
+        GradientStage(
+            nodes, inputs, [t for node in nodes for t in gradient_results(node) if t in exposed]
+        )
         for nodes, inputs in zip(map(members.__getitem__, incoming), incoming.values(), strict=True)
     ]
 
 
 def _incoming(nodes: Sequence[Node], active: set[Tensor]) -> list[Tensor]:
     inside = set(nodes)
-    operands = dict.fromkeys(tensor for node in nodes for tensor in receivers(node))
+    operands = dict.fromkeys(tensor for node in nodes for tensor in gradient_operands(node))
     return [tensor for tensor in operands if tensor in active and tensor.producer not in inside]
 
 
@@ -98,9 +100,9 @@ def _results_fed(
     nodes: dict[Node, int] = {}
     for node in reversed(list(graph.nodes())):
         signature = 0
-        for result in carriers(node):
+        for result in gradient_results(node):
             signature |= fed[result]
-        for operand in active.intersection(receivers(node)) if signature else ():
+        for operand in active.intersection(gradient_operands(node)) if signature else ():
             fed[operand] |= signature
             nodes[node] = signature
     return fed, dict(reversed(nodes.items()))

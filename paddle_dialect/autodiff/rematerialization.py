@@ -1,4 +1,4 @@
-"""Which values of the forward pass to save, and which to compute again in the backward pass.
+"""Rematerialization: which forward values to save, and which to recompute in the backward pass.
 
 A value that follows by cheap ops from one other of its size has that one as its source. Values that
 share a source cost one tensor between them. For a convolution, a batch norm and a relu, it is the
@@ -13,7 +13,7 @@ from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 
-# A copy is not one: users make it so that they may overwrite the original before backward.
+# Not `assign`: users copy a tensor so that they may overwrite the original before backward.
 _VIEWS = frozenset({ops.reshape, ops.transpose, ops.detach})
 _ELEMENTWISE = frozenset(
     {
@@ -29,26 +29,26 @@ _WINDOWED = frozenset({ops.conv2d, ops.conv3d, ops.pool2d, ops.pool3d})
 
 @dataclass
 class Rematerialization:
-    """How the backward pass comes by some values: it is `given` a few, and runs `nodes` on them."""
+    """The backward pass is `given` some values, and recomputes the rest by running `nodes`."""
 
     given: dict[Tensor, None] = field(default_factory=dict)
     nodes: set[Node] = field(default_factory=set)
 
 
-def viewed(tensor: Tensor) -> list[Tensor]:
-    """The tensor, the one of which it is a view, and so on."""
+def alias_chain(tensor: Tensor) -> list[Tensor]:
+    """The tensor, its base if it is a view, that one's base, and so on."""
     chain = [tensor]
     while (producer := chain[-1].producer) is not None and producer.op in _VIEWS:
         chain.append(producer.operands[0])
     return chain
 
 
-def from_borrowed(needed: Iterable[Tensor], lendable: Collection[Tensor]) -> Rematerialization:
-    """For values that are views of what the caller holds anyway."""
+def from_borrowed(needed: Iterable[Tensor], borrowable: Collection[Tensor]) -> Rematerialization:
+    """The plan for values that are views of tensors which the caller holds anyway."""
     plan = Rematerialization()
     for tensor in needed:
-        for each in viewed(tensor):
-            if each in lendable:
+        for each in alias_chain(tensor):
+            if each in borrowable:
                 plan.given[each] = None
                 break
             assert each.producer is not None
@@ -68,7 +68,7 @@ class SavePolicy:
                 self._images.add(node.result)
 
     def plan(self, needed: Sequence[Tensor]) -> Rematerialization:
-        """For values that nobody else holds."""
+        """The plan for values that only the backward pass keeps alive."""
         sharers = Counter(map(self._source, needed))
         plan = Rematerialization()
         pending = [(tensor, self._is_worth_saving(tensor, sharers)) for tensor in reversed(needed)]
@@ -86,7 +86,7 @@ class SavePolicy:
         return plan
 
     def is_image(self, tensor: Tensor) -> bool:
-        """Whether it has its channels first, though a CPU would rather have them last."""
+        """Whether it is a channels-first image, which native code computes channels-last."""
         return tensor in self._images
 
     def _source(self, tensor: Tensor) -> Tensor | None:
@@ -109,7 +109,7 @@ class SavePolicy:
         return tensor.dtype.itemsize < source.dtype.itemsize or self._is_stored_anyway(tensor)
 
     def _is_stored_anyway(self, tensor: Tensor) -> bool:
-        users = [user for each in viewed(tensor) for user in each.users if user in self._forward]
+        users = [user for t in alias_chain(tensor) for user in t.users if user in self._forward]
         return any(user.op not in _CHEAP for user in users)
 
     def _makes_images(self, node: Node) -> bool:

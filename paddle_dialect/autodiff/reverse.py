@@ -4,7 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from paddlefx.paddle_dialect import ops
-from paddlefx.paddle_dialect.autodiff.flow import GradientStage, carriers, depending_on, receivers
+from paddlefx.paddle_dialect.autodiff.flow import (
+    GradientStage,
+    depending_on,
+    gradient_operands,
+    gradient_results,
+)
 from paddlefx.paddle_dialect.autodiff.rule import (
     CONSTANTS,
     RULES,
@@ -76,7 +81,7 @@ def _with_mask(node: Node) -> Tensor:
     )
 
 
-def is_obstacle(node: Node) -> bool:
+def needs_eager_gradient(node: Node) -> bool:
     """Whether a node of a prepared graph can be differentiated only while it runs, by Paddle."""
     is_sparse = node.op is ops.embedding and node["sparse"]
     return node.has_effects or is_sparse or node.op in control.OPS
@@ -113,7 +118,7 @@ def pull_back(graph: Graph, stage: GradientStage, seeds: Sequence[Tensor]) -> li
     with graph.building():
         for output, seed in zip(stage.outputs, seeds, strict=True):
             accumulate(output, seed)
-    active = {*stage.inputs, *(result for node in stage.nodes for result in carriers(node))}
+    active = {*stage.inputs, *(result for node in stage.nodes for result in gradient_results(node))}
     for node in reversed(stage.nodes):
         with graph.building(node.origin):
             for operand, term in _terms(node, gradients, active):
@@ -125,7 +130,7 @@ def _terms(
     node: Node, gradients: Mapping[Tensor, Tensor], active: set[Tensor]
 ) -> list[tuple[Tensor, Tensor]]:
     """What a node adds to the gradient of each of its operands."""
-    if is_obstacle(node):
+    if needs_eager_gradient(node):
         reason = "it has effects" if node.has_effects else "it is sparse, or branches"
         raise PaddlefxError(
             f"no graph can give the gradient of {node.label}: {reason}", node.origin
@@ -141,7 +146,7 @@ def _terms(
 def _by_rule(
     node: Node, gradients: Mapping[Tensor, Tensor], active: set[Tensor]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    grads = tuple(gradients[t] if t in gradients else zeros_like(t) for t in carriers(node))
+    grads = tuple(gradients[t] if t in gradients else zeros_like(t) for t in gradient_results(node))
     arguments, outs = node.arguments, tuple(node.results)
     known = arguments | {
         "node": node,
@@ -162,7 +167,7 @@ def _by_paddle(
 ) -> list[tuple[Tensor, Tensor]]:
     arguments = tuple(node.arguments.values())
     tensors = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor)]
-    chosen = active.intersection(receivers(node))
+    chosen = active.intersection(gradient_operands(node))
     wanted = {position: tensor for position, tensor in enumerate(tensors) if tensor in chosen}
     out_grads, like = tuple(map(gradients.get, node.results)), tuple(wanted.values())
     terms = ops.kernel_grad(node.op.name, arguments, tuple(wanted), out_grads, like=like)

@@ -7,8 +7,8 @@ from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rematerialization import (
     Rematerialization,
     SavePolicy,
+    alias_chain,
     from_borrowed,
-    viewed,
 )
 from paddlefx.paddle_dialect.autodiff.reverse import PullbackSignature
 from paddlefx.paddle_dialect.ir.arguments import leaves
@@ -43,12 +43,12 @@ class Splitter:
         self._joint, self._pullbacks = joint, pullbacks
         self._input_count = pullbacks[0].seeds.start
         self._output_count = pullbacks[0].gradients.start
-        # Only what a rule read by itself may be borrowed: eager code keeps those tensors too.
+        # Borrow only what a gradient rule reads directly, since eager code keeps those too.
         forward = set(self._forward_nodes())
         read = [tensor for each in pullbacks for tensor in self._slice(each, forward)[1]]
-        bases = {base for tensor in read for base in viewed(tensor)}
-        self.lendable = {slot for slot, value in enumerate(self._slots()) if value in bases}
-        self.lendable -= joint.updates.keys()
+        bases = {base for tensor in read for base in alias_chain(tensor)}
+        self.borrowable = {slot for slot, value in enumerate(self._slots()) if value in bases}
+        self.borrowable -= joint.updates.keys()
 
     def split(self, channels_last: bool = False) -> tuple[Graph, list[Backward]]:
         """With `channels_last`, saved images are laid out as native code computes them."""
@@ -99,7 +99,7 @@ class Splitter:
                 kept = [t for t in tensors if isinstance(t, Tensor) and t in saved.slots]
                 stored.update({tensor: saved.stored(tensor, values[tensor]) for tensor in kept})
 
-        # Stored as soon as it is made, a value need not also stay among the temporaries.
+        # Save each value as soon as it is computed, so that its temporary can be freed.
         store(inputs)
         for node in nodes:
             transcribe(graph, [node], values)
@@ -118,12 +118,12 @@ class Splitter:
     ) -> Backward:
         joint, slots = self._joint, self._slots()
         nodes, needed = self._slice(pullback, forward)
-        lendable = {
-            t: i for i, t in enumerate(slots) if i in self.lendable and isinstance(t, Tensor)
+        borrowable = {
+            t: i for i, t in enumerate(slots) if i in self.borrowable and isinstance(t, Tensor)
         }
-        lent = [tensor for tensor in needed if not lendable.keys().isdisjoint(viewed(tensor))]
-        borrowed = from_borrowed(lent, lendable)
-        private = policy.plan([tensor for tensor in needed if tensor not in set(lent)])
+        borrowed_views = [t for t in needed if not borrowable.keys().isdisjoint(alias_chain(t))]
+        borrowed = from_borrowed(borrowed_views, borrowable)
+        private = policy.plan([tensor for tensor in needed if tensor not in set(borrowed_views)])
         seeds = [joint.tensor(joint.block.args[position]) for position in pullback.seeds]
         symbols = _unreadable_symbols(
             nodes | borrowed.nodes | private.nodes, [*borrowed.given, *private.given], seeds
@@ -131,7 +131,7 @@ class Splitter:
 
         graph = _named(joint, "backward")
         values: Values[Tensor] = Values()
-        stand_ins = [_add_like(graph, t, self._name(lendable[t])) for t in borrowed.given]
+        stand_ins = [_add_like(graph, t, self._name(borrowable[t])) for t in borrowed.given]
         stored = [_add_like(graph, saved.stored(t, t), saved.name(t)) for t in private.given]
         sizes = [graph.add_size_input(symbol, "size") for symbol in symbols]
         for seed, position in zip(seeds, pullback.seeds, strict=True):
@@ -139,10 +139,10 @@ class Splitter:
         with graph.building():
             restored = list(map(saved.restored, private.given, stored))
         values.assign(symbols, sizes)
-        # What is computed again must come out as it did, so it reads only what was saved.
+        # Rematerialization reads only saved values, which the caller cannot have changed.
         views = _Rematerializer(graph, borrowed, stand_ins, values)
         recomputed = _Rematerializer(graph, private, restored, values)
-        sources = dict.fromkeys(needed, recomputed) | dict.fromkeys(lent, views)
+        sources = dict.fromkeys(needed, recomputed) | dict.fromkeys(borrowed_views, views)
 
         def fetch(tensors: Iterable[Tensor]) -> None:
             values.tensors |= {t: sources.pop(t).fetch(t) for t in tensors if t in sources}
@@ -155,7 +155,7 @@ class Splitter:
         graph.set_outputs([values[gradient] for gradient in gradients])
         return Backward(
             graph,
-            [lendable[tensor] for tensor in borrowed.given],
+            [borrowable[tensor] for tensor in borrowed.given],
             list(map(saved.slot, private.given)),
             [self._where(symbol, saved) for symbol in symbols],
         )
@@ -235,7 +235,7 @@ class _Rematerializer:
 
 
 def _ancestors(joint: Graph, tensors: Iterable[Tensor], stop: Collection[Node]) -> set[Node]:
-    """The nodes that the tensors come from, those that only give them a size included."""
+    """The backward slice of the tensors, including the nodes that only supply a size."""
 
     def dependencies(node: Node) -> list[Tensor]:
         binders = map(joint.binder, node.symbols)

@@ -86,7 +86,7 @@ def einsum(node: Node) -> Tensor:
     return node.decompose(node.arguments)[0]
 
 
-# These two ops read no element of their operand. Saying so lets it die, and them fold.
+# These ops read only their operand's shape. Dropping the operand lets DCE and folding work.
 
 
 @rule(op.full_like(ANY, v.value, ANY).named("result"))

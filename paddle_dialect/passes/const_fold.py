@@ -19,12 +19,12 @@ from paddlefx.paddle_dialect.patterns.report import PassReport, Refusal
 from paddlefx.paddle_dialect.patterns.rewriting import erase_if_dead
 from paddlefx.paddle_dialect.sizes.expressions import Expr
 
-_WRITTEN_OUT = 64
+_MOST_INLINE = 64
 """The most elements of a result that go into the text. Larger ones become parameters."""
-_HARMLESS = 1024
+_ALWAYS_FOLDED = 1024
 """A result may have this many elements, however few it was computed from."""
-_WORKSPACE = 1 << 22
-"""The most elements to which a value may swell on the way to a small result."""
+_MOST_INTERMEDIATE = 1 << 22
+"""The most elements of an intermediate value on the way to a small result."""
 _LITERALS = (parameter, constant, ops.full)
 
 
@@ -36,8 +36,8 @@ class _Folder:
         self._nodes = list(graph.nodes())
         self._updated = {state for state in graph.updates if isinstance(state, str)}
         self._declared = {*graph.parameters, *self._updated}
-        self._bulk: dict[Tensor, int] = {}
-        """For each tensor known before the graph runs, the stored elements that it draws on."""
+        self._stored: dict[Tensor, int] = {}
+        """For each tensor known before the graph runs, how many stored elements it depends on."""
         self._weights: dict[Tensor, Weight] = {}
         self._evaluated: set[Tensor] = set()
         """Those of `_weights` that depend on no parameter."""
@@ -45,7 +45,7 @@ class _Folder:
 
     def run(self) -> None:
         for node in self._nodes:
-            self._survey(node)
+            self._note_if_constant(node)
         folded = {}
         for tensor, node in self._frontier():
             with self._graph.building(before=node):
@@ -53,25 +53,25 @@ class _Folder:
                     folded[tensor] = new
         for old, new in folded.items():
             self._graph.replace(old, new)
-        erase_if_dead(node for node in self._nodes if node.results and node.result in self._bulk)
+        erase_if_dead(node for node in self._nodes if node.results and node.result in self._stored)
 
-    def _survey(self, node: Node) -> None:
+    def _note_if_constant(self, node: Node) -> None:
         """Note the node's results if they can be known before the graph runs."""
         if node.op is parameter:
             name, weights = node["name"], self._graph.weights
             if name in weights and name not in self._updated and not _trains(self._graph):
                 self._weights[node.result] = weights[name]
-                self._bulk[node.result] = int(node.result.numel)
+                self._stored[node.result] = int(node.result.numel)
         elif node.op is constant:
-            self._bulk[node.result] = int(node.result.numel)
+            self._stored[node.result] = int(node.result.numel)
         elif self._is_evaluable(node):
-            bulk = sum(self._bulk[operand] for operand in node.operands)
-            if all(result.numel <= max(bulk, _WORKSPACE) for result in node.results):
-                self._bulk |= {result: min(bulk, int(result.numel)) for result in node.results}
+            stored = sum(self._stored[operand] for operand in node.operands)
+            if all(result.numel <= max(stored, _MOST_INTERMEDIATE) for result in node.results):
+                self._stored |= {result: min(stored, int(result.numel)) for result in node.results}
 
     def _is_evaluable(self, node: Node) -> bool:
         return (
-            all(operand in self._bulk for operand in node.operands)
+            all(operand in self._stored for operand in node.operands)
             and node.op is not generic
             and not node.has_effects
             and all(result.is_static for result in node.results)
@@ -87,8 +87,8 @@ class _Folder:
             if node.op in _LITERALS:
                 continue
             wanted = [result for result in node.results if result in needed]
-            is_known = bool(node.results) and node.result in self._bulk
-            if is_known and all(t.numel <= max(self._bulk[t], _HARMLESS) for t in wanted):
+            is_known = bool(node.results) and node.result in self._stored
+            if is_known and all(t.numel <= max(self._stored[t], _ALWAYS_FOLDED) for t in wanted):
                 frontier += [(tensor, node) for tensor in reversed(wanted)]
             else:
                 needed.update(node.operands)
@@ -115,7 +115,7 @@ class _Folder:
         return self._literal(array, tensor)
 
     def _literal(self, array: Array, like: Tensor) -> Tensor:
-        if like.dtype.is_complex or (array.size > _WRITTEN_OUT and not _is_uniform(array)):
+        if like.dtype.is_complex or (array.size > _MOST_INLINE and not _is_uniform(array)):
             return self._add_parameter("constant", Stored(array), like)
         if array.size > 1 and _is_uniform(array):
             return ops.full(like.shape, array.flat[0].item(), like.dtype)

@@ -24,7 +24,7 @@ class Pipeline:
 _TIDY = ("dce", "drop-detach", "canonicalize", "cse")
 _FOLD = ("const-fold", "cse")
 
-# Large patterns come first, before a small one can take a bite out of them. Folding comes last:
+# Large patterns come first, before a small one can match part of them. Folding comes last:
 # it turns the ops that lay weights out for the fused kernels into derived weights.
 GPU = Pipeline(
     "gpu-pipeline",

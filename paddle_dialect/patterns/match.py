@@ -18,7 +18,7 @@ class Match(NamedTuple):
     consumed: tuple[Node, ...] = ()
     """The nodes that the rewrite would fuse away."""
     objection: str = ""
-    """Why this will not do. Matching goes on all the same, to tell a near match from a far one."""
+    """Why the match is refused. Matching continues, so that near matches can be reported."""
 
     def capturing(self, captures: Mapping[str, Any]) -> Match:
         return Match({**self.captures, **captures}, self.consumed, self.objection)
@@ -35,7 +35,7 @@ class Match(NamedTuple):
 
 
 def is_identity(node: Node) -> bool:
-    """Whether the node hands its first operand on untouched."""
+    """Whether the node returns its first operand unchanged."""
     match node.op.name:
         case "assign":
             return True

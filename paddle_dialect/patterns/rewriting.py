@@ -48,7 +48,7 @@ def fuse(graph: Graph, rules: Sequence[Rule], report: PassReport) -> None:
 
 
 def simplify(graph: Graph, rules: Sequence[Rule], report: PassReport) -> None:
-    """Sweep from the inputs on, and over whatever the rules make. They must come to an end."""
+    """Sweep from the inputs on, and over whatever the rules make. The rules must terminate."""
     index = _by_root(rules)
     pending = list(graph.nodes())[::-1]
     while pending:
@@ -117,7 +117,7 @@ def _rewrite(root: Node, applied: Rule, match: Match) -> list[Node]:
 
 
 def _origin(root: Node, match: Match) -> Origin:
-    """People know a fused op by its convolutions or products, not by the relu at its end."""
+    """A fused op takes the location of its convolution or product, not of its epilogue."""
     products = [node.origin for node in match.consumed if _PRODUCT.search(node.op.name)]
     if len(set(products)) < 2:
         return products[0] if products else root.origin

@@ -44,8 +44,8 @@ class InputSizes:
     sizes: tuple[Size, ...] | Size
 
     @property
-    def places(self) -> list[tuple[str, Size]]:
-        """Each size, after the way in which a user would write it."""
+    def labelled(self) -> list[tuple[str, Size]]:
+        """Each size with its label, such as `x.shape[1]`."""
         if isinstance(self.sizes, tuple):
             return [(f"{self.name}.shape[{axis}]", size) for axis, size in enumerate(self.sizes)]
         return [(self.name, self.sizes)]
@@ -57,7 +57,7 @@ class GuardCompiler:
     def __init__(self, input_count: int) -> None:
         self._lines = [f"[{', '.join(f'x{i}' for i in range(input_count))}] = inputs"]
         self._namespace: dict[str, Any] = {}
-        self._places: dict[Symbol, str] = {}
+        self._labels: dict[Symbol, str] = {}
         self._derived: list[tuple[str, str]] = []
         """Checks on sizes that follow from symbols, which may be bound or guarded later."""
 
@@ -73,14 +73,14 @@ class GuardCompiler:
     def bind(self, given: InputSizes) -> None:
         """Read an input's sizes into their symbols, and check those that are constants."""
         targets, constants = [], []
-        for axis, (place, size) in enumerate(given.places):
+        for axis, (label, size) in enumerate(given.labelled):
             target = f"n{given.position}_{axis}"
             if isinstance(size, int):
                 constants.append(f"{target} == {size}")
-            elif isinstance(size, Symbol) and size not in self._places:
-                target, self._places[size] = size.name, place
+            elif isinstance(size, Symbol) and size not in self._labels:
+                target, self._labels[size] = size.name, label
             else:
-                self._derived.append((f"{target} == {source(size)}", f"{place} does not fit"))
+                self._derived.append((f"{target} == {source(size)}", f"{label} does not fit"))
             targets.append(target)
         if isinstance(given.sizes, tuple):
             expected = f"of shape {[size if isinstance(size, int) else -1 for size in given.sizes]}"
@@ -96,7 +96,7 @@ class GuardCompiler:
     def check(self, guards: Iterable[Guard], wording: str = "{} no longer holds") -> None:
         """Check guards on the symbols, once all inputs are bound."""
         for guard in guards:
-            self.require(guard.source(), wording.format(guard.source(self._places.__getitem__)))
+            self.require(guard.source(), wording.format(guard.source(self._labels.__getitem__)))
         for condition, otherwise in self._derived:
             self.require(condition, otherwise)
 

@@ -1,4 +1,4 @@
-"""Holds off Python's cycle collector while reading a model or compiling.
+"""Pauses Python's cycle collector while reading a model or compiling.
 
 A compilation makes millions of objects that stay alive, and each full collection that they set off
 walks all of Paddle as well. That would take a third of the time.

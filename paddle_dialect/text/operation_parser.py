@@ -18,7 +18,7 @@ from paddlefx.paddle_dialect.text import limits
 from paddlefx.paddle_dialect.text.printing import FORMAT_VERSION
 from paddlefx.paddle_dialect.text.syntax import LiteralAttr
 
-# xDSL and the ops' rules meet absurd input with these as well as with errors of their own.
+# xDSL and the ops' verifiers may raise these on invalid input, besides errors of their own.
 _SYMPTOMS = (
     DiagnosticException,
     ArithmeticError,

@@ -96,7 +96,7 @@ def _find_without_fallback(trace: Trace, owner: Value, name: str) -> Value:
 def _find_on_instance(trace: Trace, owner: Value, name: str) -> Value:
     cls = class_of(owner)
     found = find_in_class(trace, cls, name)
-    # Nobody hides the methods of these behind attributes, and ruling that out would cost guards.
+    # Instances of these are assumed not to shadow their methods, which saves guards.
     is_sealed = isinstance(owner, TracedTensor) or cls is collections.OrderedDict
     if found is ABSENT or not (is_sealed or is_data_descriptor(trace, found)):
         names = instance_dict(trace, owner)
@@ -127,7 +127,7 @@ def _find_in_module(trace: Trace, module: types.ModuleType, name: str) -> Value:
 
 
 def _lookup_global(trace: Trace, names: dict[str, Value], name: str) -> Value:
-    """A library's use of its own definitions needs no guard. Its settings do."""
+    """Guard a library's settings, but not its references to its own functions and classes."""
     heap = trace.heap
     found = names.get(name, ABSENT)
     record = heap.objects.get(id(names))
@@ -155,7 +155,7 @@ def _load_global(
 
 @model(primitives.store_global, settles=False)
 def _store_global(trace: Trace, names: dict[str, Value], name: str, value: Value) -> None:
-    if names is vars(framework):  # It keeps the modes that a trace takes to be fixed.
+    if names is vars(framework):  # It holds modes that a trace assumes to be constant.
         raise GraphBreak(f"this changes Paddle's {name.strip('_')}")
     trace.heap.pin(names, "globals()").prefix = ""
     trace.heap.store(names, name, value)

@@ -102,7 +102,7 @@ def _is_pure(trace: Trace, callee: Value, owner: type | None, args: Arguments) -
         return True
     if getattr(callee, "__module__", None) in _PURE_MODULES or callee in _PURE_FUNCTIONS:
         return True
-    # The methods of dtypes, places and enumerations, most of which do not say whose they are.
+    # The methods of dtypes, places and enumerations, most of which have no `__module__`.
     receiver = trace.heap.settle(args[0]) if args else ABSENT
     is_value = kinds.is_scalar(receiver) or kinds.is_definition(receiver)
     found = getattr(type(receiver), callee.__name__, None)

@@ -6,7 +6,7 @@ from paddle.nn import Layer
 
 from paddlefx.frontend.tracer.guards import kinds
 from paddlefx.frontend.tracer.guards.checks import GuardSource
-from paddlefx.frontend.tracer.guards.heap import Deferred, DynamicScalar, ExternalObject, Unread
+from paddlefx.frontend.tracer.guards.heap import Deferred, DynamicScalar, ExternalObject, LazyValue
 from paddlefx.frontend.tracer.interpreter.generators import Generator
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, Symbolic, TracedTensor
@@ -22,7 +22,7 @@ _FUNCTION_OF = {
     cls: vars(cls)[name]
     for cls, name in [(classmethod, "__func__"), (staticmethod, "__func__"), (property, "fget")]
 }
-_NONE = Unread(GuardSource(("None",), "None", variable="None"), None, None)
+_NONE = LazyValue(GuardSource(("None",), "None", variable="None"), None, None)
 
 
 def class_of(value: Value) -> type:
@@ -67,7 +67,7 @@ def find_in_class(trace: Trace, cls: type, name: str, *, after: type | None = No
 
 
 def _may_change(library_class: type, name: str, found: Value) -> bool:
-    """Libraries keep settings in their classes, and users patch `forward`. The rest stays put."""
+    """Libraries keep settings in their classes, and users patch `forward`. The rest is constant."""
     if type(found) is types.FunctionType and not kinds.is_library_function(found):
         return True
     if found is ABSENT or is_fixed(library_class) or name.startswith("__"):

@@ -1,6 +1,6 @@
 """The methods of lists, tuples, dicts, sets and deques.
 
-Most run natively, on the trace's own container or on the shadow of an outside one. The common ones
+Most run natively, on the trace's own container or on the shadow of an external one. The common ones
 first try to do without a shadow, which would make the guards depend on all of the contents.
 """
 
@@ -297,7 +297,7 @@ def _pairs(trace: Trace, source: Value) -> list[Arguments]:
 
 @model(*(method for cls in _DICTS for method in (cls.update, cls.__init__)))
 def _update(trace: Trace, mapping: Value, source: Value = (), /, **more: Value) -> None:
-    # Of the two, only OrderedDict honours a subclass's `__setitem__`.
+    # Unlike dict, OrderedDict honours a subclass's `__setitem__`.
     store = operator.setitem if isinstance(mapping, collections.OrderedDict) else dict.__setitem__
     for key, value in [*_pairs(trace, source), *more.items()]:
         trace.call(store, mapping, key, value)

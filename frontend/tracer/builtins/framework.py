@@ -1,4 +1,4 @@
-"""Paddle's modes and flags, and the calls of its that can wait until the graph has run."""
+"""Paddle's modes and flags, and the calls that can be deferred until the graph has run."""
 
 import contextlib
 import types

@@ -1,4 +1,4 @@
-"""Built-in functions and constructors that must see what stand-ins stand for."""
+"""Built-in functions and constructors that must see the Python type of a symbolic value."""
 
 import abc
 import collections

@@ -108,7 +108,7 @@ def native_iterator(trace: Trace, iterable: Value) -> Value:
 
 
 def collect(trace: Trace, iterable: Value) -> list[Value]:
-    """Return what iterating gives. The items may be Unread."""
+    """Return what iterating gives. The items may be lazy."""
     iterable = trace.heap.settle(iterable)
     if type(iterable) in (tuple, list):
         return list(trace.heap.contents(iterable))

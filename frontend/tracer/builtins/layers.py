@@ -31,7 +31,7 @@ def _table(trace: Trace, layer: Layer, name: str) -> Value:
 
 @model(Layer.__getattr__)
 def _get_member(trace: Trace, layer: Layer, name: str) -> Value:
-    """A name is in one table at most, so finding it in one says that the others lack it."""
+    """A name is in one table at most, so a hit in one needs no guard on the others."""
     real = vars(layer)
     likely_first = sorted(_TABLES, key=lambda table: name not in real.get(table, ()))
     for table_name in likely_first:
@@ -106,5 +106,5 @@ def _call_layer(trace: Trace, layer: Layer, /, *args: Value, **kwargs: Value) ->
 
 @model(unique_name.generate)
 def _generate_name(trace: Trace, key: str) -> str:
-    """Name a layer that is made in `forward`. One with weights breaks, and is named for real."""
+    """Name a layer that is made in `forward`. One with weights causes a graph break."""
     return f"{key}_compiled"

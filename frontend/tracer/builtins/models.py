@@ -29,7 +29,7 @@ RULES: dict[int, CallRule] = {}
 def model(*callees: Value, settles: bool = True) -> Callable[[_M], _M]:
     """Declare what calling `callees` means in a trace.
 
-    Unless `settles` is false, no positional argument will be Unread or a DynamicScalar.
+    Unless `settles` is false, no positional argument will be a LazyValue or a DynamicScalar.
     """
 
     def register(function: _M) -> _M:

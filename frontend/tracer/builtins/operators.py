@@ -130,7 +130,7 @@ def _candidates(
 
 
 def _may_accept(owner: Value, method: str, other: Value) -> bool:
-    """False where a C method would give way to the other operand, which it must not see."""
+    """False where a C method would return NotImplemented. It must not see the other operand."""
     cls = class_of(owner)
     if cls in _SEQUENCES and method in ("__add__", "__mul__", "__rmul__", "__imul__"):
         wanted = cls if method == "__add__" else (int, np.integer)

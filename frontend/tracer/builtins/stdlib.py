@@ -33,7 +33,7 @@ def _build_class(trace: Trace, body: Value, name: str, *bases: Value, **options:
 
 
 def _ask(trace: Trace, function: Value, owner: Value, *args: Value, **kwargs: Value) -> Value:
-    """Put a question to a long-lived object, and have the guards put it again."""
+    """Call a method of a long-lived object, and guard on its result."""
     heap = trace.heap
     external, constants = heap.find(owner), [heap.key(value) for value in args]
     options = {name: heap.key(value) for name, value in kwargs.items()}
@@ -84,7 +84,7 @@ for _function in (re.compile, re.findall, re.fullmatch, re.match, re.search, re.
 
 
 def _declare_filtering(function: Value) -> None:
-    """Warnings wait for the graph, so what filters them waits too, and keeps its place in line."""
+    """Warnings are deferred, so changes to their filters are deferred too, in order."""
 
     @model(function)
     def defer(trace: Trace, /, *args: Value, **kwargs: Value) -> None:

@@ -25,8 +25,8 @@ from paddlefx.frontend.tracer.interpreter.frames import (
     Frame,
     Position,
     entry_position,
-    put_together,
-    take_apart,
+    flatten_frames,
+    unflatten_frames,
 )
 from paddlefx.frontend.tracer.interpreter.values import Arguments, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak
@@ -73,7 +73,7 @@ class _Site:
     """The one that ran last comes first. The tuple is replaced, so readers need no lock."""
 
     is_closed: bool = False
-    """Nothing more is traced here: what the segments refuse runs eagerly."""
+    """Nothing more is traced here: a call that fails every segment's guards runs eagerly."""
 
     def discard(self, segment: Segment) -> None:
         with _tracing:
@@ -85,7 +85,7 @@ class _Site:
             _tracing.release()
 
     def eagerly(self, slots: Arguments, root: Frame | None) -> EagerMachine:
-        return EagerMachine(put_together(self.position, slots, root))
+        return EagerMachine(unflatten_frames(self.position, slots, root))
 
     def run(self, slots: Arguments) -> tuple[Segment, Arguments] | None:
         for rank, segment in enumerate(self.segments):
@@ -149,7 +149,7 @@ class Cache:
             segment, slots = ran
             if segment.end is None:
                 return slots[0]
-            machine = EagerMachine(put_together(segment.end, slots, root))
+            machine = EagerMachine(unflatten_frames(segment.end, slots, root))
             result = unwrapped(machine.run if segment.finishes_eagerly else machine.step)
             self._check_raised(site, segment, machine, is_fresh=hit is None)
             if not machine.frames:
@@ -158,7 +158,7 @@ class Cache:
         return self._recover(site, site.eagerly(slots, root), failed)
 
     def _site_of(self, frames: list[Frame]) -> tuple[_Site, Arguments]:
-        position, slots = take_apart(frames)
+        position, slots = flatten_frames(frames)
         site = self._sites.get(position) or self._add_site(position, position, frames[-1].origin)
         return site, slots
 
@@ -238,7 +238,7 @@ class Cache:
     def _check_raised(
         self, site: _Site, segment: Segment, machine: EagerMachine, *, is_fresh: bool
     ) -> None:
-        """The step at a break was to raise out of the call, and the call goes on."""
+        """Handle a step that was expected to raise out of the call, but did not."""
         if not (segment.cause and segment.cause.raises):
             return
         if self.options.full_graph or not (machine.has_raised or is_fresh):

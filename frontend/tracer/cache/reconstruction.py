@@ -18,7 +18,7 @@ from paddlefx.frontend.tracer.guards.heap import (
     DynamicScalar,
     Effect,
     ExternalObject,
-    Unread,
+    LazyValue,
 )
 from paddlefx.frontend.tracer.guards.storage import ContainerHeap, read_field
 from paddlefx.frontend.tracer.interpreter.eager import Resume, real_generator
@@ -50,7 +50,7 @@ class Reconstruction:
         return id(value) in self._built
 
     def expression(self, value: Value) -> str:
-        if isinstance(value, Unread | DynamicScalar):
+        if isinstance(value, LazyValue | DynamicScalar):
             return self._guards.variable(value.source)
         if id(value) in self._built:
             return self._built[id(value)][1]

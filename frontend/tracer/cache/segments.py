@@ -13,17 +13,17 @@ from paddlefx.frontend.tracer.cache.prologue import generate
 from paddlefx.frontend.tracer.cache.reconstruction import Reconstruction
 from paddlefx.frontend.tracer.guards.checks import GuardSource
 from paddlefx.frontend.tracer.guards.footprints import WatchWords
-from paddlefx.frontend.tracer.guards.heap import Unread
-from paddlefx.frontend.tracer.guards.history import History, KeepsChanging, Restart
+from paddlefx.frontend.tracer.guards.heap import LazyValue
+from paddlefx.frontend.tracer.guards.history import History, Restart, TooManySpecializations
 from paddlefx.frontend.tracer.guards.lookahead import require_independence
 from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.eager import Resume
 from paddlefx.frontend.tracer.interpreter.frames import (
     Frame,
     Position,
-    put_together,
+    flatten_frames,
     slot_names,
-    take_apart,
+    unflatten_frames,
 )
 from paddlefx.frontend.tracer.interpreter.liveness import is_live
 from paddlefx.frontend.tracer.interpreter.machine import Paused
@@ -109,13 +109,13 @@ class Segment:
 def _start_trace(
     position: Position, slots: Arguments, heap: ContainerHeap, stop: int | None
 ) -> Trace:
-    unread = [
-        Unread(GuardSource((f"slots[{index}]",), heap.guards.unique(name)), value)
+    lazy = [
+        LazyValue(GuardSource((f"slots[{index}]",), heap.guards.unique(name)), value)
         for index, (name, value) in enumerate(zip(slot_names(position), slots, strict=True))
     ]
-    frames = put_together(position, unread)
+    frames = unflatten_frames(position, lazy)
     result = _latest_result(frames[-1])
-    if type(result) is Unread and type(result.real) is float:  # Such as what `.item()` gave.
+    if type(result) is LazyValue and type(result.real) is float:  # Such as what `.item()` gave.
         heap.history.expect_to_vary(result.source.path)
     return Trace(frames, heap, stop, call_other)
 
@@ -141,7 +141,7 @@ def describe_break(trace: Trace, error: GraphBreak | Raised | RecursionError) ->
         ), trace.break_step
     advice = error.advice or (_TEST_FIRST if error.raises else _MOVE_OUT)
     cause = Break(
-        trace.origin, error.reason, advice, error.raises, isinstance(error, KeepsChanging)
+        trace.origin, error.reason, advice, error.raises, isinstance(error, TooManySpecializations)
     )
     return cause, trace.break_step
 
@@ -159,9 +159,8 @@ def trace_segment(
     cause: Break | None = None
     finishes_eagerly = False
     while True:
-        trace = _start_trace(
-            position, slots, ContainerHeap(Recorder(options.evaluate), history), stop
-        )
+        heap = ContainerHeap(Recorder(options.evaluate), history)
+        trace = _start_trace(position, slots, heap, stop)
         try:
             end, results = _run(trace)
             segment = _generate_segment(
@@ -206,11 +205,11 @@ def _run(trace: Trace) -> tuple[Position | None, list[Value]]:
         for slot in range(len(frame.locals)):
             if _is_tensor(frame.locals[slot]) and not is_live(frame, slot):
                 frame.locals[slot] = NULL
-    return take_apart(trace.frames)
+    return flatten_frames(trace.frames)
 
 
 def _is_tensor(value: Value) -> bool:
-    cls = type(value.real) if type(value) is Unread else type(value)
+    cls = type(value.real) if type(value) is LazyValue else type(value)
     return issubclass(cls, (TracedTensor, paddle.Tensor))
 
 

@@ -52,7 +52,7 @@ class Guards:
         self.statements: list[Statement] = []
         self.namespace: dict[str, Value] = {"same": same, "ABSENT": ABSENT}
         self.facts: dict[str, str] = {}
-        """What was found at each path, in words. Two traces' facts say why there are two."""
+        """What was found at each path, in words. Comparing two traces' facts explains a retrace."""
 
         self._names: dict[int, str] = {}
         self._paths: set[str] = set()

@@ -36,11 +36,11 @@ _place_of_dict = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(
 )
 
 
-def shows_changes(container: Value) -> bool:
-    """Whether a footprint can vouch for what is read from this container."""
+def has_footprint(container: Value) -> bool:
+    """Whether every change to this container shows in a footprint."""
     if type(container) is list:
-        # Another item may come to lie at a dead one's address. We keep constants alive, and a
-        # layer is told by its dict.
+        # A new item may reuse a freed one's address. We keep constants alive, and a
+        # layer is identified by its dict.
         return all(is_constant(item) or issubclass(type(item), Layer) for item in container)
     return type(container) in (dict, collections.OrderedDict)
 
@@ -74,7 +74,7 @@ class LayerGuards:
             return False
         self._misses += 1
         if self._hits >= _HITS_THAT_REPAY or self._misses >= self._patience:
-            # A layer that changes in each call gets a new footprint ever more rarely.
+            # Back off, so that a layer which changes in each call seldom gets a new footprint.
             self._patience = 1 if self._hits >= _HITS_THAT_REPAY else 2 * self._patience
             self._hits = self._misses = 0
             self._take_footprint(layer, _changeable(seen))

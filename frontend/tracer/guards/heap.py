@@ -15,7 +15,7 @@ from paddle.base.framework import EagerParamBase
 
 from paddlefx.frontend.tracer.guards import kinds
 from paddlefx.frontend.tracer.guards.checks import Guards, GuardSource, describe
-from paddlefx.frontend.tracer.guards.footprints import shows_changes
+from paddlefx.frontend.tracer.guards.footprints import has_footprint
 from paddlefx.frontend.tracer.guards.history import History
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, NULL, Value
 from paddlefx.frontend.tracer.tensors import Recorder, TracedTensor
@@ -25,8 +25,8 @@ Effect = tuple[Callable[..., object], tuple[Value, ...]]
 
 
 @dataclass(slots=True, eq=False)
-class Unread:
-    """An external value that nothing has looked at. Moving it about costs no guard."""
+class LazyValue:
+    """An external value that is guarded only once it is inspected, not when it is passed on."""
 
     source: GuardSource
     real: Value
@@ -56,13 +56,13 @@ class ExternalObject:
     real: Value
     source: GuardSource
     value: Value
-    """What the trace uses: the real object, or a copy of an immutable one with Unread parts."""
+    """What the trace uses: the real object, or a copy of an immutable one with lazy parts."""
 
     known: dict[Value, Value] = field(default_factory=dict)
     """The items that were read or written, by key or index."""
 
     notes: dict[Value, Value] = field(default_factory=dict)
-    """All else that was, by what fetches it: a descriptor, `len`, `vars`."""
+    """Whatever else was read or written, by its accessor: a descriptor, `len`, `vars`."""
 
     effects: list[Effect] = field(default_factory=list)
     shadow: Value = None
@@ -76,8 +76,8 @@ class ExternalObject:
     holds_buffers: bool = False
 
     def holding(self, part: GuardSource) -> GuardSource:
-        """Note that a source does nothing but look into this container."""
-        return part.held_by(self.source) if self.source.layer and shows_changes(self.real) else part
+        """Mark a source as a plain read of this container, which a footprint can cover."""
+        return part.held_by(self.source) if self.source.layer and has_footprint(self.real) else part
 
 
 class SymbolicHeap:
@@ -109,13 +109,12 @@ class SymbolicHeap:
         return self.objects[id(value)]
 
     def enter(self, real: Value, source: GuardSource, value: Value) -> ExternalObject:
-        external = self.objects[id(real)] = self.objects[id(value)] = ExternalObject(
-            real, source, value
-        )
+        external = ExternalObject(real, source, value)
+        self.objects[id(real)] = self.objects[id(value)] = external
         return external
 
     def part(self, real: Value, source: GuardSource, prefix: str | None = None) -> ExternalObject:
-        """Enter an object whose type is beyond doubt, such as a `__dict__`."""
+        """Enter an object whose type needs no guard, such as a `__dict__`."""
         external = self.objects.get(id(real))
         if external is None:
             external = self.enter(real, source, real)
@@ -125,8 +124,8 @@ class SymbolicHeap:
         return external
 
     def force(self, value: Value) -> Value:
-        """Look at a value. The result may still be a DynamicScalar."""
-        if type(value) is not Unread:
+        """Read a lazy value, and guard on it. The result may still be a DynamicScalar."""
+        if type(value) is not LazyValue:
             return value
         if value.value is NULL:
             value.value = self.read(value.real, value.source)
@@ -134,7 +133,7 @@ class SymbolicHeap:
 
     def settle(self, value: Value) -> Value:
         """Like `force`, but a DynamicScalar becomes symbolic if an int, or else a constant."""
-        if type(value) is Unread:
+        if type(value) is LazyValue:
             value = self.force(value)
         if type(value) is not DynamicScalar:
             return value
@@ -202,7 +201,7 @@ class SymbolicHeap:
         self, real: paddle.Tensor, source: GuardSource, is_weight: bool
     ) -> TracedTensor:
         is_weight = is_weight or self.standalone
-        if is_weight and self.history.is_settled(source.path, real):
+        if is_weight and self.history.is_stable_weight(source.path, real):
             self.weights.append(reference := weakref.ref(real))
             name = self.guards.constant(reference)
             self.guards.require(source, f"@ is not {name}()", f"the tensor {real.name}")
@@ -241,7 +240,9 @@ class SymbolicHeap:
             return slice(*(self.settle(self.read(*part)) for part in parts))
         if cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
             self.guards.require(source, f"len(@) != {len(real)}", f"{len(real)} items")
-            items = [Unread(source.then(f"[{n}]").held_by(source), x) for n, x in enumerate(real)]
+            items = [
+                LazyValue(source.then(f"[{n}]").held_by(source), x) for n, x in enumerate(real)
+            ]
             return tuple.__new__(cls, items) if items else real
         return real
 

@@ -15,12 +15,12 @@ _DEAD_WEIGHTS = 3
 _SPECIALIZATIONS = 8
 
 
-class KeepsChanging(GraphBreak):
-    """A step needs the very value of a float or a string that is new on nearly every call."""
+class TooManySpecializations(GraphBreak):
+    """A step would specialize on a float or a string that is new on nearly every call."""
 
 
 class Restart(BaseException):
-    """The history has learnt something that bears on steps which are already traced."""
+    """Trace again from the start, since something that was taken as constant is now dynamic."""
 
 
 class LayerNames:
@@ -69,7 +69,7 @@ class History:
         seen = self._specializations[path]
         if self._may_break and constant not in seen:
             if len(seen) >= _SPECIALIZATIONS:
-                raise KeepsChanging(f"{path} keeps changing", "pass it as a tensor")
+                raise TooManySpecializations(f"{path} keeps changing", "pass it as a tensor")
             seen.add(constant)
 
     def expect_to_vary(self, path: str) -> None:
@@ -84,8 +84,8 @@ class History:
             self.has_dynamic_sizes = True
             raise Restart
 
-    def is_settled(self, path: str, weight: paddle.Tensor) -> bool:
-        """Note the weight at a path, and say whether it is worth compiling for that very tensor."""
+    def is_stable_weight(self, path: str, weight: paddle.Tensor) -> bool:
+        """Note the weight at a path, and say whether to specialize on its identity."""
         if path in self._varying:
             return False
         seen = self._weights[path]

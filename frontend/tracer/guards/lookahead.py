@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from paddlefx.frontend.tracer.guards.checks import GuardSource
-from paddlefx.frontend.tracer.guards.heap import ExternalObject, SymbolicHeap, Unread
+from paddlefx.frontend.tracer.guards.heap import ExternalObject, LazyValue, SymbolicHeap
 from paddlefx.frontend.tracer.guards.history import Restart
 from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Value
@@ -51,18 +51,16 @@ def next_item(heap: ContainerHeap, external: ExternalObject) -> Value:
     length = f"len({heap.guards.variable(ahead.items)})"
     heap.guards.refuse_if(f"{length} {'>' if item is ABSENT else '<='} {index}")
     heap.guards.facts[f"item {index} of a loop"] = "missing" if item is ABSENT else "there"
-    return item if item is ABSENT else Unread(ahead.items.then(f"[{index}]"), item)
+    return item if item is ABSENT else LazyValue(ahead.items.then(f"[{index}]"), item)
 
 
 def require_independence(heap: SymbolicHeap) -> None:
-    """A copy tells the truth only if nothing else moves the iterator, or changes what it walks."""
+    """Reading ahead is sound only if nothing else advances the iterator or changes its data."""
     records = list({id(external): external for external in heap.objects.values()}.values())
     iterators = [external for external in records if next in external.notes]
     if not iterators:
         return
-    written = [
-        external for external in records if external.is_written and external not in iterators
-    ]
+    written = [each for each in records if each.is_written and each not in iterators]
     if not _are_independent([it.real for it in iterators], [other.real for other in written]):
         for iterator in iterators:
             heap.history.expect_to_vary(iterator.source.path)

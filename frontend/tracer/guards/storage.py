@@ -5,7 +5,7 @@ import types
 
 from paddlefx.frontend.tracer.guards import kinds
 from paddlefx.frontend.tracer.guards.checks import GuardSource
-from paddlefx.frontend.tracer.guards.heap import ExternalObject, SymbolicHeap, Unread
+from paddlefx.frontend.tracer.guards.heap import ExternalObject, LazyValue, SymbolicHeap
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, Symbolic
 
@@ -90,7 +90,7 @@ class ContainerHeap(SymbolicHeap):
             self.defer(external, _store_field, descriptor, value)
 
     def untouched_list(self, value: Value) -> ExternalObject | None:
-        """The record of an external list, if reading it piece by piece gives the truth."""
+        """The record of an external list, if its items can be read one at a time."""
         external = self.objects.get(id(value))
         if external and type(value) is list and external.shadow is None and not external.is_written:
             return external
@@ -153,14 +153,14 @@ class ContainerHeap(SymbolicHeap):
             self.guards.variable(source)
         items = list(base.__iter__(real))
         self.guards.require(source, f"len(@) != {len(items)}", f"{len(items)} items")
-        unread = [Unread(external.holding(source.then(f"[{n}]")), x) for n, x in enumerate(items)]
+        lazy = [LazyValue(external.holding(source.then(f"[{n}]")), x) for n, x in enumerate(items)]
         if base is set:
-            return {self.key(item) for item in unread}
+            return {self.key(item) for item in lazy}
         if base is collections.deque:
             self.guards.require_value(external.source.then(".maxlen"), real.maxlen)
-            return base(unread, real.maxlen)
+            return base(lazy, real.maxlen)
         shadow = base()
-        list.extend(shadow, unread)
+        list.extend(shadow, lazy)
         return shadow
 
     def _shadow_dict(self, external: ExternalObject, base: Value) -> Value:
@@ -174,7 +174,7 @@ class ContainerHeap(SymbolicHeap):
         shadow = base()
         for index, (key, value) in enumerate(zip(traced, reader.values(real), strict=True)):
             path = self._path(external, key if kinds.is_constant(key) else index)
-            shadow[key] = Unread(values.then(f"[{index}]", path).held_by(values), value)
+            shadow[key] = LazyValue(values.then(f"[{index}]", path).held_by(values), value)
         # Writes to a class are known, although they are not among its effects.
         shadow.update(
             (key, item)
@@ -188,7 +188,7 @@ class ContainerHeap(SymbolicHeap):
             self.guards.require(source, f"@ != {self.guards.constant(keys)}", repr(list(keys)))
             return list(keys)
         self.guards.require(source, f"len(@) != {len(keys)}", f"{len(keys)} keys")
-        return [self.key(Unread(source.then(f"[{i}]"), key)) for i, key in enumerate(keys)]
+        return [self.key(LazyValue(source.then(f"[{i}]"), key)) for i, key in enumerate(keys)]
 
     def key(self, value: Value) -> Value:
         """Return a value in a form that C code may hash and compare."""

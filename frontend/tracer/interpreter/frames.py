@@ -79,7 +79,7 @@ Position = tuple[FrameLayout, ...]
 """Where a call stands, outermost frame first. Its values travel beside it, as a list of slots."""
 
 
-def take_apart(frames: Sequence[Frame]) -> tuple[Position, list[Value]]:
+def flatten_frames(frames: Sequence[Frame]) -> tuple[Position, list[Value]]:
     layouts, slots = [], []
     for frame in frames:
         values = frame.locals + frame.stack
@@ -93,7 +93,7 @@ def take_apart(frames: Sequence[Frame]) -> tuple[Position, list[Value]]:
     return tuple(layouts), slots
 
 
-def put_together(
+def unflatten_frames(
     position: Position, slots: Sequence[Value], root: Frame | None = None
 ) -> list[Frame]:
     """If a `root` is given, it becomes the outermost frame again."""
@@ -130,7 +130,7 @@ def entry_position(names: Sequence[str], keywords: tuple[str, ...]) -> Position:
         Instruction("RETURN_VALUE", None),
     ]
     frame = Frame(Code(ENTRY_CODE, instructions, names), globals(), [None] * len(names))
-    return take_apart([frame])[0]
+    return flatten_frames([frame])[0]
 
 
 def bind(

@@ -60,7 +60,7 @@ def _differentiable(kernel: str, args: Sequence[Any]) -> list[Any]:
 def _result(
     tape: Tape, value: Tensor, place: core.Place, could_pass: bool, passes: bool
 ) -> TracedTensor:
-    """The graph lets gradients follow data, so where Paddle stops one it must say so."""
+    """Gradients follow data in the graph, so emit `detach` where Paddle stops one."""
     if could_pass and not passes and carries_gradient(value.dtype):
         value = ops.detach(value) if value.producer and value.producer.operands else value
     return tape.fresh(value, place, passes)

@@ -1,4 +1,4 @@
-"""Closes a graph, and plans how each value that Python still holds is had from a run."""
+"""Closes a graph, and plans how to recover each live Python value from a run."""
 
 import weakref
 from collections import Counter
@@ -115,7 +115,7 @@ class _Outputs:
         if isinstance(value, Symbolic):
             return NumberSource(tuple(map(simplify, value.sizes)), value.build)
         source = self._tensor_source(value)
-        # A view that is taken again after the run would miss the gradients of its readers.
+        # A view that is recreated after the run would miss the gradients of its users in the graph.
         is_read = source.path and value.storage in self._read_through_views
         if is_read and source.place is None and self._is_view_with_gradient(value):
             return replace(source, twin=self.add(value, value.value))

@@ -93,7 +93,7 @@ class GenericCall:
         }
 
     def _first_run(self) -> TrialResult:
-        """Integers are positions and counts, so they keep their values. The rest may need to."""
+        """Integer operands get their real values. The others do only if synthetic data fails."""
         integers = [operand for operand in self._tensors if operand.dtype.is_integer]
         for actual in (integers, list(self._tensors)):
             try:
@@ -114,7 +114,7 @@ class GenericCall:
             dimension = self._tape.graph.sizes.dimension
             shapes = [[dimension() for _ in shape] for shape in self.outcome.shapes]
             return [[shapes[0][0], self.outcome.shapes[0][1]]] if kernel == "nonzero" else shapes
-        may_try = generic_shapes.survives_made_up_data(kernel, self._trial.operands)
+        may_try = generic_shapes.survives_synthetic_data(kernel, self._trial.operands)
         if self._trial.symbols and may_try and (guessed := self._guess()) is not None:
             self._tape.hypotheses.append(ShapeHypothesis(self._trial, guessed))
             return guessed

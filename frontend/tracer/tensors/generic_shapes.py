@@ -45,8 +45,8 @@ _TAKE_POSITIONS = frozenset(
 )
 
 
-def survives_made_up_data(kernel: str, operands: Sequence[Operand]) -> bool:
-    """Made-up integers are 0. Where they are lengths, counts or pivots, a kernel may crash."""
+def survives_synthetic_data(kernel: str, operands: Sequence[Operand]) -> bool:
+    """Synthetic integers are 0. Where they are lengths, counts or pivots, a kernel may crash."""
     steers_floats = {operand.dtype.is_integer for operand in operands} == {True, False}
     takes_positions = kernel in _TAKE_POSITIONS or (kernel in OPS and kernel != "rnn")
     return takes_positions or not steers_floats

@@ -85,7 +85,7 @@ def set_item(tape: Tape, x: TracedTensor, index: object, value: object) -> None:
     old, new = tape.read(x), _assigned(tape, x, value)
     has_mask = any(array.dtype is DType.BOOL for array in subscript.arrays.values())
     if has_mask and new.numel == 1 and tape.passes_gradient(value):
-        # Paddle 3.3 gives it a gradient of zero, which is nothing to build on.
+        # Paddle 3.3 gives it a gradient of zero, which a later version may not.
         raise GraphBreak("one number with a gradient is assigned under a mask", "use paddle.where")
     if subscript.arrays:
         part = _put(tape, follow(subscript.views, old), subscript.arrays, new)

@@ -1,4 +1,4 @@
-"""The values of tensors while tracing: of those that data cannot change, and of any other."""
+"""Concrete values of tensors while tracing: constants, and values in the call being traced."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

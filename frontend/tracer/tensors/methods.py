@@ -20,8 +20,8 @@ from paddlefx.frontend.tracer.tensors.writes import (
     extend_path,
     make_contiguous,
     pin,
-    rehearse,
     require_dense,
+    simulate_strides,
 )
 from paddlefx.paddle_dialect import Tensor, ops
 from paddlefx.paddle_dialect.ops.checks import require_shape
@@ -125,7 +125,7 @@ def _of_layout(tape: Tape, x: TracedTensor, name: str) -> Any:
     if name == "is_contiguous" and all(view.keeps_order for view in x.path):
         return True
     pin(x.storage, x.path)
-    return answer(rehearse(x.storage, x.path)[-1], name)
+    return answer(simulate_strides(x.storage, x.path)[-1], name)
 
 
 def _stride(tape: Tape, x: TracedTensor, dim: int | None = None) -> Any:

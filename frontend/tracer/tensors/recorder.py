@@ -72,9 +72,8 @@ class Recorder:
             return real
         graph = self._tape.graph
         symbol = graph.sizes.integer(real)
-        self._given.append(
-            CallInput(name, sizes=[symbol], value=graph.add_size_input(symbol, name))
-        )
+        value = graph.add_size_input(symbol, name)
+        self._given.append(CallInput(name, sizes=[symbol], value=value))
         for margin in (_LARGEST_SYMBOLIC - symbol, _LARGEST_SYMBOLIC + symbol):
             require_at_least(margin, 1, "the integer could overflow in the graph")
         return SymbolicInt(symbol)

@@ -1,4 +1,4 @@
-"""Runs of a kernel on scratch data, which neither the user's tensors nor random numbers notice."""
+"""Runs of a kernel on scratch data, which leave the user's tensors and the generators alone."""
 
 import functools
 import operator
@@ -29,7 +29,7 @@ class Operand:
     dtype: DType
     has_gradient: bool
 
-    def made_up(self, bindings: Mapping[Symbol, int], place: core.Place) -> paddle.Tensor:
+    def synthetic(self, bindings: Mapping[Symbol, int], place: core.Place) -> paddle.Tensor:
         """Numbers between 0 and 1 suit most kernels: as integers they are the position 0."""
         shape = [evaluate(size, bindings) for size in self.shape]
         noise = np.asarray(np.random.default_rng(0).random(shape, np.float32) / 2 + 0.25)
@@ -100,14 +100,16 @@ class Trial:
     def run(
         self, bindings: Mapping[Symbol, int], data: Mapping[Operand, paddle.Tensor]
     ) -> TrialResult:
-        """Run on copies of `data`, and on made-up data for the other operands."""
+        """Run on copies of `data`, and on synthetic data for the other operands."""
         operands: list[paddle.Tensor] = []
 
         def real(leaf: object) -> object:
             if not isinstance(leaf, Operand):
                 return self.place if leaf == PLACE else leaf
             tensor = (
-                data[leaf].detach().clone() if leaf in data else leaf.made_up(bindings, self.place)
+                data[leaf].detach().clone()
+                if leaf in data
+                else leaf.synthetic(bindings, self.place)
             )
             tensor.stop_gradient = not leaf.has_gradient
             operands.append(tensor)

@@ -1,4 +1,4 @@
-"""In-place writes as new values, seen by every tensor that eager Paddle would show them to."""
+"""Functionalization: an in-place write makes a new value, which every alias then reads."""
 
 import paddle
 
@@ -42,7 +42,7 @@ def assign(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool =
 def _write_with_gradient(
     tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool
 ) -> None:
-    """Paddle gives such a write to all aliases but its gradient to one, which no graph can say."""
+    """In Paddle all aliases see the write but only one its gradient. No graph expresses that."""
     if (
         has_gradient
         and target.external
@@ -122,9 +122,8 @@ def _require_private(tape: Tape, storage: Storage) -> None:
         return
     for other in tape.externals.values():
         assert other.external is not None
-        if other.external is not storage.external and shares_memory(
-            storage.external.real, other.real
-        ):
+        is_other = other.external is not storage.external
+        if is_other and shares_memory(storage.external.real, other.real):
             names = f"{storage.external.name} and {other.external.name}"
             raise GraphBreak(f"{names} share memory, and one of them is written to")
 
@@ -152,16 +151,15 @@ def _last_copy(tape: Tape, storage: Storage, path: Path) -> int | None:
     if all(view.keeps_order for view in path[: doubtful[-1]]):
         return None
     pin(storage, path)
-    tensors = rehearse(storage, path)
+    tensors = simulate_strides(storage, path)
     copied = (at for at in reversed(doubtful) if not shares_memory(tensors[at], tensors[at + 1]))
     return next(copied, None)
 
 
 def require_dense(tape: Tape, storage: Storage) -> None:
-    if storage.external and not tape.ask(
-        tape.externals[id(storage.external.real)], "is_contiguous"
-    ):
-        raise GraphBreak(f"the strides of {storage.external.name} matter, and are not the usual")
+    external = storage.external
+    if external and not tape.ask(tape.externals[id(external.real)], "is_contiguous"):
+        raise GraphBreak(f"the strides of {external.name} matter, and are not the usual")
 
 
 def pin(storage: Storage, path: Path) -> None:
@@ -169,7 +167,7 @@ def pin(storage: Storage, path: Path) -> None:
         int(size)
 
 
-def rehearse(storage: Storage, path: Path) -> list[paddle.Tensor]:
+def simulate_strides(storage: Storage, path: Path) -> list[paddle.Tensor]:
     """Real tensors with the strides that eager Paddle has at the start and after each step."""
     whole = storage.value
     shape = [int(size) if hint_of(size) is None else hint_of(size) for size in whole.shape]

@@ -8,7 +8,7 @@ from paddlefx.paddle_dialect.sizes.expressions import product
 
 
 def _as_matrices(grad: Tensor, x: Tensor, y: Tensor, transpose_x: bool) -> tuple[Tensor, ...]:
-    """The three with two axes at least. A stack against one matrix becomes one tall matrix."""
+    """All three with rank 2 or more. A stack against one matrix becomes one tall matrix."""
     if y.ndim == 1:
         grad, y = ops.unsqueeze(grad, (-1,)), ops.unsqueeze(y, (-1,))
     if x.ndim == 1:

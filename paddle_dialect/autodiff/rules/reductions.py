@@ -18,14 +18,14 @@ def _kept(reduced: Tensor, x: Tensor, axis: Ints) -> Tensor:
     return reshaped(reduced, tuple(1 if a in axes else size for a, size in enumerate(x.shape)))
 
 
-def _holders(x: Tensor, out: Tensor, axis: Ints) -> Tensor:
+def _is_extremum(x: Tensor, out: Tensor, axis: Ints) -> Tensor:
     """Which elements equal the result: exactly, where `equal` allows a margin."""
     extreme = _kept(out, x, axis)
     return ops.logical_and(ops.greater_equal(x, extreme), ops.less_equal(x, extreme))
 
 
 def _shared_by_holders(grad: Tensor, x: Tensor, out: Tensor, axis: Ints) -> Tensor:
-    holders = ops.cast(_holders(x, out, axis), x.dtype)
+    holders = ops.cast(_is_extremum(x, out, axis), x.dtype)
     return _kept(grad, x, axis) * holders / ops.sum(holders, axis, keepdim=True)
 
 
@@ -45,7 +45,7 @@ def _p_norm(
     if porder == 0:
         return zeros_like(x)
     if math.isinf(porder):
-        return masked(_kept(grad, x, axes), _holders(ops.abs(x), out, axes)) * ops.sign(x)
+        return masked(_kept(grad, x, axes), _is_extremum(ops.abs(x), out, axes)) * ops.sign(x)
     ratio = ops.abs(x) / _kept(out, x, axes)
     slope = ops.sign(x) * (ratio if porder == 2 else ops.pow(ratio, porder - 1))
     return choose(ops.logical_not(is_zero(x)), _kept(grad, x, axes) * slope, 0.0)

@@ -164,7 +164,7 @@ def _in_single(share: Tensor) -> Tensor:
 def _sliding_average(grad: Tensor, x: Tensor, node: Node, windows: Sequence[Window]) -> Tensor:
     layout = node["data_format"]
     channels, kernel = layout.index("C"), tuple(window.kernel for window in windows)
-    # The op knows what it divides each window by. Its result for ones gives that away.
+    # Pooling a tensor of ones shows what each window is divided by.
     ones = ops.full(with_sizes(x.shape, {0: 1, channels: 1}), 1.0, x.dtype)
     covered = _convolve(ones, ops.full((1, 1, *kernel), 1.0, x.dtype), windows, data_format=layout)
     share = _in_single(node.apply(node.arguments | {"x": ones})[0] / covered)

@@ -44,7 +44,7 @@ _PRODUCT = v.input * coefficient().named("factor") | v.input / coefficient().nam
 def scaled(
     input: Tensor, factor: Number = 1, divisor: float = 1, result: Tensor | None = None
 ) -> float:
-    """Floats times a number, which is the meaning."""
+    """A floating-point tensor times a number. The idiom's value is that number."""
     keeps_rank = result is None or result.ndim == input.ndim
     require(input.dtype.is_float and keeps_rank and divisor, "a product is no plain scaling")
     return finite(finite(factor) / divisor)

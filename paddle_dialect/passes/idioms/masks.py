@@ -11,7 +11,7 @@ from paddlefx.paddle_dialect.ops.checks import INDICES
 from paddlefx.paddle_dialect.ops.structural import constant_array
 
 _SILENCING = -1e9
-"""A score with this much added has no weight left. At -1e4, as some models use, it still may."""
+"""Adding this makes a score's softmax 0. The -1e4 of some models is not always enough."""
 _MOST_OPS = 8
 _REPEATING = (ops.reshape, ops.unsqueeze, ops.squeeze, ops.expand, ops.assign)
 _COMPARISONS: dict[str, Callable[[float, float], float]] = {

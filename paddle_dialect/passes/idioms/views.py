@@ -33,7 +33,7 @@ _SPLITTING = (
 )
 
 reshaping = Idiom(_RESHAPING.named("result"), lambda input, result: result)
-"""The same elements in the same order. Its meaning is its result."""
+"""The same elements in the same order. The idiom's value is the reshaped tensor."""
 
 Step: TypeAlias = Tensor | float
 """A view of the tensor before it, or a factor."""
@@ -115,7 +115,7 @@ class StridedView:
         return self._narrowed(axis, sum(counts[:index]), counts[index])
 
     def _reshaped(self, shape: Sizes) -> StridedView:
-        """Deal each evenly spaced run of elements out to the new axes, from the innermost."""
+        """Split each evenly strided run of elements among the new axes, from the innermost."""
         runs = self._runs()
         left, stride = runs.pop() if runs else (1, 1)
         strides = []

@@ -31,7 +31,7 @@ class CompiledPair:
     def __init__(self, graph: Graph, request: Request, driver: Driver) -> None:
         input_count, self._result_count = len(graph.inputs), len(graph.results)
         splitter = Splitter(graph, differentiate(graph, request.stages(graph)))
-        splitter.lendable -= set(request.updated)
+        splitter.borrowable -= set(request.updated)
         # The rules restate parts of the forward pass, which CSE finds among primitives.
         pipelines.optimize(graph, ("decompose", "cse", "dce"))
         forward, backwards = splitter.split(channels_last=True)

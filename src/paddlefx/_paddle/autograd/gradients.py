@@ -18,7 +18,7 @@ from paddlefx.lowering.backend import Runner
 from paddlefx.lowering.paddle.graphs import without_amp
 from paddlefx.lowering.paddle.memory import place_of_memory
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
-from paddlefx.paddle_dialect.autodiff import is_differentiable, is_obstacle
+from paddlefx.paddle_dialect.autodiff import is_differentiable, needs_eager_gradient
 from paddlefx.paddle_dialect.ir.interpret import rebuild
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
@@ -113,7 +113,9 @@ class _Strategies:
         self._prepared = request.prepared(graph)
         stages = request.stages(self._prepared)
         self.stage_count = len(stages)
-        self.lacks_derivative = any(is_obstacle(node) for stage in stages for node in stage.nodes)
+        self.lacks_derivative = any(
+            needs_eager_gradient(node) for stage in stages for node in stage.nodes
+        )
         self._wiring = Wiring(self._prepared, stages)
         self._rematerializer = Rematerializer(self._prepared, request, self._place, predictor)
         arguments = [index for index in self._rematerializer.tensors if index < argument_count]
