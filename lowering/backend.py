@@ -19,7 +19,7 @@ Contraction: TypeAlias = Literal["matmul", "convolution"]
 @dataclass(frozen=True)
 class Device:
     kind: str
-    """ "cpu", "gpu" for a CUDA device, or Paddle's name for another accelerator."""
+    """Either "cpu", or "gpu" for a CUDA device, or Paddle's name for another accelerator."""
 
     index: int = 0
 

@@ -1,1 +1,1 @@
-"""The public functions that take a Paddle model."""
+"""The public functions that take a model."""

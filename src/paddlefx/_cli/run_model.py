@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from paddlefx._api.profile import profile
 from paddlefx._checking import inputs
 from paddlefx._checking.running import Inputs, our_engine, program_of, summary
 from paddlefx._cli.run_bench import bench
@@ -36,8 +37,6 @@ def _run(module: Module, values: Inputs, options: RunOptions) -> None:
     if options.bench:  # which forks, and so comes before any kernel has run here
         print(bench(module, values, options))
     if options.profile:
-        from paddlefx import profile
-
         print(profile(program_of(graph, options.settings), *values))
     if options.output or not (options.bench or options.profile):
         arrays = our_engine(graph, options.settings)(values)

@@ -1,7 +1,7 @@
 """A program's calls on Paddle's tensors, which bring autograd and LoD with them."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import paddle
 
@@ -36,6 +36,13 @@ class _TensorAdapter(Adapter):
 
 
 class _ArrayResultAdapter(_TensorAdapter):
+    """For arrays that go to Paddle's own back end."""
+
+    @contextmanager
+    def context(self) -> Iterator[None]:
+        with in_dynamic_mode(), paddle.no_grad():
+            yield
+
     def unwrap(self, result: Value) -> object:
         return self.memory.to_array(result)
 

@@ -21,7 +21,7 @@ ARRAY_TYPES = np.ndarray, np.generic
 
 
 class Adapter:
-    """As it stands, it serves a memory whose tensors are the caller's own."""
+    """Serves any memory whose tensors are the caller's own objects. Subclasses convert them."""
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory

@@ -22,6 +22,7 @@ from paddlefx.paddle_dialect.ir.weights import Array, Stored, Weights
 from paddlefx.paddle_dialect.passes.pipelines import Passes
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.errors import InvalidOp, Origin, PaddlefxError
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 from paddlefx.paddle_dialect.text import storage
 from paddlefx.paddle_dialect.text.parsing import parse
 
@@ -54,6 +55,7 @@ class Program:
         self._structure = graph.marks.function.get("returns", default)
         self._assumptions = Assumptions(graph)
         self._executables: dict[Memory, Run] = {}
+        self._lock = fork_safe_lock()
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -85,7 +87,7 @@ class Program:
         with adapter.context():
             values = list(map(adapter.wrap, given))
             self._check(given, values, memory)
-            state = self._state.move_to(memory)
+            state = self._state.tensors_in(memory)
             try:
                 outputs = (self._executables.get(memory) or self._compile(adapter, state))(*values)
             except InvalidOp as error:
@@ -98,8 +100,11 @@ class Program:
             return list(map(adapter.unwrap, outputs))
 
     def _compile(self, adapter: Adapter, state: dict[str, Value]) -> Run:
-        executable = adapter.executable(self._graph, self._settings, state)
-        return self._executables.setdefault(adapter.memory, executable)
+        with self._lock:
+            if adapter.memory not in self._executables:
+                executable = adapter.executable(self._graph, self._settings, state)
+                self._executables[adapter.memory] = executable
+            return self._executables[adapter.memory]
 
     def _check(self, given: Sequence[Any], values: Sequence[Value], memory: Memory) -> None:
         for index, (name, expected) in enumerate(self._inputs):

@@ -10,6 +10,7 @@ from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments
 from paddlefx.paddle_dialect.ir.interpret import add_input_like, blank_like, rebuild
 from paddlefx.paddle_dialect.ir.weights import Array, Derived, Weight
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
 
 class ProgramState:
@@ -20,8 +21,9 @@ class ProgramState:
     """
 
     def __init__(self, graph: Graph) -> None:
-        names = [name for name in graph.updates if isinstance(name, str) and name in graph.weights]
+        names = [name for name in graph.updates if isinstance(name, str)]
         self._current: Memory = ARRAYS
+        self._lock = fork_safe_lock()
         self._tensors: dict[Memory, dict[str, Value]] = {
             ARRAYS: {name: np.array(graph.weights.array(name)) for name in names}
         }
@@ -34,17 +36,20 @@ class ProgramState:
 
         return {name: weight(name) for name in self._tensors[ARRAYS]}
 
-    def move_to(self, memory: Memory) -> dict[str, Value]:
-        if memory != self._current:
-            tensors = self._tensors.setdefault(memory, {})
-            for name in self._tensors[self._current]:
-                value = memory.from_array(self._array(name))
-                if name in tensors:
-                    memory.write(tensors[name], value)
-                else:
-                    tensors[name] = value
-            self._current = memory
+    def tensors_in(self, memory: Memory) -> dict[str, Value]:
+        """For a call that is about to read and update them."""
+        if memory is not self._current:
+            with self._lock:
+                self._move_to(memory)
         return self._tensors[memory]
+
+    def _move_to(self, memory: Memory) -> None:
+        if memory != self._current:
+            values = {name: memory.from_array(self._array(name)) for name in self._tensors[ARRAYS]}
+            if (tensors := self._tensors.setdefault(memory, values)) is not values:
+                for name, value in values.items():
+                    memory.write(tensors[name], value)
+        self._current = memory
 
     def _array(self, name: str) -> Array:
         memory = self._current
