@@ -30,7 +30,7 @@ NAMES = (AUTO, *_ENTRIES)
 
 
 def backend_named(name: str) -> Backend:
-    if name not in _ENTRIES:
+    if not isinstance(name, str) or name not in _ENTRIES:
         raise ValueError(f"unknown back end {name!r}: choose from {', '.join(NAMES)}")
     entry = _ENTRIES[name]
     try:

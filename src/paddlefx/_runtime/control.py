@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from paddlefx._runtime.partition import chain, partition
-from paddlefx._runtime.specialization import Variants
+from paddlefx._runtime.specialization import specializing
 from paddlefx.lowering.backend import Memory, Runner
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import map_leaves
@@ -19,11 +19,14 @@ def has_control_flow(graph: Graph) -> bool:
 
 
 def control_runner(graph: Graph, build: Build, memory: Memory) -> Runner:
-    """`build` gets each body, and each stretch of ordinary ops, once its sizes are known."""
+    """`build` gets each body, and each stretch of ordinary ops, on its first call.
+
+    So its sizes are known by then, and a branch that is never taken costs nothing.
+    """
     graph = rebuild(graph, _with_computed_operands)
     pieces = partition(graph, lambda node: node.op not in control.OPS)
     runners = [
-        _checked(piece.graph, build) if piece.is_ours else _steer(piece.graph, build, memory)
+        specializing(piece.graph, build) if piece.is_ours else _steer(piece.graph, build, memory)
         for piece in pieces
     ]
     return chain(graph, pieces, runners)
@@ -45,16 +48,10 @@ def _with_computed_operands(node: Node, arguments: dict[str, Any]) -> Sequence[T
     return node.apply(arguments)
 
 
-def _checked(graph: Graph, build: Build) -> Runner:
-    """Compiles on the first call, so a branch that is never taken costs nothing."""
-    variants = Variants(graph, build)
-    return Runner(variants.run, variants.reload_weights)
-
-
 def _steer(graph: Graph, build: Build, memory: Memory) -> Runner:
     """Runs a graph that holds nothing but control flow."""
     nodes, inputs, results = list(graph.nodes()), graph.inputs, graph.results
-    bodies = {body: _checked(body, build) for body in control.bodies_of(graph)}
+    bodies = {body: specializing(body, build) for body in control.bodies_of(graph)}
 
     def run(*given: Any) -> list[Any]:
         values: Values[Any] = Values()

@@ -10,7 +10,7 @@ from paddlefx._runtime.control import control_runner, has_control_flow
 from paddlefx._runtime.fallbacks import require_paddle_for
 from paddlefx._runtime.partition import Piece, chain, partition
 from paddlefx._runtime.settings import Settings
-from paddlefx._runtime.specialization import Variants
+from paddlefx._runtime.specialization import specializing
 from paddlefx.lowering import registry
 from paddlefx.lowering.backend import CompileOptions, Memory, Runner
 from paddlefx.paddle_dialect import Graph, Node, Tensor
@@ -45,8 +45,7 @@ class Driver:
         build = functools.partial(self._or_eager, self._whole)
         if all(isinstance(given, Tensor) and given.is_static for given in graph.inputs):
             return build(graph)
-        variants = Variants(graph, build)
-        return Runner(variants.run, variants.reload_weights)
+        return specializing(graph, build)
 
     def _whole(self, graph: Graph) -> Runner:
         if has_control_flow(graph):
@@ -67,8 +66,7 @@ class Driver:
         if not piece.is_ours:
             return self._on_paddle(piece.graph)
         # Paddle's kernels have the last word on their results' shapes, so those are checked.
-        variants = Variants(piece.graph, functools.partial(self._or_eager, self._on_backend))
-        return Runner(variants.run, variants.reload_weights)
+        return specializing(piece.graph, functools.partial(self._or_eager, self._on_backend))
 
     def _on_backend(self, graph: Graph) -> Runner:
         return self.backend.compile(graph, self._options)

@@ -1,6 +1,7 @@
 """Chooses the memory of a program's call from its arguments."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 
 from paddlefx._runtime.adapter import ARRAY_TYPES, Adapter
@@ -8,20 +9,20 @@ from paddlefx.lowering import registry
 from paddlefx.lowering.host.arrays import ARRAYS
 from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed, require_paddle
 
-_HOST_TYPES = *ARRAY_TYPES, int
 _ARRAY_ADAPTER = Adapter(ARRAYS)
 
 
 def adapter_for(arguments: Sequence[object], backend: str) -> Adapter:
     """Arrays alone give arrays. Paddle's tensors give tensors, and so does a call with neither."""
-    has_arrays = False
+    has_arrays = has_others = False
     for argument in arguments:
-        if not isinstance(argument, _HOST_TYPES):
-            break
-        has_arrays |= not isinstance(argument, int)
-    else:
-        if has_arrays:
-            return array_adapter(backend)
+        if isinstance(argument, ARRAY_TYPES):
+            has_arrays = True
+        elif not isinstance(argument, int):
+            has_others = True
+    may_have_tensors = has_others and "paddle" in sys.modules
+    if (has_arrays or has_others) and not may_have_tensors:
+        return array_adapter(backend)
     for_tensors = _paddle_adapters()
     return for_tensors(arguments, False) if for_tensors else _ARRAY_ADAPTER
 

@@ -54,7 +54,7 @@ class Assumptions:
         except ZeroDivisionError:
             raise _malformed(self._texts) from None
         if needs is not None:
-            shapes = ", ".join(str(given.shape) for given in inputs)
+            shapes = ", ".join(str(list(given.shape)) for given in inputs)
             raise InvalidOp(f"the program was exported for {needs}, and got shapes {shapes}")
 
 

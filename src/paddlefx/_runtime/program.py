@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,13 @@ import numpy as np
 from paddlefx._runtime.adapter import Adapter, Run
 from paddlefx._runtime.fallbacks import require_runnable
 from paddlefx._runtime.memories import adapter_for, array_adapter
-from paddlefx._runtime.open_axes import Assumptions
 from paddlefx._runtime.settings import Settings
+from paddlefx._runtime.signature import Signature, TensorSpec, spec_of
 from paddlefx._runtime.state import ProgramState
-from paddlefx._runtime.structure import assemble, named_leaves, ordered_leaves
+from paddlefx._runtime.structure import assemble
 from paddlefx.frontend import importer
 from paddlefx.lowering.backend import Memory, Value
-from paddlefx.paddle_dialect import DType, Module, Size, Tensor
+from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Array, Stored, Weights
 from paddlefx.paddle_dialect.passes.pipelines import Passes
 from paddlefx.paddle_dialect.support.collector import collector_paused
@@ -25,17 +24,6 @@ from paddlefx.paddle_dialect.support.errors import InvalidOp, Origin, PaddlefxEr
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 from paddlefx.paddle_dialect.text import storage
 from paddlefx.paddle_dialect.text.parsing import parse
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """An input or an output of a program."""
-
-    name: str
-    shape: tuple[int | None, ...]
-    """None for a size that is open."""
-
-    dtype: np.dtype[Any]
 
 
 class Program:
@@ -48,23 +36,21 @@ class Program:
         self._state = ProgramState(graph)
         for name, weight in self._state.weights().items():
             graph.weights[name] = weight
-        self._inputs = list(zip(graph.input_names, graph.inputs, strict=True))
-        self._updated_inputs = [state for state in graph.updates if isinstance(state, int)]
+        self._signature = Signature(graph)
         count = len(graph.outputs)
         default = 0 if count == 1 else ("tuple", *range(count))
         self._structure = graph.marks.function.get("returns", default)
-        self._assumptions = Assumptions(graph)
         self._executables: dict[Memory, Run] = {}
         self._lock = fork_safe_lock()
 
     @property
     def inputs(self) -> list[TensorSpec]:
         """In the order of a call by position, with containers flattened."""
-        return [_spec(name, given) for name, given in self._inputs]
+        return list(map(spec_of, self._graph.input_names, self._graph.inputs))
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        return list(map(_spec, self._graph.output_names, self._graph.outputs))
+        return list(map(spec_of, self._graph.output_names, self._graph.outputs))
 
     def __str__(self) -> str:
         return self._module.text()
@@ -78,23 +64,25 @@ class Program:
         storage.save(self._module, Path(path))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        given = self._in_order(inputs, named)
+        given = self._signature.in_order(inputs, named)
         outputs = self._run(adapter_for(given, self._settings.backend), given)
         return assemble(self._structure, outputs)
 
     def _run(self, adapter: Adapter, given: Sequence[Any]) -> list[Any]:
-        memory = adapter.memory
+        memory, signature = adapter.memory, self._signature
         with adapter.context():
             values = list(map(adapter.wrap, given))
-            self._check(given, values, memory)
+            signature.check(given, values, memory)
             state = self._state.tensors_in(memory)
             try:
                 outputs = (self._executables.get(memory) or self._compile(adapter, state))(*values)
             except InvalidOp as error:
-                if shapes := self._open_shapes(values):  # the message has only symbols for these
+                if shapes := signature.open_shapes(
+                    values
+                ):  # the message has only symbols for these
                     raise InvalidOp(f"{error.message} (given {shapes})", error.origin) from None
                 raise
-            for index in self._updated_inputs:
+            for index in signature.updated:
                 if isinstance(given[index], np.ndarray) and values[index] is not given[index]:
                     given[index][...] = memory.to_array(values[index])
             return list(map(adapter.unwrap, outputs))
@@ -106,63 +94,10 @@ class Program:
                 self._executables[adapter.memory] = executable
             return self._executables[adapter.memory]
 
-    def _check(self, given: Sequence[Any], values: Sequence[Value], memory: Memory) -> None:
-        for index, (name, expected) in enumerate(self._inputs):
-            if (found := _mismatch(values[index], expected, memory)) is not None:
-                wanted = expected.type if isinstance(expected, Tensor) else "an integer"
-                raise InvalidOp(f"input {name or index} must be {wanted}, not {found}")
-        for index in self._updated_inputs:
-            if isinstance(given[index], np.ndarray) and not given[index].flags.writeable:
-                name = self._inputs[index][0]
-                raise InvalidOp(f"input {name or index} is read-only, but the program updates it")
-        self._assumptions.check(values)
-
-    def _open_shapes(self, values: Sequence[Any]) -> str:
-        return ", ".join(
-            f"{name or index} of shape {list(values[index].shape)}"
-            for index, (name, expected) in enumerate(self._inputs)
-            if isinstance(expected, Tensor) and not expected.is_static
-        )
-
-    def _in_order(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-        names, positional = self._graph.input_names, list[Any]()
-        for argument in arguments:
-            positional += ordered_leaves(argument, names[len(positional) :])
-        named = dict(leaf for name, value in keywords.items() for leaf in named_leaves(value, name))
-        rest = names[len(positional) :]
-        if len(positional) > len(self._inputs) or sorted(named) != sorted(rest):
-            takes = ", ".join(
-                f"{name or index}: {t}" for index, (name, t) in enumerate(self._inputs)
-            )
-            got = ", ".join([f"{len(positional)} by position", *map(repr, named)])
-            raise TypeError(
-                f"the program takes {len(self._inputs)} inputs ({takes}), and got {got}"
-            )
-        return positional + [named[name] for name in rest]
-
-
-def _spec(name: str, value: Tensor | Size) -> TensorSpec:
-    like = value if isinstance(value, Tensor) else Tensor((), DType.INT64)
-    shape = tuple(size if isinstance(size, int) else None for size in like.shape)
-    return TensorSpec(name, shape, like.dtype.numpy)
-
 
 def _restored(text: str, arrays: dict[str, Array], settings: Settings) -> Program:
     weights = Weights((name, Stored(array)) for name, array in arrays.items())
     return Program(parse(text, weights=weights), settings)
-
-
-def _mismatch(value: Any, expected: Tensor | Size, memory: Memory) -> str | None:
-    """What the value is, if it is not what is expected."""
-    if not isinstance(expected, Tensor) or not memory.holds(value):
-        fits = isinstance(value, int) and not isinstance(expected, Tensor)
-        return None if fits else f"a {type(value).__name__}"
-    shape, dtype = value.shape, memory.dtype_name(value)
-    if dtype == expected.dtype.value and len(shape) == expected.ndim:
-        pairs = zip(expected.shape, shape, strict=True)
-        if all(size == actual for size, actual in pairs if isinstance(size, int)):
-            return None
-    return f"{dtype} of shape {list(shape)}"
 
 
 def module_of(program: Program) -> Module:

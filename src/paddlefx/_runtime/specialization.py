@@ -1,7 +1,7 @@
 """A graph with unknown sizes is compiled once for each way in which real sizes relate.
 
 Whether a dimension broadcasts, for one, is settled by the first inputs, and guarded. Any later
-sizes that pass the guards share that variant.
+sizes that pass the guards share that specialization.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,36 +16,42 @@ from paddlefx.paddle_dialect.sizes.guards import GuardFunction, InputSizes, comp
 from paddlefx.paddle_dialect.support.errors import InvalidOp
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
-_MOST_VARIANTS = 16
+_MOST_SPECIALIZATIONS = 16
 
 
-class Variants:
+def specializing(graph: Graph, build: Callable[[Graph], Runner]) -> Runner:
+    """`build` gets a copy of the graph whenever a call's sizes fail the guards of all so far."""
+    cache = Specializations(graph, build)
+    return Runner(cache.run, cache.reload_weights)
+
+
+class Specializations:
     def __init__(self, graph: Graph, build: Callable[[Graph], Runner]) -> None:
         self._graph = graph
         self._build = build
-        self._variants: list[tuple[GuardFunction, Runner]] = []
+        self._known: list[tuple[GuardFunction, Runner]] = []
         self._lock = fork_safe_lock()
 
     def run(self, *inputs: Any) -> list[Any]:
-        for mismatch, runner in self._variants:
+        for mismatch, runner in self._known:
             if mismatch(inputs) is None:
                 return runner.run(*inputs)
-        return self._add_variant(inputs).run(*inputs)
+        return self._add(inputs).run(*inputs)
 
     def reload_weights(self) -> None:
-        for _, runner in self._variants:
+        for _, runner in self._known:
             runner.reload_weights()
 
-    def _add_variant(self, inputs: Sequence[Any]) -> Runner:
+    def _add(self, inputs: Sequence[Any]) -> Runner:
         with self._lock:
-            for mismatch, runner in self._variants:
+            for mismatch, runner in self._known:
                 if mismatch(inputs) is None:
                     return runner
             graph, signature = _specialize(self._graph, inputs)
             runner = self._build(graph)
             # Made last, since building may ask further questions about the sizes.
-            variant = compile_guards(len(inputs), signature, graph.sizes.guards), runner
-            self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
+            newest = compile_guards(len(inputs), signature, graph.sizes.guards), runner
+            self._known = [newest, *self._known[: _MOST_SPECIALIZATIONS - 1]]
             return runner
 
 

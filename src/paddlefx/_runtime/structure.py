@@ -10,6 +10,8 @@ from typing import Any
 
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
+CONTAINERS = dict, list, tuple
+
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -50,7 +52,7 @@ def flatten(arguments: object) -> list[Any]:
 
 def named_leaves(argument: object, name: str) -> list[tuple[str, Any]]:
     """What is in nested containers, named as `export` names inputs: `batch_ids`, `states_0`."""
-    if not isinstance(argument, dict | list | tuple):
+    if not isinstance(argument, CONTAINERS):
         return [(name, argument)]
     items = argument.items() if isinstance(argument, dict) else enumerate(argument)
     return [leaf for key, item in items for leaf in named_leaves(item, f"{name}_{key}")]

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 import paddlefx
 from paddlefx._checking.distance import error_of
 from paddlefx._checking.on_paddle import paddle_engine
-from paddlefx._runtime.specialization import Variants
+from paddlefx._runtime.specialization import Specializations
 from paddlefx.frontend.importer import locate
 
 LINES = [
@@ -60,9 +60,9 @@ def agree(package, monkeypatch, tmp_path):
     So our result must be near the exact one, and Paddle's vouches for what the exact one computes.
     """
     compiled = []
-    add_variant = Variants._add_variant
+    add_variant = Specializations._add
     monkeypatch.setattr(
-        Variants, "_add_variant", lambda *args: compiled.append(1) or add_variant(*args)
+        Specializations, "_add", lambda *args: compiled.append(1) or add_variant(*args)
     )
 
     def run(name, batches, tolerance=2e-4):

@@ -13,7 +13,7 @@ from paddlefx import compiler, testing
 from paddlefx._api.explain import Fallback, Report
 from paddlefx._api.profile import KernelProfile, Profile
 from paddlefx._cli import opt, run
-from paddlefx._runtime.program import TensorSpec
+from paddlefx._runtime.signature import TensorSpec
 from paddlefx.frontend.fx.subgraphs import SubgraphMatch
 from paddlefx.frontend.tracer import Break, Recompilation
 from paddlefx.paddle_dialect import Origin, passes, patterns

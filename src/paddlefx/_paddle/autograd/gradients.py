@@ -12,7 +12,7 @@ from paddlefx._paddle.autograd.rematerialization import (
 )
 from paddlefx._paddle.autograd.wiring import Request, Wiring
 from paddlefx._runtime.driver import Driver
-from paddlefx._runtime.specialization import Variants
+from paddlefx._runtime.specialization import specializing
 from paddlefx.lowering import paddle as kernels
 from paddlefx.lowering.backend import Runner
 from paddlefx.lowering.paddle.graphs import without_amp
@@ -152,7 +152,7 @@ class _Strategies:
     def _make_compiled(self) -> Run:
         if all(isinstance(given, Tensor) and given.is_static for given in self._graph.inputs):
             return self._compile(rebuild(self._prepared)).run
-        return Variants(self._prepared, self._compile).run
+        return specializing(self._prepared, self._compile).run
 
     @collector_paused()
     def _compile(self, graph: Graph) -> Runner:

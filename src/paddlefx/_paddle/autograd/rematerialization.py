@@ -14,7 +14,7 @@ import paddle
 from paddlefx._paddle.autograd.prediction import BackwardPredictor
 from paddlefx._paddle.autograd.wiring import Request
 from paddlefx._paddle.internals import version_of
-from paddlefx._runtime.specialization import Variants
+from paddlefx._runtime.specialization import specializing
 from paddlefx.lowering import paddle as kernels
 from paddlefx.lowering.backend import Runner
 from paddlefx.paddle_dialect import Graph, Tensor
@@ -68,7 +68,7 @@ class Rematerializer:
         outputs = self._request.stages(graph)[number].outputs
         for position in seeded:
             graph.add_input(outputs[position].shape, outputs[position].dtype)
-        return Variants(graph, build).run
+        return specializing(graph, build).run
 
 
 class CallRecord:

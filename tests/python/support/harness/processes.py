@@ -1,9 +1,12 @@
-"""Runs part of a test in a forked process, which may crash, hang or be given limits."""
+"""Runs part of a test in another process, which may crash, hang or be given limits."""
 
 import contextlib
 import multiprocessing
 import resource
 import signal
+import subprocess
+import sys
+import textwrap
 import warnings
 from pathlib import Path
 
@@ -25,6 +28,24 @@ def exit_code(function, seconds=120):
     with child(function) as process:
         process.join(seconds)
         return process.exitcode
+
+
+def python_without(blocked, code, *arguments, cwd=None):
+    """Run code in a new interpreter, in which these packages seem not to be installed."""
+    script = f"import sys; sys.modules.update(dict.fromkeys({blocked!r}))\n{textwrap.dedent(code)}"
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+def assert_runs_without(blocked, code, cwd=None):
+    done = python_without(blocked, code, cwd=cwd)
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+
+
+def command_without(blocked, name, *arguments, cwd=None):
+    """`name` is "opt" or "run"."""
+    code = f"from paddlefx._cli.{name} import main; sys.exit(main())"
+    return python_without(blocked, code, *arguments, cwd=cwd)
 
 
 def _statm(field):
