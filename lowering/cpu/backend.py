@@ -13,7 +13,7 @@ from paddlefx.lowering.cpu.schedule.phases import cut_into_phases
 from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.lowering.linalg import Lowered
 from paddlefx.lowering.llvm.target import Target, host_target
-from paddlefx.lowering.loops.bufferization import import_function
+from paddlefx.lowering.loops.bufferization import bufferize
 from paddlefx.lowering.routines import Phase, phased_runner, routine_runner
 from paddlefx.paddle_dialect import Graph, Node, Tensor
 from paddlefx.paddle_dialect.passes import pipelines
@@ -76,6 +76,6 @@ def _build_phases(
 
 
 def _actions(lowered: Lowered, target: Target) -> tuple[list[Action], int]:
-    steps, buffers = import_function(lowered)
+    steps, buffers = bufferize(lowered)
     steps = optimize(steps, target)
     return generate(steps, target), buffers

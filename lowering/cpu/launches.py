@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from paddlefx.lowering.cpu.schedule.concurrency import fork_loops
 from paddlefx.lowering.cpu.schedule.operand_copies import split_off_copy
+from paddlefx.lowering.cpu.schedule.splitting import part_length
 from paddlefx.lowering.cpu.schedule.winograd import apply_winograd
 from paddlefx.lowering.cpu.templates.bundles import Bundle, bundle
 from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Template, Work
@@ -58,7 +59,7 @@ def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
     if os.environ.get("PADDLEFX_WINOGRAD") != "0":
         steps = expand(steps, lambda stage: apply_winograd(stage, target.lanes))
     steps = assign_layouts(steps)
-    steps = expand(steps, lambda stage: split_reductions(merge_axes(stage)))
+    steps = expand(steps, lambda stage: split_reductions(merge_axes(stage), part_length))
     return fork_loops(steps)
 
 

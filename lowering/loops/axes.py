@@ -11,22 +11,12 @@ from paddlefx.lowering.loops.scalars import (
     Op,
     Scalar,
     affine,
-    axes_in,
     counter,
     points,
 )
 from paddlefx.lowering.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes.expressions import exact_quotient
-
-
-def is_counter(index: Affine) -> bool:
-    """Whether an index is one axis by itself, or 0."""
-    return index.offset == 0 and index.terms in ((), *(((a, 1),) for a in axes_in(index)))
-
-
-def extent_of(index: Affine) -> Size:
-    return points(axes_in(index))
 
 
 def _exact_division(scalar: Scalar) -> tuple[Axis, Size, Size] | None:

@@ -142,7 +142,7 @@ class _Body:
                 return self._index(left) // divisor
             case AffineBinaryOpExpr(AffineBinaryOpKind.Mod, left, AffineConstantExpr(divisor)):
                 return self._index(left) % divisor
-        raise NotImplementedError(f"the native back end cannot index by {expression}")
+        raise NotImplementedError(f"a stage cannot index by {expression}")
 
 
 def _index_arithmetic(name: str, operands: tuple[Scalar, ...], dtype: DType) -> Scalar | None:

@@ -1,4 +1,4 @@
-"""Reads linalg into stages, one for each op. Views become plain copies, which fusion removes."""
+"""Gives each tensor a buffer and each op a stage. Views become copies, which fusion removes."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from paddlefx.lowering.linalg.lowered import Lowered
 from paddlefx.lowering.linalg.types import dense_array
 from paddlefx.lowering.loops.bodies import constant_of, dtype_of, generic_value
-from paddlefx.lowering.loops.buffers import Argument, Buffer, Temporary, Weight, estimate
+from paddlefx.lowering.loops.buffers import Argument, Buffer, Padded, Temporary, Weight, estimate
 from paddlefx.lowering.loops.running import RunningLoop, match_running
 from paddlefx.lowering.loops.scalars import Affine, Load, Scalar, affine, axes_in, counter
+from paddlefx.lowering.loops.scatters import Scatter, atomic_dtype, converted, match_scatter
 from paddlefx.lowering.loops.stages import Loop, Stage, Step
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, product
@@ -25,33 +26,40 @@ from paddlefx.paddle_dialect.sizes.expressions import Symbol, product
 Indices = tuple[Affine, ...]
 
 
-def import_function(lowered: Lowered) -> tuple[list[Step], int]:
-    """The steps, and how many buffers a call passes: tensor inputs, then results."""
-    importer = _Importer(lowered)
+def bufferize(lowered: Lowered, has_atomics: bool = False) -> tuple[list[Step], int]:
+    """The steps, and how many buffers a call passes: tensor inputs, then results.
+
+    A scatter is a loop. For a target that `has_atomics` it is one stage, whose value is the op
+    `accumulate`: it is added to its target, which several points may share.
+    """
+    bufferizer = _Bufferizer(lowered, has_atomics)
     block = lowered.function.body.block
     inputs = len(block.args) - len(lowered.parameters)
     tensors = [value for value in block.args[:inputs] if isinstance(value.type, TensorType)]
     for position, value in enumerate(tensors):
-        importer.buffers[value] = Argument(lowered.shape(value), dtype_of(value), position)
+        bufferizer.buffers[value] = Argument(lowered.shape(value), dtype_of(value), position)
     for value, name in zip(block.args[inputs:], lowered.parameters, strict=True):
         fetch = functools.partial(lowered.weights.array, name)
-        importer.buffers[value] = Weight(lowered.shape(value), dtype_of(value), fetch)
+        bufferizer.buffers[value] = Weight(lowered.shape(value), dtype_of(value), fetch)
     assert block.last_op is not None
     results = block.last_op.operands
     for position, result in enumerate(results, len(tensors)):
-        importer.outputs[result].append(Argument(lowered.shape(result), dtype_of(result), position))
-    importer.deliver(block.args)
-    importer.read(block)
-    return importer.steps, len(tensors) + len(results)
+        bufferizer.outputs[result].append(
+            Argument(lowered.shape(result), dtype_of(result), position)
+        )
+    bufferizer.deliver(block.args)
+    bufferizer.read(block)
+    return bufferizer.steps, len(tensors) + len(results)
 
 
 def _counters(shape: Sequence[Size]) -> Indices:
     return tuple(map(counter, shape))
 
 
-class _Importer:
-    def __init__(self, lowered: Lowered) -> None:
+class _Bufferizer:
+    def __init__(self, lowered: Lowered, has_atomics: bool) -> None:
         self.lowered = lowered
+        self._has_atomics = has_atomics
         self.buffers: dict[SSAValue, Buffer] = {}
         self.outputs: dict[SSAValue, list[Argument]] = defaultdict(list)
         self.steps: list[Step] = []
@@ -59,12 +67,14 @@ class _Importer:
         self._op: Operation | None = None
 
     def read(self, block: Block) -> list[Buffer]:
-        """Import a block, and return what it returns or yields."""
+        """Bufferize a block, and return what it returns or yields."""
         *body, terminator = block.ops
         for op in body:
             self._op = op
             if running := match_running(op):
                 self.buffers[op.results[0]] = self._read_running(running)
+            elif self._has_atomics and (scatter := match_scatter(op)):
+                self.buffers[op.results[0]] = self._read_scatter(scatter)
             elif isinstance(op, scf.ForOp):
                 self._read_loop(op)
             elif isinstance(op.results[0].type, TensorType) and not _is_shape(op):
@@ -89,7 +99,7 @@ class _Importer:
     def copy(self, source: Buffer, target: Buffer, offsets: Sequence[Size] | None = None) -> None:
         at = _counters(source.shape)
         shifted = tuple(i + o for i, o in zip(at, offsets, strict=True)) if offsets else at
-        self.store(at, Load(target, shifted), Load(source, at))
+        self.store(at, Load(target, shifted), converted(Load(source, at), target.dtype))
 
     def _temporary(self, value: SSAValue) -> Temporary:
         return Temporary(self.lowered.shape(value), dtype_of(value))
@@ -105,7 +115,7 @@ class _Importer:
             case tensor.ConcatOp():
                 self._concatenate(op, result)
             case tensor.PadOp():
-                return self._padded(op, result)
+                return self._padded(op)
             case tensor.InsertSliceOp():
                 return self._insert(op, result)
             case _:
@@ -127,7 +137,7 @@ class _Importer:
                 return Load(source, _reshaped(at, self.lowered.shape(op.result), source.shape))
             case tensor.ExtractSliceOp():
                 return Load(source, self._sliced(op, at))
-        raise NotImplementedError(f"the native back end cannot compile {op.name}")
+        raise NotImplementedError(f"there is no stage for {op.name}")
 
     def _sizes(self, static: DenseArrayBase[IntegerType], values: Sequence[SSAValue]) -> list[Size]:
         dynamic = map(self.lowered.size, values)
@@ -156,14 +166,17 @@ class _Importer:
             self.copy(self.buffers[value], result, offsets)
             offsets[op.dim.value.data] += self.buffers[value].shape[op.dim.value.data]
 
-    def _padded(self, op: tensor.PadOp, result: Buffer) -> Buffer:
+    def _padded(self, op: tensor.PadOp) -> Buffer:
         """Parallel branches pad their common input alike, and can share the result."""
         low, high = self._sizes(op.static_low, op.low), self._sizes(op.static_high, op.high)
         assert op.region.block.last_op is not None
         filler = constant_of(op.region.block.last_op.operands[0])
         key = op.parent, op.source, *low, *high, filler
         if key not in self._pads:
-            self._pads[key] = result
+            shape, inner = self.lowered.shape(op.result), self.lowered.shape(op.source)
+            result = self._pads[key] = Padded(
+                shape, filler.dtype, inner_shape=inner, low=tuple(low), filler=filler.value
+            )
             self._fill_borders(result, self.buffers[op.source], low, high, filler)
             self.copy(self.buffers[op.source], result, low)
         return self._pads[key]
@@ -205,6 +218,19 @@ class _Importer:
         at = _counters(result.shape)
         place, value = running.element(at, self.lowered, self.buffers)
         self.store(at, Load(result, place), value)
+        return result
+
+    def _read_scatter(self, scatter: Scatter) -> Buffer:
+        (initial,), (final,) = scatter.loop.iter_args, scatter.loop.results
+        shape, dtype = self.lowered.shape(final), dtype_of(final)
+        total = Temporary(shape, atomic_dtype(dtype), is_rewritten=True)
+        self.copy(self.buffers[initial], total)
+        at = _counters(self.lowered.shape(scatter.parts))
+        self.store(at, *scatter.addition(at, total, self.buffers))
+        if total.dtype is dtype:
+            return total
+        result = self._temporary(final)
+        self.copy(total, result)
         return result
 
     def _read_loop(self, op: scf.ForOp) -> None:

@@ -71,3 +71,12 @@ class Temporary(Buffer):
 
     is_row_major: bool = False
     wanted_innermost: int | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Padded(Temporary):
+    """A tensor of `inner_shape` that starts at `low`, with `filler` all round it."""
+
+    inner_shape: tuple[Size, ...]
+    low: tuple[Size, ...]
+    filler: float

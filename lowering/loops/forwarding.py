@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from paddlefx.lowering.loops.axes import extent_of, is_counter
 from paddlefx.lowering.loops.buffers import Buffer, Temporary
-from paddlefx.lowering.loops.scalars import Load, Scalar, substitute
+from paddlefx.lowering.loops.scalars import Load, Scalar, extent_of, is_counter, substitute
 from paddlefx.lowering.loops.stages import Stage, Step, expand, leaves
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from paddlefx.lowering.linalg.lowered import Source
-from paddlefx.lowering.loops.axes import extent_of, is_affine_once_split, is_counter
+from paddlefx.lowering.loops.axes import is_affine_once_split
 from paddlefx.lowering.loops.buffers import Buffer, Temporary, estimate
 from paddlefx.lowering.loops.scalars import (
     Affine,
@@ -25,7 +25,6 @@ from paddlefx.lowering.loops.scalars import (
     affine,
     axes_of,
     points,
-    substitute,
     walk,
 )
 from paddlefx.lowering.loops.stages import Stage, Step, expand, leaves
@@ -108,16 +107,14 @@ class _Fusion:
 
     def _inline(self, stage: Stage, uses: dict[_Use, int]) -> None:
         for (root, load), depth in uses.items():
-            pairs = zip(stage.targets[0].indices, load.indices, strict=True)
-            at: dict[Scalar, Scalar] = {axis: i for own, i in pairs for axis in own.operands}
-            (root.inlined[load],) = substitute(stage.values, at)
+            root.inlined[load] = stage.value_at(load.indices)
             if stage.reductions:
                 root.reductions += [s for s in walk([root.inlined[load]]) if isinstance(s, Reduce)]
             root.sources += () if _is_view(stage) else stage.sources
             self._note_uses(root, root.inlined[load], depth)
 
     def _should_inline(self, stage: Stage, loop: Step | None, uses: dict[_Use, int]) -> bool:
-        if not _defines(stage) or max(uses.values()) > _DEEPEST:
+        if not stage.defines or max(uses.values()) > _DEEPEST:
             return False
         if _is_view(stage) or _is_trivial(stage):
             return True
@@ -130,7 +127,7 @@ class _Fusion:
             return len(uses) == 1 and _takes_reduction(root, load, stage.reductions[0])
         if len(uses) > (1 if load.buffer in self._epilogues else _MOST_REPEATS):
             return False
-        return all(_repeats_nothing(root, load, _has_check(stage)) for _, load in uses)
+        return all(_repeats_nothing(root, load, stage.has_check) for _, load in uses)
 
     def _is_cheaper_to_repeat(self, stage: Stage, loop: Step | None, uses: dict[_Use, int]) -> bool:
         """Like `x - mean`: its readers may as well read `x`, and nothing need be stored."""
@@ -147,13 +144,6 @@ class _Fusion:
         )
 
 
-def _defines(stage: Stage) -> bool:
-    """Whether this stage alone fills its buffer."""
-    (target,) = stage.targets
-    is_plain = all(map(is_counter, target.indices))
-    return is_plain and tuple(map(extent_of, target.indices)) == target.buffer.shape
-
-
 def _is_view(stage: Stage) -> bool:
     *indexing, value = walk(stage.values)
     return isinstance(value, Load) and all(
@@ -165,11 +155,7 @@ def _is_view(stage: Stage) -> bool:
 def _is_trivial(stage: Stage) -> bool:
     """A constant or a range."""
     ops = sum(isinstance(scalar, Op) for scalar in stage.scalars)
-    return ops <= 1 and not stage.loads and not stage.reductions and not _has_check(stage)
-
-
-def _has_check(stage: Stage) -> bool:
-    return any(isinstance(scalar, Op) and scalar.name == "check" for scalar in stage.scalars)
+    return ops <= 1 and not stage.loads and not stage.reductions and not stage.has_check
 
 
 def _is_once_a_row(root: _Root, load: Load) -> bool:

@@ -30,7 +30,7 @@ def assign_layouts(steps: Sequence[Step]) -> list[Step]:
 
 
 class _Proposal(NamedTuple):
-    is_reasoned: bool  # it goes back to a contraction, rather than to the layout of an input
+    set_by_contraction: bool  # rather than by the layout of an input
     elements: int
     order: list[int]
 
@@ -39,7 +39,7 @@ class _Layouts:
     def __init__(self) -> None:
         self._proposals: dict[Buffer, list[_Proposal]] = {}
         self._strides: dict[Buffer, tuple[Size, ...]] = {}
-        self._reasoned: set[Buffer] = set()
+        self._set_by_contraction: set[Buffer] = set()
         self._image_rows: dict[Buffer, int] = {}  # the first dimension that a window slides along
 
     def flatten(self, scalar: Scalar, indices: tuple[Scalar, ...]) -> Scalar | None:
@@ -59,13 +59,16 @@ class _Layouts:
         if not isinstance(buffer, Temporary):
             return row_major.order
         if buffer.is_row_major:
-            self._reasoned.add(buffer)
+            self._set_by_contraction.add(buffer)
             return row_major.order
-        is_reasoned, _, order = max(self._proposals.get(buffer, [row_major]))
+        set_by_contraction, _, order = max(self._proposals.get(buffer, [row_major]))
         if buffer.wanted_innermost is not None:
-            is_reasoned, order = True, sorted(order, key=lambda d: d == buffer.wanted_innermost)
-        if is_reasoned:
-            self._reasoned.add(buffer)
+            set_by_contraction, order = (
+                True,
+                sorted(order, key=lambda d: d == buffer.wanted_innermost),
+            )
+        if set_by_contraction:
+            self._set_by_contraction.add(buffer)
         elif buffer in self._image_rows:
             # A padded input, say. Threads will read it by image rows, so let them write it so.
             order = sorted(order, key=lambda d: d not in (0, self._image_rows[buffer]))
@@ -79,14 +82,14 @@ class _Layouts:
             self.strides(load.buffer)
         if not stage.loads:
             return
-        is_reasoned, steps = self._preferred_steps(stage)
+        set_by_contraction, steps = self._preferred_steps(stage)
         target = stage.targets[0]
         # A dimension that nothing is known about stays right after the one before it.
         ranks = [math.inf]
         for index in target.indices:
             ranks.append(min((steps[a] for a in steps if a in index.free), default=ranks[-1]))
         order = sorted(range(len(target.indices)), key=lambda dimension: -ranks[dimension + 1])
-        proposal = _Proposal(is_reasoned, estimate(points(stage.axes)), order)
+        proposal = _Proposal(set_by_contraction, estimate(points(stage.axes)), order)
         self._proposals.setdefault(target.buffer, []).append(proposal)
 
     def _preferred_steps(self, stage: Stage) -> tuple[bool, dict[Axis, int]]:
@@ -97,10 +100,10 @@ class _Layouts:
 
         def dominance(load: Load) -> tuple[int, bool, int]:
             covered = len(load.free.intersection(stage.axes))
-            return covered, load.buffer in self._reasoned, estimate(load.buffer.count)
+            return covered, load.buffer in self._set_by_contraction, estimate(load.buffer.count)
 
         load = max(stage.loads, key=dominance)
-        return load.buffer in self._reasoned, self._steps(load, stage)
+        return load.buffer in self._set_by_contraction, self._steps(load, stage)
 
     def _steps(self, load: Load, stage: Stage) -> dict[Axis, int]:
         steps: dict[Axis, int] = {}

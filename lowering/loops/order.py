@@ -34,3 +34,9 @@ def order_of(reduction: Reduce) -> list[Axis]:
         return list(reduction.over)
     largest = max(loads, key=lambda load: estimate(points(axes_of(load))))
     return in_memory_order(reduction.over, largest)
+
+
+def is_contiguous(reduction: Reduce) -> bool:
+    """Whether a reduction's terms lie side by side."""
+    innermost = order_of(reduction)[-1]
+    return all(step_along(load, innermost) <= 1 for load in loads_in(reduction.term))

@@ -6,9 +6,11 @@ only on the shapes, so the result does not depend on the number of threads.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from paddlefx.lowering.loops.buffers import Temporary, estimate
-from paddlefx.lowering.loops.contractions import match_contraction
-from paddlefx.lowering.loops.order import in_memory_order, loads_in, order_of, step_along
+from paddlefx.lowering.loops.order import in_memory_order, order_of
 from paddlefx.lowering.loops.scalars import (
     Affine,
     Axis,
@@ -17,7 +19,6 @@ from paddlefx.lowering.loops.scalars import (
     Scalar,
     affine,
     axes_in,
-    axes_of,
     counter,
     identity,
     points,
@@ -29,38 +30,24 @@ from paddlefx.lowering.loops.scalars import (
 from paddlefx.lowering.loops.stages import Stage
 from paddlefx.paddle_dialect import Size
 
-# The terms in a part: when they lie side by side, when the results do, and in a matmul.
-_ROW_PART, _COLUMN_PART, _CONTRACTION_PART = 8192, 256, 768
-_ENOUGH_ROWS = 32
-_MOST_PARTS = 256
-_MOST_PARTIALS = 4 << 20
+PartLength: TypeAlias = Callable[[Stage, Reduce], int | None]
+"""How many terms go in each part of a reduction, or None to leave it whole."""
 
 
-def split_reductions(stage: Stage) -> list[Stage]:
+def split_reductions(stage: Stage, part_length: PartLength) -> list[Stage]:
     """The stages that store partial results, then the stage itself in terms of those."""
     stages: list[Stage] = []
     totals: dict[Scalar, Scalar] = {}
     for whole in stage.reductions:
-        if length := _part_length(stage, whole):
+        if _can_be_split(stage, whole) and (length := part_length(stage, whole)):
             partials, totals[whole] = _split(stage, whole, length)
             stages += partials
     return [*stages, stage.substitute(totals)] if totals else [stage]
 
 
-def _part_length(stage: Stage, whole: Reduce) -> int | None:
+def _can_be_split(stage: Stage, whole: Reduce) -> bool:
     is_nested = any(isinstance(scalar, Reduce) for scalar in walk([whole.term]))
-    if is_nested or not whole.free.issubset(stage.axes) or not isinstance(whole.combiner, str):
-        return None
-    terms, results = estimate(points(whole.over)), estimate(points(axes_of(whole)))
-    if match_contraction(stage):
-        length, fewest_parts = _CONTRACTION_PART, 6
-    elif all(step_along(load, order_of(whole)[-1]) <= 1 for load in loads_in(whole.term)):
-        if results >= _ENOUGH_ROWS:
-            return None
-        length, fewest_parts = max(_ROW_PART, terms // _MOST_PARTS), 4
-    else:
-        length, fewest_parts = max(_COLUMN_PART, terms // _MOST_PARTS), 4
-    return length if fewest_parts <= terms // length <= _MOST_PARTIALS // results else None
+    return not is_nested and whole.free.issubset(stage.axes) and isinstance(whole.combiner, str)
 
 
 def _split(stage: Stage, whole: Reduce, length: int) -> tuple[list[Stage], Scalar]:

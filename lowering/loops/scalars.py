@@ -73,7 +73,7 @@ class Constant(Scalar, metaclass=_Interned):
 
 @dataclass(eq=False, repr=False)
 class Op(Scalar, metaclass=_Interned):
-    """An arith or math op by its short name, or quotient, fma, check, remember or recall."""
+    """An arith or math op by its short name, quotient, check, or an op that a back end adds."""
 
     name: str
     arguments: tuple[Scalar, ...]
@@ -165,6 +165,11 @@ class Reduce(Scalar, metaclass=_Interned):
 
     def rebuild(self, operands: Sequence[Scalar]) -> Scalar:
         return reduction(self.over, self.combiner, *operands)
+
+    @property
+    def starts_afresh(self) -> bool:
+        """Whether `initial` changes nothing."""
+        return isinstance(self.combiner, str) and self.initial is identity(self)
 
     def started(self, total: Scalar) -> Scalar:
         """The value of a sum, given the total of its terms."""
@@ -260,6 +265,15 @@ def row_major(axes: Iterable[Axis]) -> Affine:
 
 def axes_in(*indices: Affine) -> tuple[Axis, ...]:
     return tuple(term for index in indices for term in index.operands if isinstance(term, Axis))
+
+
+def is_counter(index: Affine) -> bool:
+    """Whether an index is one axis by itself, or 0."""
+    return index.offset == 0 and index.terms in ((), *(((a, 1),) for a in axes_in(index)))
+
+
+def extent_of(index: Affine) -> Size:
+    return points(axes_in(index))
 
 
 def affine(value: Scalar | Size) -> Affine:

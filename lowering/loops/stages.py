@@ -11,11 +11,14 @@ from paddlefx.lowering.loops.buffers import Buffer
 from paddlefx.lowering.loops.scalars import (
     Axis,
     Load,
+    Op,
     Reduce,
     Scalar,
     affine,
     axes_in,
     axes_of,
+    extent_of,
+    is_counter,
     points,
     rewrite,
     substitute,
@@ -60,6 +63,23 @@ class Stage:
     @cached_property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(access.buffer for access in (*self.loads, *self.targets)))
+
+    @property
+    def has_check(self) -> bool:
+        return any(isinstance(scalar, Op) and scalar.name == "check" for scalar in self.scalars)
+
+    @property
+    def defines(self) -> bool:
+        """Whether this stage alone fills its buffer, each element at the point of its indices."""
+        (target,) = self.targets
+        is_plain = all(map(is_counter, target.indices))
+        return is_plain and tuple(map(extent_of, target.indices)) == target.buffer.shape
+
+    def value_at(self, indices: Sequence[Scalar]) -> Scalar:
+        """The element at these indices of the buffer that this stage `defines`."""
+        pairs = zip(self.targets[0].indices, indices, strict=True)
+        (value,) = substitute(self.values, {axis: i for own, i in pairs for axis in own.operands})
+        return value
 
     def signature(self) -> Hashable:
         """Equal for stages that do the same thing, each to its own `buffers`."""

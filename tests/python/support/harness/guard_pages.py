@@ -19,7 +19,7 @@ from paddlefx.lowering.host.pages import aligned
 from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.llvm.target import host_target
-from paddlefx.lowering.loops.bufferization import import_function
+from paddlefx.lowering.loops.bufferization import bufferize
 from paddlefx.lowering.loops.buffers import Temporary
 from paddlefx.lowering.loops.stages import leaves
 from paddlefx.lowering.routines import Phase
@@ -33,13 +33,13 @@ def install(monkeypatch):
 
 
 def _in_one_phase(lowered, donated):
-    return [Phase(GuardedRoutine(lowered), range(import_function(lowered)[1]))]
+    return [Phase(GuardedRoutine(lowered), range(bufferize(lowered)[1]))]
 
 
 class GuardedRoutine:
     def __init__(self, lowered):
         target = host_target()
-        steps, count = import_function(lowered)
+        steps, count = bufferize(lowered)
         actions = launches.generate(launches.optimize(steps, target), target)
         self._lowered = lowered
         self._plain = NativeRoutine(
