@@ -11,7 +11,7 @@ from paddlefx._runtime.adapter import Adapter, Run
 from paddlefx._runtime.fallbacks import require_runnable
 from paddlefx._runtime.memories import adapter_for, array_adapter
 from paddlefx._runtime.settings import Settings
-from paddlefx._runtime.signature import Signature, TensorSpec, spec_of
+from paddlefx._runtime.signature import ProgramSignature, TensorSpec, spec_of
 from paddlefx._runtime.state import ProgramState
 from paddlefx._runtime.structure import assemble
 from paddlefx.frontend import importer
@@ -36,7 +36,7 @@ class Program:
         self._state = ProgramState(graph)
         for name, weight in self._state.weights().items():
             graph.weights[name] = weight
-        self._signature = Signature(graph)
+        self._signature = ProgramSignature(graph)
         count = len(graph.outputs)
         default = 0 if count == 1 else ("tuple", *range(count))
         self._structure = graph.marks.function.get("returns", default)

@@ -30,7 +30,7 @@ def spec_of(name: str, value: Tensor | Size) -> TensorSpec:
     return TensorSpec(name, shape, like.dtype.numpy)
 
 
-class Signature:
+class ProgramSignature:
     def __init__(self, graph: Graph) -> None:
         self._names, self._inputs = graph.input_names, graph.inputs
         self._labels = [name or str(index) for index, name in enumerate(self._names)]
