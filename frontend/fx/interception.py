@@ -10,13 +10,13 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import paddle
 from paddle.nn.layer.transformer import _convert_attention_mask
 
+from paddlefx.frontend.fx.active import ACTIVE
 from paddlefx.frontend.fx.checks import CHECKS, require_answer
 from paddlefx.frontend.fx.codegen import BINARY, COMPARISONS, UNARY
 from paddlefx.frontend.fx.naming import library_functions
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any] | str)
 
-_active: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 _lock = threading.RLock()
 _whole: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary()
 _whole_names: list[tuple[dict[str, Any], str]] = []
@@ -59,11 +58,11 @@ def original(target: Any) -> Any:
 @contextmanager
 def tracing(tracer: Tracer | None) -> Iterator[None]:
     """Send this thread's calls to `tracer`; with None, let them through."""
-    token = _active.set(tracer)
+    token = ACTIVE.set(tracer)
     try:
         yield
     finally:
-        _active.reset(token)
+        ACTIVE.reset(token)
 
 
 @contextmanager
@@ -111,7 +110,7 @@ class _Recording:
         return getattr(self.function, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (tracer := _active.get()) is None:
+        if (tracer := ACTIVE.get()) is None:
             return self.function(*args, **kwargs)
         recorded = (Proxy, paddle.Tensor) if self._writes else Proxy
         if any(isinstance(leaf, recorded) for leaf in leaves([args, kwargs])):
@@ -205,7 +204,7 @@ def _patch_custom_gradients(patcher: Patcher) -> None:
     apply = inspect.getattr_static(paddle.autograd.PyLayer, "apply")
 
     def traced_apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-        if (tracer := _active.get()) is None:
+        if (tracer := ACTIVE.get()) is None:
             return apply.__get__(None, cls)(*args, **kwargs)
         return tracer.create_proxy("call_function", apply_pylayer, (cls, *args), kwargs)
 
@@ -217,23 +216,23 @@ def _patch_layers(patcher: Patcher) -> None:
     call, get, assign = layer_class.__call__, layer_class.__getattr__, layer_class.__setattr__
 
     def traced_call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (tracer := _active.get()) is None:
+        if (tracer := ACTIVE.get()) is None:
             return call(layer, *args, **kwargs)
         return tracer._call_layer(layer, functools.partial(call, layer), args, kwargs)
 
     def traced_get(layer: Any, name: str) -> Any:
-        value, tracer = get(layer, name), _active.get()
+        value, tracer = get(layer, name), ACTIVE.get()
         if tracer is None or not isinstance(value, paddle.Tensor):
             return value
         return with_shape_of(value, Proxy(tracer.create_arg(value), tracer))
 
     def traced_assign(layer: Any, name: str, value: object) -> None:
-        if _active.get() and any(isinstance(leaf, Proxy) for leaf in leaves(value)):
+        if ACTIVE.get() and any(isinstance(leaf, Proxy) for leaf in leaves(value)):
             refuse(f"a traced value being stored in the attribute {name!r}")
         assign(layer, name, value)
 
     def get_mode(layer: Any) -> Any:
-        training, tracer = vars(layer)["training"], _active.get()
+        training, tracer = vars(layer)["training"], ACTIVE.get()
         path = None if tracer is None else tracer._paths.get(id(layer))
         return training if tracer is None or path is None else Mode(tracer, path, training)
 

@@ -59,7 +59,7 @@ def call_other(trace: Trace, callee: Value, args: Arguments, kwargs: Keywords) -
     if kinds.is_bound_c_method(callee):  # The result of a native call.
         method = get_attribute(trace, callee.__self__, callee.__name__)
         return trace.begin(method, args, kwargs)
-    if isinstance(callee, (*kinds.C_FUNCTIONS, types.FunctionType)):
+    if issubclass(type(callee), (*kinds.C_FUNCTIONS, types.FunctionType)):
         return _call_c(trace, callee, args, kwargs)
     method = special(trace, callee, "__call__")
     if method is ABSENT:
