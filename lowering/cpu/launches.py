@@ -12,6 +12,11 @@ from paddlefx.lowering.cpu.schedule.operand_copies import split_off_copy
 from paddlefx.lowering.cpu.schedule.splitting import part_length
 from paddlefx.lowering.cpu.schedule.winograd import apply_winograd
 from paddlefx.lowering.cpu.templates.bundles import Bundle, bundle
+from paddlefx.lowering.cpu.templates.fallbacks import (
+    WithFallbacks,
+    has_fallbacks,
+    without_fallbacks,
+)
 from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Template, Work
 from paddlefx.lowering.cpu.templates.loop_nest import LoopNest
 from paddlefx.lowering.cpu.templates.matmul import Matmul
@@ -57,7 +62,7 @@ def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
     steps = expand(fuse(steps), lambda stage: [split_axes(stage)])
     steps = forward_copies(steps)
     if os.environ.get("PADDLEFX_WINOGRAD") != "0":
-        steps = expand(steps, lambda stage: apply_winograd(stage, target.lanes))
+        steps = expand(steps, lambda stage: apply_winograd(stage, target))
     steps = assign_layouts(steps)
     steps = expand(steps, lambda stage: split_reductions(merge_axes(stage), part_length))
     return fork_loops(steps)
@@ -84,6 +89,8 @@ def _templates(stage: Stage, target: Target, packer: Packer) -> list[Template]:
     stage = merge_axes(stage)
     if isinstance(stage.values[0], Running):
         return [Scan(stage, stage.values[0], target)]
+    if has_fallbacks(stage):
+        return [WithFallbacks(stage, target, packer)]
     found = match_contraction(stage)
     if found is None:
         return [LoopNest(stage, target, packer)]
@@ -101,7 +108,7 @@ def _emit(parts: Bundle, target: Target) -> Launch:
         tuple(kernel.operands),
         parts.work(),
         minimum(points(stage.axes), 1),
-        stage.bytes_moved,
+        without_fallbacks(stage).bytes_moved,
         tuple(kernel.messages),
         stage.sources,
     )

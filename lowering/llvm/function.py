@@ -19,6 +19,7 @@ class ControlScope:
 
     parent: ControlScope | None
     is_conditional: bool = False
+    is_cold: bool = False  # it computes all that it needs again, so nothing is kept alive for it
     lines: list[str] = field(default_factory=list)
     computed: dict[str, Value] = field(default_factory=dict)
 
@@ -128,7 +129,7 @@ class Function:
         needed = [operand.scope for operand in operands]
         scope, home = self.scope, None
         while text not in scope.computed:
-            if scope in needed or scope.parent is None:
+            if scope in needed or scope.is_cold or scope.parent is None:
                 home = home or scope
                 value = home.computed[text] = Value(self, type, self._fresh("%v"), home)
                 home.lines.append(f"{value.name} = {text}")
@@ -169,16 +170,16 @@ class Function:
         self.scope = previous
 
     @contextmanager
-    def _nested(self, is_conditional: bool) -> Iterator[ControlScope]:
-        scope = ControlScope(self.scope, is_conditional)
+    def _nested(self, is_conditional: bool, is_cold: bool = False) -> Iterator[ControlScope]:
+        scope = ControlScope(self.scope, is_conditional, is_cold)
         with self.inside(scope):
             yield scope
         scope.computed.clear()  # they point back at it, and the collector is paused
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, is_cold: bool = False) -> Iterator[None]:
         label = self._fresh("if")
-        with self._nested(is_conditional=True) as body:
+        with self._nested(is_conditional=True, is_cold=is_cold) as body:
             yield
         self.scope.lines += [f"br {condition}, label %{label}, label %end{label}", f"{label}:"]
         self.scope.lines += [*body.lines, f"br label %end{label}", f"end{label}:"]

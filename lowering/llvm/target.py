@@ -21,6 +21,7 @@ class Target:
     registers: int
     cache_bytes: int = 512 << 10  # the second-level cache of one core
     threads: int = 1  # how many to tune for; any number may run
+    bytes_a_cycle: int = 5  # at which one core streams weights from memory
 
     @property
     def lanes(self) -> int:
@@ -34,7 +35,7 @@ class Target:
 
 SSE = Target("sse", "x86_64-unknown-linux-gnu", "x86-64", "", 16, 16)
 AVX2 = Target("avx2", SSE.triple, "x86-64-v3", "", 32, 16)
-AVX512 = Target("avx512", SSE.triple, "x86-64-v4", "", 64, 32)
+AVX512 = Target("avx512", SSE.triple, "x86-64-v4", "", 64, 32, bytes_a_cycle=8)
 NEON = Target("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32)
 
 _REQUIRED_FEATURES = {

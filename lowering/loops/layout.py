@@ -118,7 +118,7 @@ class _Layouts:
 
 def _want_channels_last(stage: Stage) -> None:
     """Pooling and depthwise filters are vectorized across the dimension that has no window."""
-    if not stage.reductions or match_contraction(stage):
+    if not stage.reductions or len(stage.targets) > 1 or match_contraction(stage):
         return
     for load in stage.loads:
         if isinstance(load.buffer, Temporary) and any(_is_window(i, stage) for i in load.indices):

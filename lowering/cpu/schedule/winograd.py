@@ -1,7 +1,8 @@
 """Winograd's minimal filtering, which needs up to four times fewer products for a 3x3 filter.
 
 One convolution becomes three stages: transform tiles of the input, multiply them by transformed
-weights in a batched matmul, and transform back into the convolution's own epilogue.
+weights in a batched matmul, and transform back into the convolution's own epilogue. The last of
+these falls back to direct sums for the tiles that fail the checks in `winograd_checks.py`.
 """
 
 from __future__ import annotations
@@ -9,11 +10,26 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from paddlefx.lowering.cpu.schedule.winograd_checks import (
+    Tile,
+    checked,
+    magnitude,
+    sliding_maxima,
+    total_size,
+)
+from paddlefx.lowering.cpu.schedule.winograd_transforms import (
+    ALGORITHMS,
+    Algorithm,
+    Transform,
+    by_columns,
+    by_rows,
+)
+from paddlefx.lowering.llvm.target import Target
 from paddlefx.lowering.loops.buffers import Temporary, Weight, ceil_div, estimate
 from paddlefx.lowering.loops.contractions import Contraction, match_contraction, weight_in
 from paddlefx.lowering.loops.packing import Packer
@@ -25,6 +41,7 @@ from paddlefx.lowering.loops.scalars import (
     Load,
     Op,
     Scalar,
+    Variable,
     affine,
     axes_in,
     counter,
@@ -39,92 +56,9 @@ from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.sizes.expressions import exact_quotient
 
 _FLOAT = DType.FLOAT32
-_NEAR, _FAR = 0.625, 1.5  # the nodes of F(4, 3); the usual 1 and 2 have twice the rounding error
 _PLANE_GAP = 16  # elements, so that the planes of a tile fall in different cache sets
-_WEIGHT_BYTES_A_CYCLE = 5
 _ARRANGING_CYCLES = 1.5  # for each weight that a call must itself transform or pack
 _TRANSFORM_CYCLES = 5  # for each vector, there or back
-
-Transform = Callable[..., list[Scalar]]
-
-
-def _plus(base: Scalar, other: Scalar, factor: float = 1) -> Scalar:
-    if abs(factor) == 1:
-        return Op("addf" if factor > 0 else "subf", (base, other), _FLOAT)
-    return Op("fma", (other, Constant(float(factor), _FLOAT), base), _FLOAT)
-
-
-def _times(value: Scalar, factor: float) -> Scalar:
-    return Op("mulf", (value, Constant(factor, _FLOAT)), _FLOAT)
-
-
-def _pair(even: Scalar, odd: Scalar, factor: float = 1) -> list[Scalar]:
-    return [_plus(even, odd, factor), _plus(even, odd, -factor)]
-
-
-def _input_of_two(*d: Scalar) -> list[Scalar]:
-    return [_plus(d[2], d[0], -1), *_pair(d[2], d[1]), _plus(d[3], d[1], -1)]
-
-
-def _output_of_two(*m: Scalar) -> list[Scalar]:
-    even, odd = _pair(m[1], m[2])
-    return [_plus(m[0], even), _plus(m[3], odd)]
-
-
-def _input_of_four(*d: Scalar) -> list[Scalar]:
-    near, far = _NEAR**2, _FAR**2
-    return [
-        _plus(_plus(d[4], d[2], -near - far), d[0], near * far),
-        *_pair(_plus(d[4], d[2], -far), _plus(d[3], d[1], -far), _NEAR),
-        *_pair(_plus(d[4], d[2], -near), _plus(d[3], d[1], -near), _FAR),
-        _plus(_plus(d[5], d[3], -near - far), d[1], near * far),
-    ]
-
-
-def _output_of_four(*m: Scalar) -> list[Scalar]:
-    (near_even, near_odd), (far_even, far_odd) = _pair(m[1], m[2]), _pair(m[3], m[4])
-    return [
-        _plus(_plus(m[0], near_even), far_even),
-        _plus(_times(near_odd, _NEAR), far_odd, _FAR),
-        _plus(_times(near_even, _NEAR**2), far_even, _FAR**2),
-        _plus(_plus(m[5], near_odd, _NEAR**3), far_odd, _FAR**3),
-    ]
-
-
-@dataclass(frozen=True)
-class _Algorithm:
-    """F(outputs, 3) along one dimension."""
-
-    outputs: int
-    transform_input: Transform
-    transform_output: Transform
-    nodes: tuple[float, ...]  # where polynomials are evaluated, besides infinity
-
-    @property
-    def inputs(self) -> int:
-        return self.outputs + 2
-
-    @property
-    def filter_matrix(self) -> Array:
-        scales = [math.prod(x - y for y in self.nodes if y != x) for x in self.nodes]
-        finite = np.vander(self.nodes, 3, increasing=True) / np.array(scales)[:, None]
-        return np.vstack([finite, [0, 0, 1]])
-
-    def transform_filter(self, *taps: Scalar) -> list[Scalar]:
-        values = []
-        for row in self.filter_matrix:
-            (tap, factor), *others = [pair for pair in zip(taps, row, strict=True) if pair[1]]
-            total: Scalar = Op("mulf", (tap, Constant(float(factor), _FLOAT)), _FLOAT)
-            for tap, factor in others:
-                total = _plus(total, tap, factor)
-            values.append(total)
-        return values
-
-
-_ALGORITHMS = (
-    _Algorithm(2, _input_of_two, _output_of_two, (0, 1, -1)),
-    _Algorithm(4, _input_of_four, _output_of_four, (0, _NEAR, -_NEAR, _FAR, -_FAR)),
-)
 
 
 @dataclass(frozen=True)
@@ -135,18 +69,18 @@ class _Window:
     tap: Axis
 
 
-def apply_winograd(stage: Stage, lanes: int) -> list[Stage]:
-    """The three stages, if this is a 3x3 convolution for which they are estimated to be faster."""
+def apply_winograd(stage: Stage, target: Target) -> list[Stage]:
+    """Winograd's stages, if this is a 3x3 convolution for which they are estimated to be faster."""
     found = match_contraction(stage)
     if not found or found.reduction.dtype is not _FLOAT or not _has_filters(found):
         return [stage]
     windows = _windows(found)
     if len(windows) != 2 or not all(isinstance(a.extent, int) for a in found.reduction.over):
         return [stage]
-    options = [_Rewrite(found, windows, pair) for pair in itertools.product(_ALGORITHMS, repeat=2)]
-    best = min(options, key=lambda option: option.cycles(lanes))
-    direct = best.product_cycles(estimate(points(found.rows)), 9, lanes)
-    return best.stages() if best.cycles(lanes) < 0.9 * direct else [stage]
+    options = [_Rewrite(found, windows, pair) for pair in itertools.product(ALGORITHMS, repeat=2)]
+    best = min(options, key=lambda option: option.cycles(target))
+    direct = best.product_cycles(estimate(points(found.rows)), 9, target)
+    return best.stages(target.lanes) if best.cycles(target) < 0.9 * direct else [stage]
 
 
 def _has_filters(found: Contraction) -> bool:
@@ -165,9 +99,11 @@ def _windows(found: Contraction) -> list[_Window]:
     ]
 
 
-def _matmul_cycles(rows: int, weights: int, lanes: int) -> float:
+def _matmul_cycles(rows: int, weights: int, target: Target) -> float:
     """Arithmetic and the streaming of weights from memory, which overlap for the most part."""
-    return math.hypot(max(rows, 4) * weights / (2 * lanes), 4 * weights / _WEIGHT_BYTES_A_CYCLE)
+    return math.hypot(
+        max(rows, 4) * weights / (2 * target.lanes), 4 * weights / target.bytes_a_cycle
+    )
 
 
 def _clamped(index: Affine, last: Size) -> Affine:
@@ -176,7 +112,7 @@ def _clamped(index: Affine, last: Size) -> Affine:
 
 class _Rewrite:
     def __init__(
-        self, found: Contraction, windows: Sequence[_Window], algorithms: Sequence[_Algorithm]
+        self, found: Contraction, windows: Sequence[_Window], algorithms: Sequence[Algorithm]
     ) -> None:
         self.found, self.windows, self.algorithms = found, windows, algorithms
         self.tiles = [
@@ -185,31 +121,37 @@ class _Rewrite:
         ]
         self.planes = math.prod(algorithm.inputs for algorithm in algorithms)
         spatial = {axis for window in windows for axis in (window.position, window.tap)}
-        self.rows = [*(a for a in found.rows if a not in spatial), *axes_in(*self.tiles)]
+        self.taps = [window.tap for window in windows]
+        self.images = [axis for axis in found.rows if axis not in spatial]
+        self.rows = [*self.images, *axes_in(*self.tiles)]
         self.groups = [a for a in found.stage.axes if a not in (*found.rows, *found.columns)]
         self.channels = [axis for axis in found.reduction.over if axis not in spatial]
         self.channel_pairs = estimate(points([*self.groups, *self.channels, *found.columns]))
 
-    def cycles(self, lanes: int) -> float:
+    def cycles(self, target: Target) -> float:
         rows, groups = estimate(points(self.rows)), estimate(points(self.groups))
         widths = [estimate(points(axes)) for axes in (self.channels, self.found.columns)]
-        vectors = rows * self.planes * groups * sum(-(-width // lanes) for width in widths)
-        return self.product_cycles(rows, self.planes, lanes) + vectors * _TRANSFORM_CYCLES
+        vectors = rows * self.planes * groups * sum(-(-width // target.lanes) for width in widths)
+        return self.product_cycles(rows, self.planes, target) + vectors * _TRANSFORM_CYCLES
 
-    def product_cycles(self, rows: int, planes: int, lanes: int) -> float:
+    def product_cycles(self, rows: int, planes: int, target: Target) -> float:
         weights = planes * self.channel_pairs
         arranging = 0 if weight_in(self.found.right) else weights * _ARRANGING_CYCLES
-        return _matmul_cycles(rows, weights, lanes) + arranging
+        return _matmul_cycles(rows, weights, target) + arranging
 
-    def stages(self) -> list[Stage]:
+    def stages(self, lanes: int) -> list[Stage]:
         input_axes = (*self.rows, *self.groups, *self.channels)
         output_axes = (*self.rows, *self.groups, *self.found.columns)
         inputs, products = self._planes(input_axes), self._planes(output_axes)
         plane, sources = counter(self.planes), self.found.stage.sources
         every_plane = [affine(number) for number in range(self.planes)]
+        measuring, pixel = self._measure_pixels()
+        targets, values = self._outputs([products(number) for number in every_plane], pixel)
+        last = Stage(output_axes, targets, values, sources)
         preparation: list[Stage] = []
-        if weight_in(self.found.right):
-            weights = self._weights(plane)
+        if weight := weight_in(self.found.right):
+            weights = self._transformed_weights(weight, plane)
+            last = self._with_filters_in_panels(last, weight, lanes)
         else:  # in training the filters change, so each call transforms them
             axes = (*self.groups, *self.channels, *self.found.columns)
             filters = self._planes(axes)
@@ -217,42 +159,63 @@ class _Rewrite:
             weights = filters(plane)
         term = Op("mulf", (inputs(plane), weights), _FLOAT)
         total = reduction(self.channels, "addf", Constant(0.0, _FLOAT), term)
-        targets, values = self._outputs([products(number) for number in every_plane])
         return [
             *preparation,
+            measuring,
             Stage(input_axes, tuple(map(inputs, every_plane)), self._inputs(), sources),
             Stage((*axes_in(plane), *output_axes), (products(plane),), (total,), sources),
-            Stage(output_axes, targets, values, sources),
+            last,
         ]
+
+    def _measure_pixels(self) -> tuple[Stage, Load]:
+        """A stage that stores each input pixel's magnitude, and that of the pixel under a tap."""
+        spans = [counter(window.position.extent + 2) for window in self.windows]
+        whole: dict[Scalar, Scalar] = {}
+        under_tap: dict[Scalar, Scalar] = {}
+        for window, span in zip(self.windows, spans, strict=True):
+            whole |= {window.position: span, window.tap: affine(0)}
+            under_tap[axes_in(span)[0]] = affine(window.position) + window.tap
+        value = magnitude(substitute([self.found.left], whole)[0], self.channels)
+        groups = [axis for axis in self.groups if axis in value.free]
+        axes = (*self.images, *axes_in(*spans), *groups)
+        buffer = Temporary((points(axes),), value.dtype, is_row_major=True)
+        target = Load(buffer, (row_major(axes),))
+        pixel = target.rebuild(substitute(target.indices, under_tap))
+        return Stage(axes, (target,), (value,), self.found.stage.sources), pixel
 
     def _planes(self, axes: Sequence[Axis]) -> Callable[[Affine], Load]:
         buffer = Temporary((self.planes, points(axes) + _PLANE_GAP), _FLOAT, is_row_major=True)
         return lambda plane: Load(buffer, (plane, row_major(axes)))
 
-    def _weights(self, plane: Affine) -> Load:
-        load = weight_in(self.found.right)
-        assert load is not None
+    def _transformed_weights(self, weight: Load, plane: Affine) -> Load:
         axes = [*self.groups, *self.channels, *self.found.columns]
-        taps = [window.tap for window in self.windows]
-        offset = affine(0)
-        for index, size in zip(load.indices, load.buffer.shape, strict=True):
-            offset = offset * size + index
-        filters = Packer().pack(Load(load.buffer, (offset,)), [*taps, *axes], _FLOAT)
+        filters = _packed(weight, [*self.taps, *axes])
         matrix = np.kron(*(a.filter_matrix for a in self.algorithms)).astype(np.float32)
         fetch = functools.partial(_transformed, matrix, filters)
-        return Load(
-            Weight((self.planes, self.channel_pairs), _FLOAT, fetch), (plane, row_major(axes))
+        transformed = Weight((self.planes, self.channel_pairs), _FLOAT, fetch)
+        return Load(transformed, (plane, row_major(axes)))
+
+    def _with_filters_in_panels(self, stage: Stage, weight: Load, lanes: int) -> Stage:
+        """Direct sums are rare and find their filters out of cache, so those must stream well."""
+        column = self.found.column
+        extent = estimate(column.extent)
+        width = lanes if extent % lanes == 0 else extent
+        panel, lane = counter(extent // width), counter(width)
+        split: dict[Scalar, Scalar] = {column: panel * width + lane}
+        others = [axis for axis in (*self.groups, *self.found.columns) if axis is not column]
+        order = [*others, *axes_in(panel), *self.taps, *self.channels, *axes_in(lane)]
+        filters = _packed(weight.rebuild(substitute(weight.indices, split)), order)
+        return stage.substitute(
+            split | {self.found.right: Load(filters, tuple(map(affine, order)))}
         )
 
     def _filters(self) -> tuple[Scalar, ...]:
-        down, across = (window.tap for window in self.windows)
+        (down, across), (first, second) = self.taps, self.algorithms
         taps = [
             substitute([self.found.right], {down: affine(row), across: affine(column)})[0]
             for row, column in itertools.product(range(3), repeat=2)
         ]
-        first, second = (algorithm.transform_filter for algorithm in self.algorithms)
-        columns = [first(*taps[column::3]) for column in range(3)]
-        return tuple(value for row in zip(*columns, strict=True) for value in second(*row))
+        return by_rows(by_columns(taps, 3, first.transform_filter), second.transform_filter)
 
     def _place(self, steps: Sequence[int], overhang: int) -> dict[Scalar, Scalar]:
         """A position within a tile. Past the image's edge, it is the last one inside."""
@@ -264,8 +227,13 @@ class _Rewrite:
             sure = (extent - 1) % algorithm.outputs if isinstance(extent, int) else 0
             fits = exact_quotient(extent, algorithm.outputs) is not None or step <= sure + overhang
             place[window.position] = index if fits else _clamped(index, extent - 1 + overhang)
-            place[window.tap] = affine(0)
         return place
+
+    def _patch(self, pixel: Scalar) -> list[Scalar]:
+        """An expression of the pixel under a tap, at each pixel that a tile reads."""
+        first_tap: dict[Scalar, Scalar] = dict.fromkeys(self.taps, affine(0))
+        steps = itertools.product(*(range(algorithm.inputs) for algorithm in self.algorithms))
+        return [substitute([pixel], self._place(step, overhang=2) | first_tap)[0] for step in steps]
 
     def _inputs(self) -> tuple[Scalar, ...]:
         left = self.found.left
@@ -273,28 +241,72 @@ class _Rewrite:
         channels = [d for d, i in enumerate(left.indices) if not i.free.isdisjoint(self.channels)]
         if isinstance(left.buffer, Temporary) and channels:
             left.buffer.wanted_innermost = channels[-1]
-        steps = itertools.product(*(range(algorithm.inputs) for algorithm in self.algorithms))
-        patch = [substitute([left], self._place(step, overhang=2))[0] for step in steps]
-        return self._both_ways(patch, *(a.transform_input for a in self.algorithms))
+        return self._both_ways(self._patch(left), *(a.transform_input for a in self.algorithms))
 
-    def _outputs(self, products: Sequence[Scalar]) -> tuple[tuple[Load, ...], tuple[Scalar, ...]]:
+    def _outputs(
+        self, products: Sequence[Scalar], pixel: Load
+    ) -> tuple[tuple[Load, ...], tuple[Scalar, ...]]:
         """The stores go backwards, so that what lies past the edge is overwritten."""
         stage, total = self.found.stage, self.found.reduction
-        sums = self._both_ways(products, *(a.transform_output for a in self.algorithms))
-        steps = itertools.product(*(range(algorithm.outputs) for algorithm in self.algorithms))
+        steps = list(itertools.product(*(range(a.outputs) for a in self.algorithms)))
+        places = [self._place(step, overhang=0) for step in steps]
+        first, second = self.algorithms
+
+        def down(*column: Scalar) -> list[Scalar]:
+            """A column is measured while it is in registers."""
+            return [*first.transform_output(*column), total_size(column)]
+
+        *rows, sizes = by_columns(products, second.inputs, down)
+        pixels, direct_sum = self._patch(pixel), self._direct_sum()
+        (centre,) = substitute([pixel], dict.fromkeys(self.taps, affine(1)))
+        central = itertools.product(first.central_outputs, second.central_outputs)
+        tile = Tile(
+            values=by_rows(rows, second.transform_output),
+            direct_sums=[substitute([direct_sum], place)[0] for place in places],
+            outside=list(map(self._outside, steps, places)),
+            windows=self._both_ways(pixels, sliding_maxima, sliding_maxima),
+            column_sizes=sizes,
+            pixels=pixels,
+            central_pixels=[substitute([centre], places[steps.index(s)])[0] for s in central],
+        )
+        product = Variable(_FLOAT)
+        epilogue = stage.substitute({total: total.started(product)})
         copies = [
-            stage.substitute(self._place(step, overhang=0) | {total: total.started(value)})
-            for step, value in zip(steps, sums, strict=True)
+            epilogue.substitute(place | {product: value})
+            for place, value in zip(places, checked(tile), strict=True)
         ][::-1]
         return tuple(copy.targets[0] for copy in copies), tuple(copy.values[0] for copy in copies)
+
+    def _outside(self, steps: Sequence[int], place: Mapping[Scalar, Scalar]) -> list[Scalar]:
+        """The conditions under which a position within a tile is past the image's edge."""
+        return [
+            Op("cmpi", (index, place[window.position]), DType.BOOL, "ne")
+            for window, algorithm, tile, step in zip(
+                self.windows, self.algorithms, self.tiles, steps, strict=True
+            )
+            if (index := tile * algorithm.outputs + step) is not place[window.position]
+        ]
+
+    def _direct_sum(self) -> Scalar:
+        """It is a fold, so that it keeps this order and no pass cuts it into parts."""
+        running = Variable(_FLOAT)
+        term = Op("fma", (self.found.left, self.found.right, running), _FLOAT)
+        return reduction([*self.taps, *self.channels], running, Constant(0.0, _FLOAT), term)
 
     def _both_ways(
         self, tile: Sequence[Scalar], down: Transform, across: Transform
     ) -> tuple[Scalar, ...]:
-        width = self.algorithms[1].inputs
-        columns = [down(*tile[column::width]) for column in range(width)]
-        return tuple(value for row in zip(*columns, strict=True) for value in across(*row))
+        return by_rows(by_columns(tile, self.algorithms[1].inputs, down), across)
+
+
+def _packed(weight: Load, axes: Sequence[Axis]) -> Weight:
+    """A copy whose dimensions are these axes."""
+    offset = affine(0)
+    for index, size in zip(weight.indices, weight.buffer.shape, strict=True):
+        offset = offset * size + index
+    return Packer().pack(Load(weight.buffer, (offset,)), axes, _FLOAT)
 
 
 def _transformed(matrix: Array, filters: Weight) -> Array:
-    return matrix @ filters.fetch().astype(np.float32, order="C").reshape(9, -1)
+    with np.errstate(invalid="ignore", over="ignore"):  # such filters get direct sums
+        return matrix @ filters.fetch().astype(np.float32, order="C").reshape(9, -1)

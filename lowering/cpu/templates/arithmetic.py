@@ -88,6 +88,7 @@ RULES: dict[str, Rule] = {
     "divf": operator.truediv,
     "fma": Value.fma,
     "select": Value.select,
+    "last": lambda *values: values[-1],  # the others are only computed first
     "quotient": operator.floordiv,
     "andi": operator.and_,
     "ori": operator.or_,
@@ -100,6 +101,7 @@ RULES: dict[str, Rule] = {
     "ipowi": _integer_power,
     "maximumf": _keeping_nan(Value.max),
     "minimumf": _keeping_nan(Value.min),
+    "minf": Value.min,  # one instruction, for where it does not matter whether a NaN stays
     "maxsi": Value.max,
     "minsi": Value.min,
     "maxui": _intrinsic("umax"),
@@ -137,6 +139,8 @@ def compute(op: Op, operands: Sequence[Value]) -> Value:
         return operands[0].compare(op.detail, operands[1])
     if op.name == "fptosi":
         return _to_integer(operands[0], register_type(op.dtype))
+    if op.name == "bitcast":
+        return operands[0].cast("bitcast", register_type(op.dtype))
     if op.name in _CASTS:
         (value,), type = operands, register_type(op.dtype)
         return rounded_to(value.cast(_CASTS[op.name][type.bits < value.type.bits], type), op.dtype)

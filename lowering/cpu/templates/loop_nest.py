@@ -34,7 +34,7 @@ from paddlefx.paddle_dialect.sizes.expressions import exact_quotient, product
 _ENOUGH_PIECES = 24
 _COSTLY = 8
 _INSTRUCTIONS = dict.fromkeys(("exp", "tanh", "erf"), 16) | dict.fromkeys(("sin", "cos"), 30)
-_INSTRUCTIONS |= {"log": 20, "divf": 4, "powf": 200}
+_INSTRUCTIONS |= {"log": 20, "divf": 4, "powf": 200, "last": 0}
 
 
 class LoopNest:
@@ -177,6 +177,11 @@ class LoopNest:
         return Work(product(self._piece_extents()), cycles, flops, self.scratch_bytes)
 
     def emit(self, kernel: KernelBuilder) -> None:
+        for point, stage in self.visit(kernel):
+            self._emit_body(point, stage)
+
+    def visit(self, kernel: KernelBuilder) -> Iterator[tuple[Point, Stage]]:
+        """Emit the loops. Inside them, yield the point and the stage, jammed or not."""
         root = Point(kernel)
         extents = [kernel.size(extent) for extent in self._piece_extents()]
         start, stop = kernel.share(kernel.size(product(self._piece_extents())))
@@ -184,7 +189,7 @@ class LoopNest:
             chunk = positions.pop(self._chunk_position)
             for point, stage in self._jammed(root, positions):
                 for innermost in self._points(point, self.inner, chunk):
-                    self._emit_body(innermost, stage)
+                    yield innermost, stage
 
     def _prefetch(self, point: Point, jammed: Stage) -> None:
         """Ask for the lines that the next group stores to: too many for hardware to follow."""
@@ -267,7 +272,9 @@ def count_operations(stage: Stage) -> tuple[Size, Size]:
         if isinstance(scalar, Op | Load | Reduce):
             axes = axes_of(scalar).union(scalar.over if isinstance(scalar, Reduce) else ())
             instructions[axes] += _instructions(scalar)
-            flops[axes] += scalar.dtype.is_float and not isinstance(scalar, Load)
+            flops[axes] += (
+                scalar.dtype.is_float and not isinstance(scalar, Load) and _instructions(scalar) > 0
+            )
     return _total(instructions), _total(flops)
 
 

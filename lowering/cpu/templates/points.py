@@ -36,6 +36,12 @@ class Point:
         """A point further in. An axis with lanes is bound to the position of the first."""
         return Point(self.kernel, self, bound, lanes or self.lanes)
 
+    def afresh(self) -> Point:
+        """The same point in the current scope, where nothing has been evaluated yet."""
+        outer = self._parent.afresh()._values if self._parent else {}
+        own = {variable: self._values[variable] for variable in self._bound}
+        return Point(self.kernel, None, outer | own, self.lanes)
+
     def lanes_of(self, scalar: Scalar) -> Lanes | None:
         """The lanes, if the expression varies along them: by itself, or through a bound vector."""
         if self.lanes is None or self.lanes.axis in scalar.free:
@@ -56,9 +62,12 @@ class Point:
                 point._values[scalar] = point._evaluate(scalar)
         return point._values[scalar]
 
+    def define(self, scalars: Sequence[Scalar], values: Sequence[Value]) -> None:
+        self._values.update(zip(scalars, values, strict=True))
+
     def reduce_together(self, group: Sequence[Reduce]) -> None:
         """Run reductions over the same axes in one loop, where they can share loads."""
-        self._values.update(zip(group, reductions.emit(self, group), strict=True))
+        self.define(group, reductions.emit(self, group))
 
     def read_together(self, neighbours: Sequence[Load]) -> None:
         """Load consecutive elements, each strided along the lanes, as one transposed block."""

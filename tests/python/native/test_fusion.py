@@ -2,7 +2,6 @@
 
 import itertools
 
-import numpy as np
 import pytest
 
 from cases.native_programs import conv, linear
@@ -67,19 +66,6 @@ def test_a_very_long_chain_is_cut_into_kernels():
         return x
 
     assert 1 < len(compiled(function, (9,)).kernels) < 40
-
-
-def test_winograd_can_be_turned_off_to_keep_a_nan_in_its_window(monkeypatch):
-    x = randn(1, 32, 16, 16)
-    x[0, 0, 5, 5] = np.nan
-
-    def poisoned_pixels():
-        (y,) = Case(lambda weight, x: conv(weight, x, 32, 3), x).compile().run()
-        return np.isnan(y[0, 0]).sum()
-
-    assert poisoned_pixels() > 9
-    monkeypatch.setenv("PADDLEFX_WINOGRAD", "0")
-    assert poisoned_pixels() == 9
 
 
 @pytest.mark.parametrize("dynamic", [(), (6,), (19, 35)])
