@@ -59,9 +59,13 @@ def with_own_node(output: PaddleTensor) -> PaddleTensor:
     return paddle._C_ops.reshape(output, output.shape)
 
 
-def is_inside_paddle_grad() -> bool:
-    """If so, `paddle.grad` must not be called: its state is global, and Paddle would crash."""
-    return any(each.targets is not None for each in _running.passes)
+def after_paddle_grad(call: Callable[[], object]) -> None:
+    """Make a call once no `paddle.grad` is running. Its state is global, so it cannot nest."""
+    running = next((each for each in _running.passes if each.targets is not None), None)
+    if running is None:
+        call()
+    else:
+        running.deferred.append(call)
 
 
 @dataclass
@@ -87,6 +91,7 @@ class _Pass:
     contexts: list[tuple[ctypes.c_void_p, object]] = field(default_factory=list)
     """Where each visited node held its context, and that context."""
 
+    deferred: list[Callable[[], object]] = field(default_factory=list)
     error: BaseException | None = None
 
     def run(self, start: Callable[..., Any], *arguments: Any) -> Any:
@@ -210,6 +215,10 @@ def _wrap_engine() -> None:
     def partial_grad(*arguments: Any) -> Any:
         # It works on copies of the nodes, so the originals keep what they saved.
         roots, targets, _, _, _, _, _, barred, *_ = arguments
-        return _Pass(roots, True, targets, barred).run(run_partial_grad, *arguments)
+        current = _Pass(roots, True, targets, barred)
+        gradients = current.run(run_partial_grad, *arguments)
+        for call in current.deferred:
+            call()
+        return gradients
 
     engine.run_backward, engine.run_partial_grad = backward, partial_grad

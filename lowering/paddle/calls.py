@@ -80,6 +80,13 @@ class Calls:
     def detach(self, x: PaddleTensor) -> PaddleTensor:
         return x.detach()
 
+    def strided_slice(self, x: PaddleTensor, axes: list[int], *bounds: list[int]) -> PaddleTensor:
+        starts, ends, strides = bounds
+        if paddle.in_dynamic_mode() and not x.stop_gradient and set(strides) == {1}:
+            # Only this kernel's gradient can be differentiated again.
+            return _C_ops.slice(x, axes, starts, ends, [1] * len(axes), [])
+        return _C_ops.strided_slice(x, axes, *bounds)
+
     def einsum(self, x: list[PaddleTensor], equation: str) -> Any:
         return _C_ops.einsum(x, equation)[:1]
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import paddle
 from paddle import _C_ops
 
-from paddlefx.lowering.paddle.autograd import attach, is_inside_paddle_grad
+from paddlefx.lowering.paddle.autograd import after_paddle_grad, attach
 from paddlefx.lowering.paddle.tensors import PaddleTensor
 from paddlefx.paddle_dialect.ir.arguments import leaves
-from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.caching import cached_property
 
 _Seeded: TypeAlias = list[tuple[PaddleTensor, PaddleTensor]]
 
@@ -49,44 +49,66 @@ def kernel_grad(
     out_grads: list[PaddleTensor | None],
 ) -> Sequence[PaddleTensor]:
     """Runs the kernel again under Paddle's autograd, which knows what its gradient needs."""
-    tensors = _tensors([arguments, out_grads])
-    stand_ins = [_leaf(tensor, position in wanted) for position, tensor in enumerate(tensors)]
-    kernel = _Kernel(forward, arguments, wanted, out_grads)
-    gradients = _gradients(kernel.seeded(stand_ins), [stand_ins[position] for position in wanted])
-    tracked = [tensor for tensor in tensors if not tensor.stop_gradient]
-    return attach(kernel, tracked, gradients) if tracked and paddle.is_grad_enabled() else gradients
+
+    def kernel(stand_ins: Sequence[PaddleTensor]) -> Iterable[PaddleTensor | None]:
+        return leaves(forward(*_refilled(arguments, iter(stand_ins))))
+
+    return _Recomputed(kernel, _tensors(arguments), wanted)(out_grads, paddle.is_grad_enabled())
 
 
 @dataclass
-class _Kernel:
-    """A call of `kernel_grad`. As a pullback, it gives the gradient of that gradient."""
+class _Recomputed:
+    """The pullback of a function, which runs it on stand-ins for its tensors, and then backward."""
 
-    forward: Callable[..., Any]
-    arguments: list[Any]
+    function: Callable[[Sequence[PaddleTensor]], Iterable[PaddleTensor | None]]
+    tensors: Sequence[PaddleTensor]
     wanted: Sequence[int]
-    out_grads: list[PaddleTensor | None]
 
-    def seeded(self, stand_ins: Sequence[PaddleTensor]) -> _Seeded:
-        """Each result of the kernel and its gradient, with other tensors in their places."""
-        arguments, out_grads = _refilled([self.arguments, self.out_grads], iter(stand_ins))
-        with paddle.enable_grad():
-            return _reached(leaves(self.forward(*arguments)), out_grads)
+    @cached_property
+    def _recording(self) -> tuple[list[PaddleTensor], list[PaddleTensor | None]] | Exception:
+        """The stand-ins and the results. An error matters only once they are needed."""
+        stand_ins = [
+            _leaf(tensor, position in self.wanted) for position, tensor in enumerate(self.tensors)
+        ]
+        try:
+            with paddle.enable_grad():
+                return stand_ins, list(self.function(stand_ins))
+        except Exception as error:
+            return error.with_traceback(None)
 
     def __call__(
-        self, seeds: Sequence[PaddleTensor | None], create_graph: bool, is_last: bool
-    ) -> list[PaddleTensor]:
-        if is_inside_paddle_grad():
-            raise PaddlefxError(
-                "paddle.grad cannot differentiate the gradient of an op that was left to Paddle: "
-                "use backward(), or move that op out of the compiled function"
+        self, seeds: Sequence[PaddleTensor | None], create_graph: bool, is_last: bool = False
+    ) -> Sequence[PaddleTensor]:
+        if isinstance(self._recording, Exception):
+            raise self._recording
+        stand_ins, results = self._recording
+        gradients = _gradients(_reached(results, seeds), [stand_ins[at] for at in self.wanted])
+        if not create_graph:
+            return gradients
+        derivative = self._derivative(list(seeds))
+        # It takes `paddle.grad` to record, which cannot run inside itself.
+        after_paddle_grad(lambda: derivative._recording)
+        return attach(derivative, [derivative.tensors[at] for at in derivative.wanted], gradients)
+
+    def _derivative(self, seeds: list[PaddleTensor | None]) -> "_Recomputed":
+        """The pullback of this one, as a function of the tensors and then the seeds."""
+        function, wanted, count = self.function, self.wanted, len(self.tensors)
+
+        def pull_back(stand_ins: Sequence[PaddleTensor]) -> Sequence[PaddleTensor | None]:
+            seeded = _reached(
+                function(stand_ins[:count]), _refilled(seeds, iter(stand_ins[count:]))
             )
-        tensors = _tensors([self.arguments, self.out_grads])
-        stand_ins = [_leaf(tensor, not tensor.stop_gradient) for tensor in tensors]
-        results, out_grads = zip(*self.seeded(stand_ins), strict=True)
-        sources = [stand_ins[position] for position in self.wanted]
-        with paddle.enable_grad():
-            first = paddle.grad(results, sources, out_grads, create_graph=True, allow_unused=True)
-        return _gradients(_reached(first, seeds), [x for x in stand_ins if not x.stop_gradient])
+            if not seeded:
+                return ()
+            results, out_grads = zip(*seeded, strict=True)
+            sources = [stand_ins[position] for position in wanted]
+            return list(
+                paddle.grad(results, sources, out_grads, create_graph=True, allow_unused=True)
+            )
+
+        tensors = [*self.tensors, *_tensors(seeds)]
+        tracked = [at for at, x in enumerate(tensors) if at in wanted or not x.stop_gradient]
+        return _Recomputed(pull_back, tensors, tracked)
 
 
 def _tensors(tree: Any) -> list[PaddleTensor]:
@@ -116,5 +138,15 @@ def _reached(results: Iterable[PaddleTensor | None], seeds: Iterable[Any]) -> _S
 def _gradients(seeded: _Seeded, sources: Sequence[PaddleTensor]) -> list[PaddleTensor]:
     """Not by `paddle.grad`, which may be running already."""
     if seeded:
-        paddle.autograd.backward([result for result, _ in seeded], [seed for _, seed in seeded])
-    return [paddle.zeros_like(x) if x.grad is None else x.grad.detach() for x in sources]
+        results, seeds = map(list, zip(*seeded, strict=True))
+        paddle.autograd.backward(results, seeds, retain_graph=True)
+    return list(map(_take_gradient, sources))
+
+
+def _take_gradient(leaf: PaddleTensor) -> PaddleTensor:
+    if leaf.grad is None:
+        return paddle.zeros_like(leaf)
+    # Clearing would empty the tensor itself, but not a view of it.
+    gradient = _C_ops.reshape(leaf.grad.detach(), leaf.shape)
+    leaf.clear_gradient(False)
+    return gradient

@@ -56,7 +56,9 @@ class TensorMemory(Memory):
         def allocate(shape: list[int]) -> PaddleTensor:
             if is_on_cpu and math.prod(shape) * itemsize >= heap.LARGE_BYTES:
                 return to_tensor(heap.HEAP.empty(shape, dtype.numpy), place, shared=True)
-            return empty(shape, element, place)
+            tensor = empty(shape, element, place)
+            tensor.stop_gradient = True  # which makes the autograd record that other results have
+            return tensor
 
         return allocate
 
@@ -109,7 +111,8 @@ def write_in_place(tensor: PaddleTensor, value: PaddleTensor) -> None:
     # Eager code can have written to a leaf that wants a gradient only under no_grad.
     is_tracked = paddle.is_grad_enabled() and (tensor.stop_gradient or not tensor.is_leaf)
     with paddle.set_grad_enabled(is_tracked):
-        if not tensor.ndim:
+        # An index write gives the old elements a gradient of zero, where `assign` gives none.
+        if not tensor.ndim or (is_tracked and not tensor.stop_gradient and tensor.is_contiguous()):
             paddle.assign(value, tensor)
         elif tensor.size:
             tensor[...] = value

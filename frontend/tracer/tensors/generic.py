@@ -1,8 +1,7 @@
 """Kernels that the dialect has no op for. A trial shows what the generic op must declare."""
 
-import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +10,13 @@ from paddle.base import core
 
 from paddlefx.frontend.tracer.tensors import generic_shapes
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
+from paddlefx.frontend.tracer.tensors.shape_guessing import guess_shapes
 from paddlefx.frontend.tracer.tensors.tape import Tape
 from paddlefx.frontend.tracer.tensors.trials import Operand, ShapeHypothesis, Trial, TrialResult
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
-from paddlefx.paddle_dialect.ir.arguments import map_leaves
-from paddlefx.paddle_dialect.sizes.environment import hint_of, require_equal
-from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate, product
+from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
+from paddlefx.paddle_dialect.sizes.environment import hint_of
+from paddlefx.paddle_dialect.sizes.expressions import Symbol
 from paddlefx.paddle_dialect.support.caching import cached_property
 
 # The kernels that talk to other processes, or need more than dense tensors: a LoD, for one.
@@ -79,7 +79,29 @@ class GenericCall:
         # An effect would make a model in eval mode look as if it trained.
         is_test = kernel == "rrelu" and self._trial.arguments[-1]
         is_random = self.outcome.is_random or (kernel in _RANDOM_BY_DATA and not is_test)
+        for operand in self._without_derivative():
+            self._tensors[operand] = ops.detach(self._tensors[operand])
         return ops.generic(kernel, self.arguments, is_random, like=self.types)
+
+    def _without_derivative(self) -> list[Operand]:
+        """The operands that need a gradient and get none from the kernel, such as a loss's label.
+
+        Alone, such an operand does not make a result need a gradient.
+        """
+        groups = [
+            [leaf for leaf in leaves(argument) if isinstance(leaf, Operand) and leaf.has_gradient]
+            for argument in self._trial.arguments
+        ]
+        groups = list(filter(None, groups))
+
+        def has_derivative(group: list[Operand]) -> bool:
+            others = {operand for each in groups if each is not group for operand in each}
+            outcome = (
+                self._trial.run(self._bindings, self._data, others) if others else self.outcome
+            )
+            return not all(result.stop_gradient for result in outcome.results)
+
+        return [operand for group in groups if not has_derivative(group) for operand in group]
 
     @cached_property
     def _bindings(self) -> dict[Symbol, int]:
@@ -115,7 +137,8 @@ class GenericCall:
             shapes = [[dimension() for _ in shape] for shape in self.outcome.shapes]
             return [[shapes[0][0], self.outcome.shapes[0][1]]] if kernel == "nonzero" else shapes
         may_try = generic_shapes.survives_synthetic_data(kernel, self._trial.operands)
-        if self._trial.symbols and may_try and (guessed := self._guess()) is not None:
+        guessed = may_try and guess_shapes(self._trial, self._bindings, self.outcome.shapes)
+        if guessed:
             self._tape.hypotheses.append(ShapeHypothesis(self._trial, guessed))
             return guessed
         for size in self._trial.sizes:
@@ -148,56 +171,3 @@ class GenericCall:
         numbers = array.item() if array.size == 1 else tuple(array.tolist())
         arguments = map_leaves(lambda x: numbers if x is operand else x, self._trial.arguments)
         return replace(self._trial, arguments=arguments)
-
-    def _guess(self) -> list[list[Size]] | None:
-        """Sizes that explain the results' shapes, both now and in two larger trials."""
-        symbols = self._trial.symbols
-        if (guessed := self._guess_by_growing([[symbol] for symbol in symbols])) is not None:
-            return guessed
-        # The kernel may need some sizes to be equal, and others to match a weight.
-        values = dict.fromkeys(self._bindings[symbol] for symbol in symbols)
-        groups = [[s for s in symbols if self._bindings[s] == value] for value in values]
-        free = [g for g in groups if self._trial.shapes(self._grown([g], 2), {}) is not None]
-        if not free or (guessed := self._guess_by_growing(free)) is None:
-            return None
-        for group in groups:  # The guess holds only where the sizes move as they did.
-            shared = group[0] if any(group is each for each in free) else self._bindings[group[0]]
-            for symbol in group:
-                require_equal(symbol, shared, "the sizes differ")
-        return guessed
-
-    def _grown(self, groups: Sequence[Sequence[Symbol]], step: int) -> dict[Symbol, int]:
-        extra = {symbol: step * at for at, group in enumerate(groups, 1) for symbol in group}
-        return {s: self._bindings[s] + extra.get(s, 0) for s in self._trial.symbols}
-
-    def _guess_by_growing(self, groups: Sequence[Sequence[Symbol]]) -> list[list[Size]] | None:
-        probes = [self._grown([], 0), self._grown(groups, 2), self._grown(groups[::-1], 12)]
-        seen = [shapes for probe in probes if (shapes := self._trial.shapes(probe, {})) is not None]
-        ranks = {tuple(map(len, shapes)) for shapes in seen}
-        if len(seen) < len(probes) or len(ranks) > 1 or seen[0] != self.outcome.shapes:
-            return None
-        guessed = []
-        for tried in zip(*seen, strict=True):
-            sizes = [self._explain(each, probes) for each in zip(*tried, strict=True)]
-            guessed.append([size for size in sizes if size is not None])
-        return guessed if {tuple(map(len, guessed))} == ranks else None
-
-    def _explain(
-        self, values: Sequence[int], probes: Sequence[Mapping[Symbol, int]]
-    ) -> Size | None:
-        if len(set(values)) == 1:
-            return values[0]
-        for base in self._candidates():
-            first = evaluate(base, probes[0])
-            scaled = [base * factor for factor in {1, values[0] // max(first, 1)}]
-            for size in (*scaled, base // 2, (base + 1) // 2):
-                guess = size + (values[0] - evaluate(size, probes[0]))
-                if [evaluate(guess, probe) for probe in probes] == list(values):
-                    return guess
-        return None
-
-    def _candidates(self) -> Iterator[Size]:
-        sizes = list(dict.fromkeys(size for size in self._trial.sizes if isinstance(size, Expr)))
-        yield from sizes
-        for count in range(2, min(len(sizes), 4) + 1):
-            yield from map(product, itertools.combinations(sizes, count))

@@ -6,6 +6,7 @@ from typing import Any
 from paddlefx.frontend.tracer.tensors.trials import Operand
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.ir.definition import OPS
+from paddlefx.paddle_dialect.sizes.expressions import product
 
 SIZED_BY_DATA = frozenset(
     {"nonzero", "masked_select", "unique", "unique_consecutive", "bincount", "sequence_mask"}
@@ -20,7 +21,7 @@ SIZED_BY_DATA = frozenset(
 
 KEEP_SHAPE = frozenset(
     {"index_put", "scatter", "scatter_nd_add", "index_add", "put_along_axis", "roll", "clip"}
-    | {"argsort", "cummax", "cummin", "logcumsumexp"}
+    | {"argsort", "cummax", "cummin"}
 )
 """Only their first operand's shape matters, whatever else they are given."""
 
@@ -33,6 +34,7 @@ STATED: dict[str, Callable[..., list[Size]]] = {
     "roi_align": _of_boxes,
     "roi_pool": _of_boxes,
     "psroi_pool": lambda _, boxes, counts, *size: [boxes.shape[0], size[2], *size[:2]],
+    "logcumsumexp": lambda x, _, flatten, *__: [product(x.shape)] if flatten else list(x.shape),
     "warpctc": lambda logits, *_: [logits.shape[1], 1],
     "warprnnt": lambda logits, *_: [logits.shape[0]],
 }

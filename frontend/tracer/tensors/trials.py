@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from paddlefx.frontend.tracer.tensors.known import random_state_kept
 from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ops.structural import PLACE
-from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate, symbols_of
+from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate, product, symbols_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +97,17 @@ class Trial:
     def symbols(self) -> list[Symbol]:
         return list(dict.fromkeys(symbol for size in self.sizes for symbol in symbols_of(size)))
 
+    def extents(self, bindings: Mapping[Symbol, int]) -> list[int]:
+        """The number of elements in each operand, and the value of each symbolic argument."""
+        sized = (leaf for leaf in leaves(self.arguments) if isinstance(leaf, Operand | Expr))
+        sizes = (product(leaf.shape) if isinstance(leaf, Operand) else leaf for leaf in sized)
+        return [abs(int(evaluate(size, bindings))) for size in sizes]
+
     def run(
-        self, bindings: Mapping[Symbol, int], data: Mapping[Operand, paddle.Tensor]
+        self,
+        bindings: Mapping[Symbol, int],
+        data: Mapping[Operand, paddle.Tensor],
+        detached: Container[Operand] = (),
     ) -> TrialResult:
         """Run on copies of `data`, and on synthetic data for the other operands."""
         operands: list[paddle.Tensor] = []
@@ -111,7 +120,7 @@ class Trial:
                 if leaf in data
                 else leaf.synthetic(bindings, self.place)
             )
-            tensor.stop_gradient = not leaf.has_gradient
+            tensor.stop_gradient = not leaf.has_gradient or leaf in detached
             operands.append(tensor)
             return tensor
 

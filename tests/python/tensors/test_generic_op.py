@@ -8,6 +8,7 @@ import pytest
 
 import paddlefx
 from harness.tensor_parity import assert_same_as_eager, function, rand
+from paddlefx.frontend.tracer.tensors.trials import Trial
 
 WHOLE = [
     "paddle.rand([3]); paddle.randn(x.shape), paddle.randint(0, 9, [4]), F.dropout(x)",
@@ -116,3 +117,30 @@ def test_no_input_is_kept_alive():
         compiled(inputs.pop())
     gc.collect()
     assert [reference() for reference in references] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("source", "shape"),
+    [
+        ("F.binary_cross_entropy_with_logits(x, y)", [1, 16, 16]),
+        ("F.binary_cross_entropy_with_logits(x, y)", [1, 2, 1, 300, 200]),
+        ("paddle.kron(x, y)", [1, 5, 7]),
+    ],
+)
+def test_finding_a_kernels_shapes_takes_little_memory(source, shape, monkeypatch):
+    sizes, run = [], Trial.run
+
+    def spy(*arguments):
+        outcome = run(*arguments)
+        sizes.extend(int(tensor.size) for tensor in (*outcome.operands, *outcome.results))
+        return outcome
+
+    monkeypatch.setattr(Trial, "run", spy)
+    fn = function(source, "xy")
+    compiled = paddlefx.compile(fn, backend="paddle", full_graph=True)
+    traces = paddlefx.stats().traces
+    for batch in (4, 3, 5, 2):
+        x, y = rand(batch, *shape), rand(batch, *shape)
+        assert paddle.allclose(compiled(x, y), fn(x, y))
+    assert max(sizes) <= 1 << 22
+    assert paddlefx.stats().traces - traces == 2
