@@ -1,7 +1,7 @@
 """Differentiation. `prepare` a graph, `differentiate` its stages, and split it in two."""
 
 from paddlefx.paddle_dialect.autodiff import rules as rules
-from paddlefx.paddle_dialect.autodiff.flow import GradientStage, is_differentiable, stages, whole
+from paddlefx.paddle_dialect.autodiff.flow import GradientStage, stages, whole
 from paddlefx.paddle_dialect.autodiff.reverse import (
     PullbackSignature,
     differentiate,
@@ -17,7 +17,6 @@ __all__ = [
     "PullbackSignature",
     "Splitter",
     "differentiate",
-    "is_differentiable",
     "needs_eager_gradient",
     "prepare",
     "pull_back",

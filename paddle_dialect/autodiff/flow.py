@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.autodiff.rule import RULES
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ir.graph import Graph
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
+from paddlefx.paddle_dialect.ir.traits import Trait
 
 
 def is_differentiable(value: object) -> bool:
@@ -17,17 +19,32 @@ def is_differentiable(value: object) -> bool:
 
 def gradient_operands(node: Node) -> list[Tensor]:
     """The operands to which a node hands a gradient."""
-    if node.op not in RULES:
-        return list(filter(is_differentiable, node.operands))
-    arguments = node.arguments
-    named = leaves([arguments[name] for name in RULES[node.op].formulas])
-    return list(filter(is_differentiable, named))
+    operands: Iterable[object] = node.operands
+    if node.op in RULES:
+        arguments = node.arguments
+        operands = leaves([arguments[name] for name in RULES[node.op].formulas])
+    return _carriers(node, operands)
 
 
 def gradient_results(node: Node) -> list[Tensor]:
     """The results from which a node takes a gradient."""
     count = RULES[node.op].results if node.op in RULES else None
-    return list(filter(is_differentiable, node.results[:count]))
+    return _carriers(node, node.results[:count])
+
+
+def _carriers(node: Node, values: Iterable[object]) -> list[Tensor]:
+    """Paddle passes a gradient through a cast to integers, and on through integer arithmetic.
+
+    It is truncated on the way. Integers that steer an op, such as indices, carry none.
+    """
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if node.op is ops.cast:
+        return tensors
+    first = node.results[0].dtype if node.results else None
+    # Bools pass one on only through views.
+    is_passed = first and (first.is_integer or Trait.VIEW in node.op.traits)
+    carrier = first if is_passed and Trait.NO_GRADIENT not in node.op.traits else None
+    return [tensor for tensor in tensors if is_differentiable(tensor) or tensor.dtype is carrier]
 
 
 def depending_on(graph: Graph, wanted: Iterable[Tensor]) -> set[Tensor]:

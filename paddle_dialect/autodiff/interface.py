@@ -15,7 +15,8 @@ def autodiff(graph: Graph) -> int:
         raise PaddlefxError(f"@{graph.name} is differentiated already")
     wanted = _wanted(graph)
     prepare(graph, wanted)
-    outputs, stage = graph.outputs, whole(graph, wanted, graph.outputs)
+    outputs = graph.outputs
+    stage = whole(graph, wanted, list(filter(is_differentiable, outputs)))
     if not stage.inputs:
         raise PaddlefxError(f"no output of @{graph.name} depends on anything that wants a gradient")
     (pullback,) = differentiate(graph, [stage])

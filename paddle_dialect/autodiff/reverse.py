@@ -9,6 +9,7 @@ from paddlefx.paddle_dialect.autodiff.flow import (
     depending_on,
     gradient_operands,
     gradient_results,
+    is_differentiable,
 )
 from paddlefx.paddle_dialect.autodiff.rule import (
     CONSTANTS,
@@ -135,7 +136,9 @@ def _terms(
         raise PaddlefxError(
             f"no graph can give the gradient of {node.label}: {reason}", node.origin
         )
-    if node.op in RULES and _is_real(node):
+    # The rules are written for floats: Paddle's kernels truncate at other steps than they would.
+    is_truncated = node.op is not ops.cast and not is_differentiable(node.results[0])
+    if node.op in RULES and _is_real(node) and not is_truncated:
         try:
             return list(_by_rule(node, gradients, active))
         except (NoFormula, Undecidable):

@@ -95,7 +95,7 @@ class Tape:
         """The value of an operand, cut off from its gradient inside a `no_grad` block."""
         value = self.contents(tensor)
         is_cut = self.has_gradient(tensor) and not self.grad_enabled
-        return ops.detach(value) if is_cut and carries_gradient(value.dtype) else value
+        return ops.detach(value) if is_cut else value
 
     def contents(self, tensor: TracedTensor) -> Tensor:
         if self.auto_cast and not self.auto_cast.is_modelled:

@@ -11,7 +11,7 @@ from paddlefx.paddle_dialect.ir.arguments import Arguments
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
-from paddlefx.paddle_dialect.ops.checks import Ints, known_equal, replaced
+from paddlefx.paddle_dialect.ops.checks import Ints, known_equal
 from paddlefx.paddle_dialect.ops.composing import (
     choose,
     converted,
@@ -24,7 +24,9 @@ from paddlefx.paddle_dialect.ops.composing import (
 from paddlefx.paddle_dialect.ops.convolution import swap_filter_roles
 from paddlefx.paddle_dialect.ops.resizing import resized_axes
 from paddlefx.paddle_dialect.ops.windows import Window, slide, spatial_axes, with_sizes
-from paddlefx.paddle_dialect.sizes.expressions import product
+from paddlefx.paddle_dialect.sizes.expressions import Size, maximum, minimum, product
+
+_TAPS = {ops.nearest_interp: 1, ops.bicubic_interp: 4}
 
 
 def _geometry(windows: Sequence[Window]) -> dict[str, Any]:
@@ -106,23 +108,37 @@ def _of_filter(grad: Tensor, groups: int, **known: Any) -> Tensor:
 
 
 def _by_matrices(
-    grad: Tensor, x: Tensor, axes: Sequence[int], resize: Callable[[Tensor, int], Tensor]
+    grad: Tensor, x: Tensor, axes: Sequence[int], resize: Callable[[Tensor, int], Tensor], taps: int
 ) -> Tensor:
     """For a linear op that treats each axis by itself. Applied to an identity, it shows its matrix.
 
-    `resize` applies the op along one axis of an image whose other spatial axes have size 1.
+    `resize` applies the op along one axis of an image whose other spatial axes have size 1. An
+    output reads the inputs within `taps` pixels, besides those that it covers.
     """
     for axis in axes:
         size, count = x.shape[axis], grad.shape[axis]
         batch = with_sizes((1,) * x.ndim, {0: size, axis: size})
         identity = reshaped(ops.eye(size, size, grad.dtype), batch)
         matrix = reshaped(resize(identity, axis), (size, count))
-        if axis == x.ndim - 1:
-            grad = ops.matmul(grad, matrix, transpose_y=True)
-        else:
-            lines = (*grad.shape[: axis + 1], product(grad.shape[axis + 1 :]))
-            grad = reshaped(matrix @ reshaped(grad, lines), replaced(grad.shape, axis, size))
+        width = minimum(count, taps * (count + 1) // maximum(size - 1, 1) + 2)
+        grad = _banded_product(matrix, width, grad, axis)
     return grad
+
+
+def _banded_product(matrix: Tensor, width: Size, x: Tensor, axis: int) -> Tensor:
+    """`matrix @ x` along an axis, where the entries of each row lie within `width` columns.
+
+    The zeros take no part, so an infinity in `x` reaches only the rows that have a weight for it.
+    """
+    rows, count = matrix.shape
+    is_used = ops.cast(ops.cast(matrix, DType.BOOL), DType.INT64)
+    first = ops.argmax(is_used, 1, True)
+    columns = ops.minimum(first, scalar(count - width, first)) + ops.arange(0, width)
+    trailing = (1,) * (x.ndim - axis - 1)
+    weights = reshaped(ops.take_along_axis(matrix, columns, 1), (rows, width, *trailing))
+    band = ops.index_select(x, reshaped(columns, (rows * width,)), axis)
+    band = reshaped(band, (*x.shape[:axis], rows, width, *x.shape[axis + 1 :]))
+    return ops.sum(choose(ops.cast(weights, DType.BOOL), band * weights, 0.0), (axis + 1,))
 
 
 def _resize(grad: Tensor, x: Tensor, node: Node, data_format: str) -> Tensor:
@@ -140,7 +156,7 @@ def _resize(grad: Tensor, x: Tensor, node: Node, data_format: str) -> Tensor:
         others = tuple(each for each in axes if each != axis)
         return ops.slice(resized, others, (0,) * len(others), (1,) * len(others))
 
-    return _by_matrices(grad, x, axes, resize)
+    return _by_matrices(grad, x, axes, resize, _TAPS.get(node.op, 2))
 
 
 def _adaptive_average(grad: Tensor, x: Tensor, node: Node) -> Tensor:
@@ -153,7 +169,7 @@ def _adaptive_average(grad: Tensor, x: Tensor, node: Node) -> Tensor:
         sizes = tuple(grad.shape[each] if each == axis else 1 for each in axes)
         return node.apply(node.arguments | {"x": identity, "kernel_size": sizes})[0]
 
-    return _by_matrices(grad, x, axes, pool)
+    return _by_matrices(grad, x, axes, pool, taps=1)
 
 
 def _in_single(share: Tensor) -> Tensor:

@@ -442,3 +442,60 @@ def test_eval_mode_runs_as_inference_while_no_backward_comes(monkeypatch):
     for _ in range(100):
         np.testing.assert_allclose(fast(x).numpy(), model(x).numpy(), 1e-4, 1e-5)
     assert len(trainings) < 50
+
+
+@each_backend
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda i: i,
+        lambda i: (i * 3).reshape([2, 2]).T[0],
+        lambda i: i.minimum(paddle.to_tensor(2)).sort(),
+        lambda i: i.astype("bool")[None],
+        lambda i: paddle.arange(9.0)[i] + (i > 2).astype("float32") + i.argmax().astype("float32"),
+        lambda i: i.detach(),
+        lambda i: paddle.no_grad()(lambda: i + 1)(),
+    ],
+)
+def test_a_truncated_gradient_passes_through_integers(use, backend):
+    def function(x):
+        return use((x.sigmoid() * 6).astype("int64")).astype("float32").sum() * 2.6 + x.sum()
+
+    def scenario(wrap):
+        x = leaf(4)
+        wrap(function)(x).backward()
+        return x.grad
+
+    assert_as_eager(scenario, backend)
+
+
+def test_a_gradient_passes_through_integers_between_two_calls():
+    def scenario(wrap):
+        x = leaf(4)
+        levels = wrap(lambda x: (x * 5).astype("int32"))(x)
+        wrap(lambda levels: levels.astype("float32") * 2)(levels).sum().backward()
+        return x.grad
+
+    assert_as_eager(scenario)
+
+
+@pytest.mark.parametrize(
+    "resize",
+    [
+        lambda x: F.interpolate(x, scale_factor=2),
+        lambda x: F.interpolate(x, size=[23, 3]),
+        lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+        lambda x: F.interpolate(x, scale_factor=2, mode="bicubic"),
+        lambda x: F.adaptive_avg_pool2d(x, [6, 5]),
+    ],
+)
+def test_an_infinite_gradient_reaches_only_the_pixels_that_fed_it(resize):
+    def scenario(wrap):
+        x = leaf(1, 1, 8, 9)
+        y = wrap(resize)(x)
+        seed = paddle.rand(y.shape)
+        seed[0, 0, y.shape[2] // 2, y.shape[3] // 2] = float("inf")
+        y.backward(seed)
+        return x.grad
+
+    assert_as_eager(scenario)

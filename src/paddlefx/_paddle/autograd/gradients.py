@@ -18,7 +18,7 @@ from paddlefx.lowering.backend import Runner
 from paddlefx.lowering.paddle.graphs import without_amp
 from paddlefx.lowering.paddle.memory import place_of_memory
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
-from paddlefx.paddle_dialect.autodiff import is_differentiable, needs_eager_gradient
+from paddlefx.paddle_dialect.autodiff import needs_eager_gradient
 from paddlefx.paddle_dialect.ir.interpret import rebuild
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
@@ -44,7 +44,7 @@ class Gradients:
         self._graph, self._driver, self._infer = graph, driver, infer
         self._tracked = tuple(tracked)
         self._updated = tuple(i for i in updated if not _is_running_statistic(inputs[i]))
-        self._candidates = [i for i, given in enumerate(inputs) if is_differentiable(given)]
+        self._candidates = [i for i, given in enumerate(inputs) if isinstance(given, Tensor)]
         is_random = any(node.has_effects for node in graph.nodes())
         is_marked = bool(graph.marks.function.get("training"))
         updates_parameters = len(tracked) < len(graph.results)
