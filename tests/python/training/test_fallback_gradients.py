@@ -56,7 +56,7 @@ def test_paddle_grad_gives_each_order_from_the_first_call():
         return slopes, x.grad
 
     assert_as_eager(scenario)
-    assert "kernel_grad" in paddlefx.stats().fallback_ops
+    assert "put_along_axis" in paddlefx.stats().fallback_ops
 
 
 def test_a_result_that_wants_no_gradient_can_have_it_cleared():
