@@ -20,7 +20,7 @@ def estimate(size: Size) -> int:
     return max(evaluate(size, hints), 1)
 
 
-def ceil_div(size: Size, divisor: int) -> Size:
+def ceil_div(size: Size, divisor: Size) -> Size:
     return (size + (divisor - 1)) // divisor
 
 

@@ -146,7 +146,7 @@ def leaves(steps: Sequence[Flow[_Leaf]]) -> Iterator[_Leaf]:
 
 
 def expand(
-    steps: Sequence[Flow[_Leaf]], transform: Callable[[_Leaf], Sequence[_Other]]
+    steps: Sequence[Flow[_Leaf]], transform: Callable[[_Leaf], Sequence[Flow[_Other]]]
 ) -> list[Flow[_Other]]:
     """Replace each leaf, in order, by any number of others."""
     result: list[Flow[_Other]] = []

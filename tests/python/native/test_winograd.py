@@ -11,9 +11,10 @@ from fuzz.training_fuzz import share_every_kernel
 from harness.native_harness import Case, randn
 from harness.training_parity import assert_as_eager
 from paddlefx.lowering import reference
-from paddlefx.lowering.cpu.schedule import winograd
+from paddlefx.lowering.cpu.schedule.winograd import rewrite
 from paddlefx.lowering.host import threads
 from paddlefx.lowering.llvm.target import runnable_targets
+from paddlefx.lowering.loops.buffers import estimate
 from paddlefx.paddle_dialect import ops
 
 SHAPE = 2, 32, 18, 23
@@ -77,11 +78,11 @@ VARIANTS = {
 def convolution(request):
     tile, *options = VARIANTS[request.param]
 
-    def cycles(rewrite, target):
-        return 0 if tuple(algorithm.outputs for algorithm in rewrite.algorithms) == tile else 1e30
+    def cycles(tiling, target):
+        return 0 if tuple(algorithm.outputs for algorithm in tiling.algorithms) == tile else 1e30
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd._Rewrite, "cycles", cycles)
+        patch.setattr(rewrite, "_cycles", cycles)
         share_every_kernel(patch)
         return Convolution(*options)
 
@@ -180,6 +181,26 @@ def test_every_kind_of_convolution_falls_back(function):
     case = Case(function, x).compile()
     assert is_winograd(case)
     np.testing.assert_allclose(*case.run(), *reference.evaluate(case.graph, [x]), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("dynamic", [(), (5, 27, 23)])
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_bands_change_no_bit(is_constant, dynamic, monkeypatch):
+    monkeypatch.setenv("PADDLEFX_CACHE_DIR", "")
+    filters, x = some_filters(), scatter(randn(5, 32, 27, 23), 1e10, 3)
+    inputs = [x, x[:1, :, :3], randn(2, 32, 70, 9), randn(7, 32, 8, 50)] if dynamic else [x]
+
+    def function(weight, x, given):
+        y = ops.conv2d(ops.tanh(x) * x, weight(filters) if is_constant else given, paddings=(1, 1))
+        return y + x
+
+    def results(tiles):
+        monkeypatch.setattr(rewrite, "_tiles_in_a_band", lambda *_: tiles)
+        case = Case(function, x, filters, dynamic=dynamic).compile()
+        assert (max(map(estimate, case.routine._program.repeats)) > 1) == (tiles is not None)
+        return [case.run(image, filters)[0].tobytes() for image in inputs]
+
+    assert results(None) == results(100) == results(20)
 
 
 @pytest.mark.parametrize("value", [np.nan, 1e20])

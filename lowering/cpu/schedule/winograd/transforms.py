@@ -108,8 +108,8 @@ def by_columns(tile: Sequence[Scalar], width: int, down: Transform) -> list[list
     return list(map(list, zip(*columns, strict=True)))
 
 
-def by_rows(rows: Sequence[Sequence[Scalar]], across: Transform) -> tuple[Scalar, ...]:
-    return tuple(value for row in rows for value in across(*row))
+def by_rows(rows: Sequence[Sequence[Scalar]], across: Transform) -> list[Scalar]:
+    return [value for row in rows for value in across(*row)]
 
 
 def _together(values: Sequence[Scalar]) -> list[Scalar]:

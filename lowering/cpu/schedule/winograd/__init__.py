@@ -1,0 +1,5 @@
+"""Winograd's minimal filtering, which needs up to four times fewer products for a 3x3 filter."""
+
+from paddlefx.lowering.cpu.schedule.winograd.rewrite import apply_winograd
+
+__all__ = ["apply_winograd"]
