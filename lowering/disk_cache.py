@@ -3,13 +3,14 @@
 The cache only ever saves time: whatever goes wrong with it, the work is done afresh.
 """
 
-import contextlib
 import hashlib
 import os
 import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+from paddlefx.paddle_dialect.support.interrupts import tolerating
 
 MOST_BYTES = 256 << 20
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -27,11 +28,9 @@ def read(key: bytes) -> bytes | None:
     if (folder := _private_folder()) is None:
         return None
     file = folder / key.hex()
-    try:
+    sealed = b""
+    with tolerating(OSError):
         sealed = file.read_bytes()
-    except OSError:
-        return None
-    with contextlib.suppress(OSError):
         os.utime(file)  # marks it as recently used
     content = sealed[_DIGEST_BYTES:]
     return content if sealed[:_DIGEST_BYTES] == _seal(key, content) else None
@@ -40,7 +39,7 @@ def read(key: bytes) -> bytes | None:
 def write(key: bytes, content: bytes) -> None:
     if (folder := _private_folder()) is None:
         return
-    with contextlib.suppress(OSError):
+    with tolerating(OSError):
         _replace(folder / key.hex(), _seal(key, content) + content)
         if key[0] % 32 == 0:  # listing the folder is slow, so about one write in 32 does it
             trim(folder)
@@ -80,7 +79,7 @@ def trim(folder: Path) -> None:
     """Delete the files that were used longest ago, until the rest fit."""
     entries = []
     for file in folder.iterdir():
-        with contextlib.suppress(OSError):  # another process may be trimming too
+        with tolerating(OSError):  # another process may be trimming too
             entries.append((file.stat(), file))
     total = 0
     for status, file in sorted(entries, key=lambda entry: -entry[0].st_mtime):

@@ -11,6 +11,7 @@ import paddle
 from paddlefx.frontend.tracer import tensors
 from paddlefx.frontend.tracer.builtins.models import RULES, Model
 from paddlefx.frontend.tracer.guards import kinds
+from paddlefx.frontend.tracer.guards.arrays import as_input, constant_array
 from paddlefx.frontend.tracer.guards.heap import Deferred, DynamicScalar, ExternalObject, LazyValue
 from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.bytecode import decode
@@ -25,8 +26,10 @@ from paddlefx.frontend.tracer.interpreter.values import (
     Raised,
     Value,
 )
+from paddlefx.frontend.tracer.landing import Landing
 from paddlefx.frontend.tracer.tensors import GraphBreak, Symbolic, TracedTensor
 from paddlefx.paddle_dialect.support.errors import Origin
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 _MOST_STEPS = 3_000_000
 _DEEPEST_STACK = 900
@@ -53,6 +56,7 @@ class Trace(Machine):
         self.generators: list[tuple[Generator, int, Origin]] = []
         """Each generator made, with the step and the place of the break that would make it real."""
 
+        self.landing = Landing()
         self.raised_at = 0
         self.raised_in = Origin()
         self._last_raised: BaseException | None = None
@@ -150,10 +154,25 @@ class Trace(Machine):
 
     def record(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
         """Hand a call to the recorder."""
+        if tensors.takes_arrays(callee):
+            args = [as_input(self.heap, self.heap.force(value)) for value in args]
         operands = [self.plain(value, with_tensors=True) for value in args]
         named = {name: self.plain(value, with_tensors=True) for name, value in kwargs.items()}
-        self.heap.recorder.origin = self.origin
-        return self.heap.recorder.call(callee, operands, named)
+        recorder = self.heap.recorder
+        recorder.origin = self.origin
+        ops, writes = recorder.progress
+        result = recorder.call(callee, operands, named)
+        if recorder.progress != (ops, writes):
+            has_written = recorder.progress[1] > writes
+            self.landing.note_op(self.break_step, self._user_handlers(), writes=has_written)
+        return result
+
+    def _user_handlers(self) -> tuple[object, ...]:
+        """The `try` and `with` blocks of the user's that the running step is in."""
+        handled = (frame for frame in self.frames if frame.current.handler)
+        return tuple(
+            (frame.code, frame.current.handler) for frame in handled if not is_library_frame(frame)
+        )
 
     def enter(self, function: Value, args: Arguments, kwargs: Keywords) -> Value:
         """Make the frame for a call of a Python function, or the generator that holds it."""
@@ -211,6 +230,7 @@ class Trace(Machine):
         except (GraphBreak, RecursionError):
             raise
         except Exception as exception:
+            propagate_interrupt(exception)
             raise Raised(exception.with_traceback(None)) from None
 
     def plain(self, value: Value, *, with_tensors: bool = False) -> Value:
@@ -225,7 +245,7 @@ class Trace(Machine):
             parts = value.start, value.stop, value.step
             return slice(*(self.plain(part, with_tensors=with_tensors) for part in parts))
         if cls is np.ndarray and not value.dtype.hasobject:
-            return self._array(value)
+            return constant_array(self.heap, value)
         if issubclass(cls, _COLLECTIONS) and _reads_like_its_base(cls):
             return self._plain_collection(value, with_tensors)
         if kinds.is_definition(value) and cls is not types.FunctionType:
@@ -253,19 +273,6 @@ class Trace(Machine):
         convert = next(fn for fn in _CONVERSIONS if isinstance(external.real, fn.__objclass__))
         source = self.heap.guards.call(convert, f"{external.source.path}'s value", external.source)
         return self.heap.settle(self.heap.read(convert(external.real), source))
-
-    def _array(self, array: Value) -> Value:
-        external = self.heap.find(array)
-        if external is None:
-            return array
-        if external.shadow is None:
-            path = external.source.path
-            if self.heap.history.varies(path, copy := array.copy()):
-                raise GraphBreak(f"the NumPy array {path} changes between calls", _USE_PADDLE)
-            self.heap.guards.require_value(external.source, copy)
-            copy.flags.writeable = False
-            external.shadow = copy
-        return external.shadow
 
 
 _COLLECTIONS = (tuple, list, dict, set, frozenset)

@@ -9,6 +9,7 @@ import paddle
 
 from paddlefx.lowering.paddle.tensors import PaddleTensor
 from paddlefx.paddle_dialect.support.errors import CompileError
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 Run: TypeAlias = Callable[..., list[PaddleTensor]]
 
@@ -38,7 +39,8 @@ class Checked:
             return self._unfused(*inputs)
         try:
             results = self._fused(*inputs) if self._is_trusted else None
-        except Exception:
+        except Exception as error:
+            propagate_interrupt(error)
             results = None
         return self._compare(inputs) if results is None else results
 
@@ -48,6 +50,7 @@ class Checked:
             results = self._fused(*inputs)
             fault = next(filter(None, map(_disagreement, results, expected)), None)
         except Exception as error:
+            propagate_interrupt(error)
             fault = f"raised {type(error).__name__}: {error}"
         if fault is None:
             self._is_trusted = True

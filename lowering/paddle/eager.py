@@ -13,6 +13,8 @@ from paddlefx.paddle_dialect.ir.weights import Stored, Weight
 from paddlefx.paddle_dialect.ops import control
 from paddlefx.paddle_dialect.ops.structural import constant_array
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, source
+from paddlefx.paddle_dialect.support.errors import as_run_time_fault
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 
 def weight_of(node: Node) -> Weight | None:
@@ -35,9 +37,12 @@ class EagerFunction:
         try:
             return self._run(*inputs)
         except Exception as error:
+            propagate_interrupt(error)
             step = error.__traceback__ and error.__traceback__.tb_next
             if step and step.tb_lineno in self._places:
                 error.add_note(f"in {self._places[step.tb_lineno]}")
+            if type(error).__module__.partition(".")[0] in ("builtins", "paddle"):
+                as_run_time_fault(error)
             raise
 
 

@@ -27,6 +27,9 @@ class Trait(Enum):
     RESHAPE = auto()
     """It keeps all the elements, in row-major order."""
 
+    CHECKS_INTEGERS = auto()
+    """It raises for some values of an integer operand, so it runs even if its result is unused."""
+
     # What becomes of the first operand's LoD. By default the result has it too.
 
     DROPS_LOD = auto()

@@ -49,14 +49,14 @@ def subtract(x: Tensor, y: Tensor) -> Tensor:
     return _numeric(x, y)
 
 
-@traits(Trait.NO_GRADIENT, Trait.PROMOTES_SCALARS)
+@traits(Trait.NO_GRADIENT, Trait.PROMOTES_SCALARS, Trait.CHECKS_INTEGERS)
 @primitive
 def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     """`x // y`, as in Python. An integer divisor of 0 raises."""
     return _numeric(x, y)
 
 
-@traits(Trait.PROMOTES_SCALARS)
+@traits(Trait.PROMOTES_SCALARS, Trait.CHECKS_INTEGERS)
 @primitive
 def remainder(x: Tensor, y: Tensor) -> Tensor:
     """`x % y`, which has the divisor's sign. An integer divisor of 0 raises."""

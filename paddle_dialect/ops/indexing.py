@@ -24,7 +24,7 @@ def _indexed_axis(x: Tensor, index: Tensor, axis: int) -> int:
     return axis
 
 
-@traits(Trait.AMP_SLOW)
+@traits(Trait.AMP_SLOW, Trait.CHECKS_INTEGERS)
 @primitive
 def embedding(x: Tensor, weight: Tensor, padding_idx: int = -1, sparse: bool = False) -> Tensor:
     """The row of `weight` for each id in `x`. The row `padding_idx` reads as zeros."""
@@ -33,6 +33,7 @@ def embedding(x: Tensor, weight: Tensor, padding_idx: int = -1, sparse: bool = F
     return Tensor((*x.shape, weight.shape[1]), weight.dtype)
 
 
+@traits(Trait.CHECKS_INTEGERS)
 @primitive
 def gather(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     """The slices of `x` at `index`, a vector or a column. One of rank 0 drops the axis."""
@@ -43,6 +44,7 @@ def gather(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     return Tensor(replaced(x.shape, axis, *index.shape[:1]), x.dtype)
 
 
+@traits(Trait.CHECKS_INTEGERS)
 @primitive
 def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     """The slices of `x` at the positions in a vector."""
@@ -50,6 +52,7 @@ def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     return Tensor(replaced(x.shape, _indexed_axis(x, index, axis), *index.shape), x.dtype)
 
 
+@traits(Trait.CHECKS_INTEGERS)
 @primitive
 def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     """The last axis of `index` holds positions along the first axes of `x`."""
@@ -61,7 +64,7 @@ def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     return Tensor((*index.shape[:-1], *x.shape[depth:]), x.dtype)
 
 
-@traits(Trait.NO_NEGATIVE_AXES)
+@traits(Trait.NO_NEGATIVE_AXES, Trait.CHECKS_INTEGERS)
 @primitive
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Each result keeps its own position, but for the one along `axis`, which `indices` holds."""
@@ -72,6 +75,7 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int) -> Tensor:
     return Tensor(indices.shape, arr.dtype)
 
 
+@traits(Trait.CHECKS_INTEGERS)
 @primitive
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
     """`x[i, index[i, j]]`. No position may be negative."""
@@ -82,7 +86,7 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
     return Tensor((rows, index.shape[1]), x.dtype)
 
 
-@traits(Trait.NO_GRADIENT)
+@traits(Trait.NO_GRADIENT, Trait.CHECKS_INTEGERS)
 @primitive
 def one_hot(x: Tensor, num_classes: Size) -> Tensor:
     """A new last axis, with 1 at each label and 0 elsewhere."""

@@ -37,7 +37,7 @@ def _at_labels(x: Tensor, label: Tensor, axis: int, ignore_index: int) -> Tensor
     return choose(counted, ops.take_along_axis(x, choose(counted, position, 0), axis), 0.0)
 
 
-@traits(Trait.AMP_UNSAFE)
+@traits(Trait.AMP_UNSAFE, Trait.CHECKS_INTEGERS)
 @composite
 def cross_entropy_with_softmax(
     input: Tensor,
@@ -109,7 +109,7 @@ def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float
     return label * single(1 - epsilon, label) + share
 
 
-@traits(Trait.AMP_UNSAFE)
+@traits(Trait.AMP_UNSAFE, Trait.CHECKS_INTEGERS)
 @composite
 def nll_loss(
     input: Tensor,

@@ -10,9 +10,9 @@ from paddlefx.paddle_dialect.sizes.expressions import (
     Symbol,
     atoms_of,
     bounds,
+    broadcast_size,
     evaluate,
     exact_quotient,
-    maximum,
     substitute,
     symbols_of,
 )
@@ -29,6 +29,9 @@ class SizeEnv:
 
     def __init__(self) -> None:
         self.symbols: list[Symbol] = []
+        self.trusted: dict[Guard, None] = {}
+        """What ops required of sizes that have no hints. No guard can check it before they run."""
+
         self._guards: dict[Guard, None] = {}
         self._replacements: dict[Atom, Size] = {}
         self._simplified: dict[Expr, Size] = {}
@@ -159,6 +162,7 @@ def require_equal(a: Size, b: Size, message: str) -> Size:
     if isinstance(difference, Expr) and hint_of(difference) is None:
         low, high = bounds(difference)
         require(low <= 0 <= high, message)
+        difference.env.trusted[Guard(difference, "==")] = None
         difference.env.assume_zero(difference)
     else:
         require(not difference, message)
@@ -170,6 +174,8 @@ def require_at_least(a: Size, b: Size, message: str) -> None:
     difference = simplify(a - b)
     unknown = hint_of(difference) is None
     require(bounds(difference)[1] >= 0 if unknown else difference >= 0, message)
+    if unknown and isinstance(difference, Expr):
+        difference.env.trusted[Guard(difference, ">=")] = None
 
 
 def broadcast(*shapes: Iterable[Size]) -> tuple[Size, ...]:
@@ -193,7 +199,7 @@ def _broadcast_sizes(a: Size, b: Size) -> Size | None:
     if a == 1:
         return b
     if hint_of(a) is None and hint_of(b) is None:
-        return maximum(a, b)
+        return broadcast_size(a, b)
     if hint_of(a) is None or hint_of(b) is None:
         # Not their maximum: 1 and 0 broadcast to 0.
         hinted, other = (b, a) if hint_of(a) is None else (a, b)

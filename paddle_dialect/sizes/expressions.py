@@ -6,6 +6,7 @@ cancels to a constant is a plain `int`. Ordering and `int()` ask the symbols' `S
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -244,6 +245,22 @@ def minimum(a: Size, b: Size) -> Size:
 def maximum(a: Size, b: Size) -> Size:
     """The larger size, with no guard."""
     return _extreme("max", a, b)
+
+
+def broadcast_size(a: Size, b: Size) -> Size:
+    """What two sizes broadcast to, with no guard: the larger, unless either is 0."""
+    parts = [*_broadcast_parts(a), *_broadcast_parts(b)]
+    return functools.reduce(maximum, parts) * functools.reduce(minimum, [1, *parts])
+
+
+def _broadcast_parts(size: Size) -> list[Size]:
+    """Undo `broadcast_size`, so that a stack of residual layers does not nest it."""
+    for atom in atoms_of(size) if isinstance(size, Expr) else ():
+        if isinstance(atom, Apply) and atom.function == "max":
+            parts = _choices("max", atom)
+            if size == atom * functools.reduce(minimum, [1, *parts]):
+                return parts
+    return [size]
 
 
 def _extreme(function: Literal["min", "max"], a: Size, b: Size) -> Size:

@@ -73,11 +73,15 @@ def run_time_fault(message: str) -> Exception:
     """The exception for a failed check in lowered code, whose message reads "Type: text"."""
     kind, _, text = message.partition(": ")
     named = (fault(text) for fault in _FAULTS if fault.__name__ == kind)
-    error = next(named, None) or RuntimeError(message)
+    return as_run_time_fault(next(named, None) or RuntimeError(message))
+
+
+def as_run_time_fault(error: Exception) -> Exception:
+    """Tag the error of a graph that refuses its inputs, and has changed nothing outside itself."""
     vars(error)[_FAILED_CHECK] = True
     return error
 
 
-def is_run_time_fault(error: Exception) -> bool:
+def is_run_time_fault(error: BaseException) -> bool:
     """Whether the program is at fault, and not the compiler."""
     return _FAILED_CHECK in vars(error)

@@ -21,7 +21,8 @@ from paddlefx.frontend.tracer.builtins.classes import (
 )
 from paddlefx.frontend.tracer.builtins.models import model
 from paddlefx.frontend.tracer.guards import kinds
-from paddlefx.frontend.tracer.guards.heap import Deferred
+from paddlefx.frontend.tracer.guards.arrays import METADATA, VIEWS, derive_array, dynamic_array
+from paddlefx.frontend.tracer.guards.heap import Deferred, Effect
 from paddlefx.frontend.tracer.interpreter import primitives
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, NULL, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, TracedTensor
@@ -85,7 +86,12 @@ def _find_without_fallback(trace: Trace, owner: Value, name: str) -> Value:
     if (method := symbolic_method(owner, name)) is not ABSENT:
         return method
     if cls is np.ndarray:
-        owner = trace.plain(owner)
+        derived = derive_array(trace.heap, getattr, (owner, name), {}) if name in VIEWS else ABSENT
+        if derived is not ABSENT:
+            return derived
+        is_method = callable(getattr(cls, name, None))
+        if not ((is_method or name in METADATA) and dynamic_array(trace.heap, owner)):
+            owner = trace.plain(owner)
     if type(owner) is Deferred:
         raise GraphBreak(f"a {cls.__name__} is used before the graph that makes it has run")
     if issubclass(cls, _FORWARDERS):
@@ -136,6 +142,7 @@ def _lookup_global(trace: Trace, names: dict[str, Value], name: str) -> Value:
         if found is ABSENT:
             return found
         if kinds.is_definition(found) or (name.isupper() and kinds.is_constant(found)):
+            heap.guards.require_definition(names, name, found, name)
             return found
     heap.pin(names, "globals()").prefix = ""
     return heap.lookup(names, name)
@@ -248,7 +255,7 @@ def _store_on_class(trace: Trace, cls: type, name: str, value: Value) -> None:
     if names.shadow is not None:
         raise GraphBreak(f"{cls.__name__}.{name} changes while its class is being listed")
     names.known[name] = value
-    trace.deferred.append(Deferred(type.__setattr__, (cls, name, value)))
+    trace.heap.defer_field(trace.heap.pin(cls), Effect(type.__setattr__, (name, value)))
 
 
 def _store_through(trace: Trace, descriptor: Value, owner: Value, name: str, value: Value) -> None:

@@ -21,6 +21,7 @@ from paddlefx.frontend.tracer.builtins.iteration import collect
 from paddlefx.frontend.tracer.builtins.models import model
 from paddlefx.frontend.tracer.builtins.operators import derive
 from paddlefx.frontend.tracer.guards import kinds
+from paddlefx.frontend.tracer.guards.arrays import derive_array
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Arguments, Keywords, Raised, Value
 from paddlefx.frontend.tracer.tensors import (
     GraphBreak,
@@ -116,6 +117,9 @@ def call_pure(trace: Trace, callee: Value, args: Arguments, kwargs: Keywords) ->
         derived = derive(trace, callee, [*map(trace.heap.force, args)])
         if derived is not ABSENT:
             return derived
+    derived = derive_array(trace.heap, callee, [*map(trace.heap.force, args)], kwargs)
+    if derived is not ABSENT:
+        return derived
     operands = [_readable(trace, callee, operand) for operand in args]
     options = {name: trace.plain(value) for name, value in kwargs.items()}
     if keeps_symbolic(callee) and holds_symbol(operands):

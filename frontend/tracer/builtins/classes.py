@@ -6,6 +6,7 @@ from paddle.nn import Layer
 
 from paddlefx.frontend.tracer.guards import kinds
 from paddlefx.frontend.tracer.guards.checks import GuardSource
+from paddlefx.frontend.tracer.guards.definitions import namespace_of
 from paddlefx.frontend.tracer.guards.heap import Deferred, DynamicScalar, ExternalObject, LazyValue
 from paddlefx.frontend.tracer.interpreter.generators import Generator
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Raised, Value
@@ -59,15 +60,19 @@ def find_in_class(trace: Trace, cls: type, name: str, *, after: type | None = No
         found = base.__dict__.get(name, ABSENT)
         if not kinds.is_library(kinds.module_of(base)) or _may_change(base, name, found):
             found = trace.heap.force(trace.heap.lookup(class_namespace(trace, base).real, name))
-        elif found is not ABSENT and not kinds.is_constant(found):
-            trace.heap.pin(found, name).source.trusted |= not isinstance(found, type)
+        else:
+            if not is_fixed(base):
+                path = f"{base.__name__}.{name}"
+                trace.heap.guards.require_definition(namespace_of(base), name, found, path)
+            if found is not ABSENT and not kinds.is_constant(found):
+                trace.heap.pin(found, name).source.trusted |= not isinstance(found, type)
         if found is not ABSENT:
             return found
     return ABSENT
 
 
 def _may_change(library_class: type, name: str, found: Value) -> bool:
-    """Libraries keep settings in their classes, and users patch `forward`. The rest is constant."""
+    """Libraries keep settings in their classes, and users put in functions of their own."""
     if type(found) is types.FunctionType and not kinds.is_library_function(found):
         return True
     if found is ABSENT or is_fixed(library_class) or name.startswith("__"):

@@ -6,6 +6,7 @@ first try to do without a shadow, which would make the guards depend on all of t
 
 import collections
 import collections.abc
+import functools
 import gc
 import math
 import operator
@@ -18,6 +19,7 @@ from paddlefx.frontend.tracer.builtins.classes import special
 from paddlefx.frontend.tracer.builtins.iteration import VIEW_TYPES, collect
 from paddlefx.frontend.tracer.builtins.models import model
 from paddlefx.frontend.tracer.guards import kinds
+from paddlefx.frontend.tracer.guards.heap import Effect, ExternalObject, LazyValue
 from paddlefx.frontend.tracer.interpreter import primitives
 from paddlefx.frontend.tracer.interpreter.values import (
     ABSENT,
@@ -53,6 +55,7 @@ _TAKE_KEY_FIRST = words(
     """__contains__ __delitem__ __getitem__ __setitem__ add discard get move_to_end pop remove
     setdefault"""
 )
+_SET_UPDATES = words("__iand__ __ior__ __isub__ __ixor__")
 _TAKE_ITEMS = words("append appendleft")
 _WALKS = words("__iter__ __len__ __reversed__ append appendleft")
 _COPIES = words("__copy__ __or__ __ror__ copy")
@@ -86,9 +89,62 @@ def call_method(trace: Trace, method: Value, args: Arguments, kwargs: Keywords) 
         contents = heap.contents(_behind_proxy(trace, container))
         method = getattr(type(contents), name)
     else:
-        contents = heap.writable(container) if name in _MUTATORS else heap.contents(container)
-    result = trace.native(method, contents, *operands, **options)
+        contents = heap.contents(container)
+    if name in _MUTATORS and (external := heap.objects.get(id(container))):
+        result = _change_shadow(trace, external, method, operands, options)
+    else:
+        result = trace.native(method, contents, *operands, **options)
     return container if result is contents else result
+
+
+def _change_shadow(
+    trace: Trace, external: ExternalObject, method: Value, operands: list[Value], options: Keywords
+) -> Value:
+    """The segment repeats the change, in a form that spares what other threads add meanwhile."""
+    heap, shadow, name = trace.heap, external.shadow, method.__name__
+    base: Value = type(shadow)
+    before = list(shadow) if name == "clear" else []
+    if name in _SET_UPDATES and isinstance(operands[0], set):
+        operands = [set(operands[0])]  # It may change later.
+    result = trace.native(method, shadow, *operands, **options)
+    if result is NotImplemented:
+        return result
+    if name == "clear" and issubclass(base, list):
+        heap.defer(external, list.__delitem__, slice(len(before)))
+    elif name == "clear":
+        for item in before:
+            effect = _removal(base, item)
+            heap.defer(external, effect.method, *effect.operands)
+    elif name == "popitem" or (name == "pop" and base is set):
+        key = result if base is set else result[0]
+        heap.defer_removal(external, _removal(base, key), key)
+    elif name in ("pop", "popleft") and type(result) is LazyValue:
+        index = operator.index(operands[0]) if operands else -(name == "pop")
+        heap.defer_removal(external, Effect(method, tuple(operands)), index, result)
+    else:
+        heap.defer(external, functools.partial(method, **options) if options else method, *operands)
+    return result
+
+
+def _removal(base: Value, key: Value) -> Effect:
+    if base is collections.deque:
+        return Effect(base.popleft, ())
+    return Effect(set.discard, (key,)) if base is set else Effect(base.pop, (key, None))
+
+
+def _declare_pop(method: Value, usual_end: int) -> None:
+    @model(method)
+    def pop(trace: Trace, items: Value, /, *index: Value) -> Value:
+        external, end = trace.heap.objects.get(id(items)), index[0] if index else usual_end
+        takes_an_end = type(end) is int and end in (0, -1) and len(index) <= (method is list.pop)
+        is_plain = external and type(items) is method.__objclass__ and takes_an_end
+        item = trace.heap.take_from_end(external, method, end) if external and is_plain else ABSENT
+        return call_method(trace, method, (items, *index), {}) if item is ABSENT else item
+
+
+_declare_pop(list.pop, -1)
+_declare_pop(collections.deque.pop, -1)
+_declare_pop(collections.deque.popleft, 0)
 
 
 def _proxied(proxy: Value) -> Value:
@@ -185,7 +241,7 @@ def _append(trace: Trace, items: Value, item: Value) -> None:
     if external and external.shadow is None:
         trace.heap.defer(external, list.append, item)
     else:
-        trace.native(list.append, trace.heap.writable(items), item)
+        call_method(trace, list.append, (items, item), {})
 
 
 @model(set.add, settles=False)
@@ -220,7 +276,8 @@ def _sort(trace: Trace, items: Value, *, key: Value = None, reverse: Value = Fal
     order = trace.native(
         sorted, range(len(values)), key=ranks.__getitem__, reverse=trace.plain(reverse)
     )
-    list.__setitem__(trace.heap.writable(items), slice(None), [values[i] for i in order])
+    ordered = [values[position] for position in order]
+    call_method(trace, list.__setitem__, (items, slice(len(values)), ordered), {})
 
 
 def _find(trace: Trace, mapping: Value, key: Value) -> Value:

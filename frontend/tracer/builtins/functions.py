@@ -111,6 +111,12 @@ def _is_subclass(trace: Trace, cls: type, classes: Value) -> bool:
     return _passes(trace, "__subclasscheck__", cls, cls, classes)
 
 
+@model(np.ndarray.__len__)
+def _array_length(trace: Trace, array: Value) -> Value:
+    shape = trace.heap.settle(trace.call(getattr, array, "shape"))
+    return shape[0] if shape else trace.native(len, array)
+
+
 @model(np.isscalar)
 def _is_scalar(trace: Trace, value: Value) -> bool:
     return issubclass(class_of(value), (np.generic, numbers.Number, str, bytes))

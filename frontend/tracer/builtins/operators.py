@@ -10,11 +10,13 @@ from paddlefx.frontend.tracer.builtins import polyfills
 from paddlefx.frontend.tracer.builtins.classes import class_of, find_in_class, special
 from paddlefx.frontend.tracer.builtins.models import model
 from paddlefx.frontend.tracer.guards import kinds
+from paddlefx.frontend.tracer.guards.arrays import derive_array
 from paddlefx.frontend.tracer.guards.heap import DynamicScalar
 from paddlefx.frontend.tracer.interpreter import primitives
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Arguments, Keywords, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, Symbolic, TracedTensor, keeps_symbolic
 from paddlefx.frontend.tracer.trace import Trace
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 _ARITHMETIC = {
     "add": "+",
@@ -49,7 +51,8 @@ def derive(trace: Trace, function: Value, operands: Arguments) -> Value:
     reals = [operand.real if type(operand) is DynamicScalar else operand for operand in operands]
     try:
         result = function(*reals)
-    except Exception:
+    except Exception as error:
+        propagate_interrupt(error)
         return ABSENT
     sources = [
         operand.source if type(operand) is DynamicScalar else guards.constant(operand)
@@ -92,7 +95,14 @@ def _binary(trace: Trace, function: Value, name: str, left: Value, right: Value)
         if (derived := derive(trace, function, (left, right))) is not ABSENT:
             return derived
         if name in _SCALING:
-            left, right = _as_tensor(trace, left, right), _as_tensor(trace, right, left)
+            fed = _as_tensor(trace, left, right), _as_tensor(trace, right, left)
+            if fed[0] is not left or fed[1] is not right:
+                result = _binary(trace, function, name, *fed)
+                # By a number, Paddle multiplies as `x * factor + 0`, which has no negative zero.
+                return trace.call(operator.add, result, 0.0) if name == "mul" else result
+        derived = derive_array(heap, function, (left, right), {})
+        if derived is not ABSENT:
+            return derived
         left, right = heap.settle(left), heap.settle(right)
     if _is_simple(left) and _is_simple(right):
         return trace.native(function, left, right)

@@ -1,7 +1,6 @@
 """Functions of the standard library that touch state outside the call, and need no break."""
 
 import builtins
-import functools
 import logging
 import re
 import sys
@@ -12,8 +11,9 @@ from paddlefx.frontend.tracer.builtins.calls import call_pure
 from paddlefx.frontend.tracer.builtins.models import model
 from paddlefx.frontend.tracer.guards import kinds
 from paddlefx.frontend.tracer.guards.heap import Deferred
+from paddlefx.frontend.tracer.interpreter import primitives
 from paddlefx.frontend.tracer.interpreter.eager import caller_at
-from paddlefx.frontend.tracer.interpreter.values import Value
+from paddlefx.frontend.tracer.interpreter.values import Arguments, Keywords, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak
 from paddlefx.frontend.tracer.trace import Trace
 
@@ -32,8 +32,10 @@ def _build_class(trace: Trace, body: Value, name: str, *bases: Value, **options:
     return trace.native(builtins.__build_class__, body, name)
 
 
-def _ask(trace: Trace, function: Value, owner: Value, *args: Value, **kwargs: Value) -> Value:
-    """Call a method of a long-lived object, and guard on its result."""
+def constant_call(
+    trace: Trace, function: Value, owner: Value, args: Arguments, kwargs: Keywords
+) -> tuple[Arguments, Keywords]:
+    """Guard that a method is called on this very object, and return its arguments as constants."""
     heap = trace.heap
     external, constants = heap.find(owner), [heap.key(value) for value in args]
     options = {name: heap.key(value) for name, value in kwargs.items()}
@@ -41,15 +43,18 @@ def _ask(trace: Trace, function: Value, owner: Value, *args: Value, **kwargs: Va
     if external is None or not all(kinds.is_constant(k) or kinds.is_definition(k) for k in keys):
         raise GraphBreak(f"{function.__qualname__}() is called on something that is not constant")
     heap.guards.require_identity(external.source, owner)
-    return trace.native(heap.query, function, owner, *constants, **options)
+    return constants, options
 
 
-def _declare_question(method: Value) -> None:
-    model(method)(lambda trace, /, *args, **kwargs: _ask(trace, method, *args, **kwargs))
+def ask(trace: Trace, function: Value, owner: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """Call a method of a long-lived object that has no effect, and guard on its result."""
+    constants, options = constant_call(trace, function, owner, args, kwargs)
+    return trace.native(trace.heap.query, function, owner, *constants, **options)
 
 
-_declare_question(type(functools.lru_cache(len)).__call__)  # It promises to repeat its answers.
-_declare_question(logging.Logger.isEnabledFor)
+@model(logging.Logger.isEnabledFor)
+def _is_logging(trace: Trace, logger: Value, level: Value) -> Value:
+    return ask(trace, logging.Logger.isEnabledFor, logger, level)
 
 
 @model(weakref.ref.__call__)
@@ -66,6 +71,13 @@ def _recursion_limit(trace: Trace) -> Value:
 @model(sys.exception)
 def _exception(trace: Trace) -> Value:
     return trace.heap.query(sys.exception) if trace.handling is None else trace.handling
+
+
+@model(primitives.reraise)
+def _reraise(trace: Trace) -> None:
+    if trace.heap.query(sys.exception) is None:
+        raise Raised(RuntimeError("No active exception to reraise"))
+    raise GraphBreak("the caller's exception is raised again", raises=True)
 
 
 @model(sys.exc_info)

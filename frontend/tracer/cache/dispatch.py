@@ -6,12 +6,14 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import paddle
 from paddle.base.dygraph.base import in_to_static_mode
 
 from paddlefx.frontend.tracer.builtins.models import model
+from paddlefx.frontend.tracer.cache.commit import Committed
+from paddlefx.frontend.tracer.cache.recovery import up_to_bad_index, up_to_interrupt
 from paddlefx.frontend.tracer.cache.segments import (
     GraphBreakError,
     GraphFailed,
@@ -29,16 +31,16 @@ from paddlefx.frontend.tracer.interpreter.frames import (
     unflatten_frames,
 )
 from paddlefx.frontend.tracer.interpreter.values import Arguments, Value
-from paddlefx.frontend.tracer.tensors import GraphBreak
+from paddlefx.frontend.tracer.tensors import GraphBreak, checks_nan_inf, is_failed_check
 from paddlefx.frontend.tracer.trace import Trace
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.errors import (
     BackendRaised,
     CompileError,
     Origin,
-    PaddlefxError,
     ParameterRetyped,
 )
+from paddlefx.paddle_dialect.support.interrupts import is_interrupt, propagate_interrupt, tolerating
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 MOST_SEGMENTS = 24
@@ -46,7 +48,7 @@ MOST_SEGMENTS = 24
 
 _MOST_SITES = 2048
 _MOST_ATTEMPTS = 5
-_CHECKS = (ValueError, IndexError, ArithmeticError, OSError)
+_MOST_CACHE_MISSES = 8
 
 _tracing = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -75,6 +77,9 @@ class _Site:
     is_closed: bool = False
     """Nothing more is traced here: a call that fails every segment's guards runs eagerly."""
 
+    cache_misses: int = 0
+    """How many traces ended at an `lru_cache`. If that keeps happening, the break stays."""
+
     def discard(self, segment: Segment) -> None:
         with _tracing:
             self.segments = tuple(other for other in self.segments if other is not segment)
@@ -84,13 +89,10 @@ class _Site:
             self.segments = tuple(sorted(self.segments, key=lambda other: other is not segment))
             _tracing.release()
 
-    def eagerly(self, slots: Arguments, root: Frame | None) -> EagerMachine:
-        return EagerMachine(unflatten_frames(self.position, slots, root))
-
-    def run(self, slots: Arguments) -> tuple[Segment, Arguments] | None:
+    def run(self, slots: Arguments, committed: Committed) -> tuple[Segment, Arguments] | None:
         for rank, segment in enumerate(self.segments):
             try:
-                results = segment.run(slots)
+                results = segment.run(slots, committed)
             except GraphFailed as failure:
                 if not isinstance(failure.__cause__, ParameterRetyped):
                     failure.args = (segment,)
@@ -135,27 +137,65 @@ class Cache:
         return self._run(site, slots, frame)
 
     def _run(self, site: _Site, slots: Arguments, root: Frame | None = None) -> Value:
+        """Alternate between segments and real steps.
+
+        An exception may come at any moment, from a signal handler. It is thrown into `machine` if
+        that holds the frames, else at the end of a segment that has committed, else at `site`.
+        """
+        machine: EagerMachine | None = None
+        committed: Committed = []
+        error: BaseException | None = None
         while True:
             try:
-                hit = site.run(slots)
-                ran = hit or self._trace_and_run(site, slots)
+                if isinstance(error, GraphFailed):
+                    failure, error = error, None
+                    machine, error = self._recover(site, slots, committed, root, failure)
+                    if error is None:
+                        return unwrapped(machine.run)
+                if machine is not None:
+                    assert error is not None
+                    result = unwrapped(machine.throw, error)
+                else:
+                    hit = site.run(slots, committed)
+                    ran = hit or self._trace_and_run(site, slots, committed)
+                    if ran is None:
+                        machine = _machine_at(site.position, slots, root)
+                        return unwrapped(machine.run)
+                    segment, results = ran
+                    if segment.end is None:
+                        return results[0]
+                    machine = _machine_at(segment.end, results, root)
+                    result = self._step(site, segment, machine, is_fresh=hit is None)
+                if not machine.frames:
+                    return result
+                site, slots = self._site_of(machine.frames)
+                committed, machine, error = [], None, None
             except GraphFailed as failure:
-                failed = failure
-                break
-            except BaseException as error:  # An interrupt, say. The user's `finally` must run.
-                return unwrapped(site.eagerly(slots, root).throw, error)
-            if ran is None:
-                return unwrapped(site.eagerly(slots, root).run)
-            segment, slots = ran
-            if segment.end is None:
-                return slots[0]
-            machine = EagerMachine(unflatten_frames(segment.end, slots, root))
-            result = unwrapped(machine.run if segment.finishes_eagerly else machine.step)
-            self._check_raised(site, segment, machine, is_fresh=hit is None)
-            if not machine.frames:
-                return result
-            site, slots = self._site_of(machine.frames)
-        return self._recover(site, site.eagerly(slots, root), failed)
+                error = failure
+            except BaseException as exception:
+                if machine is None:
+                    position, values = committed[0] if committed else (site.position, slots)
+                    machine = _machine_at(position or (), values, root)
+                    machine.handled_outside = None
+                if not machine.frames or (error is not None and not is_interrupt(exception)):
+                    raise
+                error = exception
+
+    def _step(
+        self, site: _Site, segment: Segment, machine: EagerMachine, *, is_fresh: bool
+    ) -> Value:
+        """Make the step at which a segment ends."""
+        cause = segment.cause
+        if cause and cause.fault:
+            return unwrapped(machine.throw, cause.fault)
+        result = unwrapped(machine.run if segment.finishes_eagerly else machine.step)
+        if cause and cause.raises:  # It was expected to raise out of the call, but did not.
+            if self.options.full_graph or not (machine.has_raised or is_fresh):
+                site.discard(segment)
+            if self.options.full_graph and is_fresh:
+                machine.frames.clear()
+                raise GraphBreakError(cause)
+        return result
 
     def _site_of(self, frames: list[Frame]) -> tuple[_Site, Arguments]:
         position, slots = flatten_frames(frames)
@@ -167,7 +207,9 @@ class Cache:
         return self._add_site(key, entry_position([*names, *keywords], keywords), origin)
 
     def _add_site(self, key: object, position: Position, origin: Origin) -> _Site:
-        history = History(may_break=not self.options.full_graph, layer_names=self._layer_names)
+        history = History(
+            may_break=not self.options.full_graph, layer_names=self._layer_names, feeds_arrays=True
+        )
         site = _Site(position, origin, history)
         if len(self._sites) < _MOST_SITES:
             return self._sites.setdefault(key, site)
@@ -177,22 +219,31 @@ class Cache:
         )
         return site
 
-    def _trace_and_run(self, site: _Site, slots: Arguments) -> tuple[Segment, Arguments] | None:
+    def _trace_and_run(
+        self, site: _Site, slots: Arguments, committed: Committed
+    ) -> tuple[Segment, Arguments] | None:
         """Return None if this call is to go on eagerly."""
-        if site.is_closed or not paddle.in_dynamic_mode() or in_to_static_mode():
+        if (
+            site.is_closed
+            or not paddle.in_dynamic_mode()
+            or in_to_static_mode()
+            or checks_nan_inf()
+        ):
             return None
         for _attempt in range(_MOST_ATTEMPTS):  # Another thread may change what a trace has read.
             with _tracing:
-                if not any(segment.accepts(slots) for segment in site.segments):
-                    self._trace(site, slots)
-            if (ran := site.run(slots)) or site.is_closed:
+                is_known = any(segment.accepts(slots) for segment in site.segments)
+                one_off = None if is_known else self._trace(site, slots)
+            if (ran := (one_off or site).run(slots, committed)) or site.is_closed:
                 return ran
-        site.is_closed = not self.options.full_graph
-        self._fail(site, RuntimeError("its guards refuse the call that they were made for"))
+        if threading.active_count() == 1:
+            site.is_closed = not self.options.full_graph
+            self._fail(site, RuntimeError("its guards refuse the call that they were made for"))
         return None
 
     @collector_paused()
-    def _trace(self, site: _Site, slots: Arguments) -> None:
+    def _trace(self, site: _Site, slots: Arguments) -> _Site | None:
+        """Add a segment to the site, or return a site of its own if it serves only this call."""
         kept = [segment for segment in site.segments if not segment.has_expired]
         COUNTERS.traces += 1
         try:
@@ -200,8 +251,15 @@ class Cache:
         except GraphBreakError:
             raise
         except Exception as error:
+            propagate_interrupt(error)
             site.is_closed = not self.options.full_graph
-            return self._fail(site, error)
+            self._fail(site, error)
+            return None
+        site.cache_misses += (fills_cache := bool(segment.cause and segment.cause.fills_cache))
+        if (segment.cause and segment.cause.fault) or (
+            fills_cache and site.cache_misses <= _MOST_CACHE_MISSES
+        ):
+            return replace(site, segments=(segment,))
         if site.segments:
             reason = segment.differs_from(site.segments[0], slots)
             self.recompilations.append(Recompilation(site.origin, reason))
@@ -212,6 +270,7 @@ class Cache:
             site.is_closed = not self.options.full_graph
             fate = "New cases now run eagerly" if site.is_closed else "Old graphs are now dropped"
             self._warn_once("limit", site, f"this keeps recompiling: {reason}. {fate}")
+        return None
 
     def _trace_segment(self, site: _Site, slots: Arguments, earlier: list[Segment]) -> Segment:
         rest = self.options, earlier, self._resume
@@ -223,8 +282,8 @@ class Cache:
         # The break may be due to a value that we made symbolic. One more graph is better than none.
         return trace_segment(site.position, slots, History(layer_names=self._layer_names), *rest)
 
-    def _fail(self, site: _Site, error: BaseException, part: str = "the tracer") -> None:
-        message = f"{part} failed: {error!r}"
+    def _fail(self, site: _Site, error: BaseException) -> None:
+        message = f"the tracer failed: {error!r}"
         if self.options.full_graph:
             raise CompileError(message, site.origin) from error
         self._warn_once("failure", site, f"{message}. This runs eagerly")
@@ -235,30 +294,42 @@ class Cache:
             text = f"paddlefx: {message}."
             warnings.warn_explicit(text, RuntimeWarning, site.origin.file, site.origin.line)
 
-    def _check_raised(
-        self, site: _Site, segment: Segment, machine: EagerMachine, *, is_fresh: bool
-    ) -> None:
-        """Handle a step that was expected to raise out of the call, but did not."""
-        if not (segment.cause and segment.cause.raises):
-            return
-        if self.options.full_graph or not (machine.has_raised or is_fresh):
-            site.discard(segment)
-        if self.options.full_graph and is_fresh:
-            raise GraphBreakError(segment.cause)
+    def _recover(
+        self,
+        site: _Site,
+        slots: Arguments,
+        committed: Committed,
+        root: Frame | None,
+        failure: GraphFailed,
+    ) -> tuple[EagerMachine, BaseException | None]:
+        """Return the frames to go on with after a graph has raised, and what to throw into them.
 
-    def _recover(self, site: _Site, machine: EagerMachine, failure: GraphFailed) -> Value:
-        """A check in the graph failed. Eager code raises the same, at the right line and moment."""
-        fault, (segment,) = failure.__cause__ or failure, failure.args
-        if isinstance(fault, BackendRaised):
-            raise fault.__cause__ or fault
-        if isinstance(fault, PaddlefxError) and not isinstance(fault, ValueError):
-            raise fault
-        if segment.recording.is_stricter_than_eager:
-            raise fault
-        result = unwrapped(machine.run)
-        if not isinstance(fault, _CHECKS):  # For those, a handler of the user's may have run.
-            self._fail(site, fault, "a compiled graph")
-        return result
+        After a failed check that is nothing: eager code raises the same, at the right line.
+        """
+        error, (segment,) = failure.__cause__ or failure, failure.args
+        thrown, prefix = None, None
+        with _tracing, tolerating(Exception):
+            if isinstance(error, BackendRaised):
+                thrown = error.__cause__ or error
+            elif is_interrupt(error):
+                thrown = error
+                prefix = up_to_interrupt(segment, site.position, slots, site.history, self.options)
+            elif not is_failed_check(error):
+                thrown = error
+            elif segment.recording.is_stricter_than_eager:
+                prefix = up_to_bad_index(site.position, slots, self.options)
+        try:
+            if prefix and prefix.end and (results := prefix.run(slots, committed)) is not None:
+                fault = prefix.cause.fault if prefix.cause else None
+                return _machine_at(prefix.end, results, root), thrown or fault
+        except GraphFailed as earlier:  # If that is a check too, eager code will meet it first.
+            cause = earlier.__cause__ or earlier
+            thrown = thrown if is_failed_check(cause) else cause
+        return _machine_at(site.position, slots, root), thrown
+
+
+def _machine_at(position: Position, slots: Arguments, root: Frame | None) -> EagerMachine:
+    return EagerMachine(unflatten_frames(position, slots, root))
 
 
 def signature_of(function: Value, count: int) -> tuple[list[str], Origin]:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from paddlefx.frontend.tracer.guards import footprints
 from paddlefx.frontend.tracer.guards.checks import Guards, GuardSource, Statement
+from paddlefx.frontend.tracer.guards.definitions import Definitions
 from paddlefx.frontend.tracer.guards.footprints import LayerGuards, WatchWords
 from paddlefx.frontend.tracer.interpreter.values import Value
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 _WORTH_A_FOOTPRINT = 16  # statements
 _VARIABLE = re.compile(r"\bv\d+\b")
@@ -18,12 +20,30 @@ def generate(
     body: Sequence[str],
     watch_words: WatchWords | None = None,
 ) -> Value:
-    """Compile a function of the slots that checks the guards, fetches `inputs`, and runs `body`."""
+    """Compile a function of the slots that checks the guards, fetches `inputs`, and runs `body`.
+
+    Its second argument is for the body, which knows it as `turn`.
+    """
+    watch_words = watch_words if footprints.ARE_SOUND else None
+    _check_definitions(guards, watch_words)
     fetch = Statement(f"inputs = [{', '.join(map(guards.variable, inputs))}]")
     statements = [*guards.statements, fetch]
-    if watch_words and footprints.ARE_SOUND:
+    if watch_words:
         statements = _still_needed(_by_layer(guards, statements, watch_words), body)
-    return _define(guards, "slots, only_inputs=False", statements, body)
+    return _define(guards, "slots, turn=None", statements, body)
+
+
+def _check_definitions(guards: Guards, watch_words: WatchWords | None) -> None:
+    found = list(guards.definitions.values())
+    if len(found) < _WORTH_A_FOOTPRINT:
+        for namespace, name, value in found:
+            now = f"{guards.constant(namespace)}.get({name!r}, ABSENT)"
+            guards.refuse_if(f"{now} is not {guards.constant(value)}")
+    else:
+        check = (
+            LayerGuards(Definitions.check, watch_words).accept if watch_words else Definitions.check
+        )
+        guards.refuse_if(f"not {guards.constant(check)}({guards.constant(Definitions(found))})")
 
 
 def _by_layer(
@@ -64,7 +84,7 @@ def _define(
         f"def segment({parameters}):",
         "    try:",
         *(f"        {statement.text}" for statement in statements),
-        "    except Exception: return None",
+        f"    except Exception as error: return {guards.constant(propagate_interrupt)}(error)",
         *(f"    {line}" for line in body),
     ]
     defined: dict[str, Value] = {}

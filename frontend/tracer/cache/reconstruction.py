@@ -16,8 +16,6 @@ from paddlefx.frontend.tracer.guards import kinds
 from paddlefx.frontend.tracer.guards.heap import (
     Deferred,
     DynamicScalar,
-    Effect,
-    ExternalObject,
     LazyValue,
 )
 from paddlefx.frontend.tracer.guards.storage import ContainerHeap, read_field
@@ -31,6 +29,7 @@ _FUNCTION_FIELDS = (
     *("__name__", "__qualname__", "__doc__", "__module__"),
     *("__defaults__", "__kwdefaults__", "__annotations__"),
 )
+_CANNOT_BE_INSTANTIATED = 1 << 7
 _EXCEPTION_FIELDS = ("args", "__cause__", "__context__", "__traceback__")
 
 
@@ -68,15 +67,21 @@ class Reconstruction:
         for call in calls:
             self._name(call, self._call(call.function, *call.operands))
 
-    def add_changes(self) -> None:
-        """Write the changes to external objects. Nothing can be added later."""
-        changed = {id(external): external for external in self._heap.objects.values()}
-        changes = [change for external in changed.values() for change in _changes(external)]
-        statements = [self._call(function, *operands) for function, operands in changes]
+    def changes(self) -> list[str]:
+        """For each change to an external object, a tuple of a function and its arguments.
+
+        Nothing can be added later.
+        """
+        changes = [
+            f"({self._guards.constant(method)}, {self._list((each.value, *operands))})"
+            for each in self._heap.written
+            for method, operands, is_claim in (*each.effects, *each.field_effects)
+            if not is_claim
+        ]
         while self._empty_cells:
             name, cell = self._empty_cells.pop()
             self.statements.append(f"{name}.cell_contents = {self.expression(cell.cell_contents)}")
-        self.statements += statements
+        return changes
 
     def _name(self, value: Value, expression: str) -> str:
         name = self._guards.new_variable()
@@ -119,7 +124,7 @@ class Reconstruction:
     def _fill(self, name: str, value: Value) -> None:
         """Give a new object its contents. They come second, because they may lead back to it."""
         if base := kinds.container_base(type(value)):
-            self.statements.append(self._call(_refill, value, base, _snapshot(value, base)))
+            self.statements.append(self._call(_fill_container, value, base, _snapshot(value, base)))
         for descriptor, held in _fields(value):
             self.statements.append(self._call(descriptor.__set__, value, held))
         if type(value) is not kinds.Identity and (names := dict_of(value)):
@@ -178,6 +183,8 @@ def _construction(heap: ContainerHeap, value: Value) -> tuple[Value, ...] | None
         return cls, (), value.maxlen
     new = kinds.c_allocator(cls)
     made_by_c = new.__self__
+    if cls.__flags__ & _CANNOT_BE_INSTANTIATED:
+        return None
     if issubclass(made_by_c, BaseException):
         return new, cls, *value.args
     return (new, cls) if made_by_c in (object, types.SimpleNamespace, *kinds.CONTAINERS) else None
@@ -206,33 +213,16 @@ def _fields(value: Value) -> list[tuple[Value, Value]]:
     return [(field, held) for field, held in found if not any(held is mark for mark in unset)]
 
 
-def _changes(external: ExternalObject) -> list[Effect]:
-    changes: list[Effect] = [
-        (method, (external.value, *operands)) for method, operands in external.effects
-    ]
-    base = kinds.container_base(type(external.real))
-    if base and external.is_written and external.shadow is not None:
-        changes.append((_refill, (external.real, base, _snapshot(external.shadow, base))))
-    return changes
-
-
 def _snapshot(container: Value, base: Value) -> tuple[Value, ...]:
     return tuple(base.items(container) if issubclass(base, dict) else base.__iter__(container))
 
 
-def _refill(container: Value, base: Value, contents: tuple[Value, ...]) -> None:
-    if base is set:
-        set.clear(container)
-        set.update(container, contents)
-    elif not issubclass(base, dict):
-        base.clear(container)
-        base.extend(container, contents)
-    else:
-        # Keys that stay are not removed: an iterator, or another thread, may be using them.
-        if list(base.keys(container)) != [key for key, _ in contents[: base.__len__(container)]]:
-            base.clear(container)
+def _fill_container(container: Value, base: Value, contents: tuple[Value, ...]) -> None:
+    if issubclass(base, dict):
         for key, value in contents:
             base.__setitem__(container, key, value)
+    else:
+        (set.update if base is set else base.extend)(container, contents)
 
 
 def _pickling(iterator: Value, method: str, *state: Value) -> Value:

@@ -1,17 +1,20 @@
 """Traces from one position to the next break, and turns that into one generated function."""
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
 
 import paddle
+from paddle.base import core
 
+from paddlefx.frontend.tracer.builtins.caches import CacheMiss
 from paddlefx.frontend.tracer.builtins.calls import call_other
+from paddlefx.frontend.tracer.cache.commit import STALE, Committed, in_turn
 from paddlefx.frontend.tracer.cache.compiled import CachedGraph, Runner, compile_once
 from paddlefx.frontend.tracer.cache.prologue import generate
 from paddlefx.frontend.tracer.cache.reconstruction import Reconstruction
-from paddlefx.frontend.tracer.guards.checks import GuardSource
+from paddlefx.frontend.tracer.guards.checks import Guards, GuardSource
 from paddlefx.frontend.tracer.guards.footprints import WatchWords
 from paddlefx.frontend.tracer.guards.heap import LazyValue
 from paddlefx.frontend.tracer.guards.history import History, Restart, TooManySpecializations
@@ -28,7 +31,7 @@ from paddlefx.frontend.tracer.interpreter.frames import (
 from paddlefx.frontend.tracer.interpreter.liveness import is_live
 from paddlefx.frontend.tracer.interpreter.machine import Paused
 from paddlefx.frontend.tracer.interpreter.values import NULL, Arguments, Raised, Value
-from paddlefx.frontend.tracer.tensors import GraphBreak, Recorder, Recording, TracedTensor
+from paddlefx.frontend.tracer.tensors import Fault, GraphBreak, Recorder, Recording, TracedTensor
 from paddlefx.frontend.tracer.trace import Trace
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
@@ -42,6 +45,8 @@ class TraceOptions:
 
     watch_words: WatchWords | None
     full_graph: bool = False
+    checks_indices: bool = False
+    """End the segment at an index that is out of range in the call being traced."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,11 @@ class Break:
     """The step is expected to raise, which it must do for real."""
 
     keeps_changing: bool = False
+    fault: Exception | None = None
+    """What to raise in place of the step."""
+
+    fills_cache: bool = False
+    """Later calls will find the step's result in an `lru_cache`, and need no break."""
 
     def __str__(self) -> str:
         return f"{self.origin}: {self.reason} ({self.advice})"
@@ -68,23 +78,25 @@ class GraphBreakError(PaddlefxError):
 
 
 class GraphFailed(Exception):
-    """A segment's graph raised its `__cause__`, before the segment had any effect."""
-
-
-class _Generated(Protocol):
-    def __call__(self, slots: Arguments, only_inputs: bool = False) -> Arguments | None: ...
+    """A segment's graph raised its `__cause__`. No Python object has been changed."""
 
 
 @dataclass(eq=False, slots=True)
 class Segment:
-    run: _Generated
+    run: Callable[[Arguments, Committed], Arguments | None]
     """Gives None if the guards refuse these slots. Else the result alone, or the slots at `end`."""
+
+    inputs_from: Callable[[Arguments], Arguments | None]
+    """Runs only the guards on Python's objects, and gives the graph's inputs if they pass."""
 
     recording: Recording
     compiled: CachedGraph | None
     facts: dict[str, str]
     weights: list[weakref.ref[paddle.Tensor]]
-    end: Position | None = None
+    landing: int
+    """The step at which an interrupt of the graph is raised."""
+
+    end: Position | None
     cause: Break | None = None
     finishes_eagerly: bool = False
 
@@ -93,12 +105,12 @@ class Segment:
         return any(weight() is None for weight in self.weights)
 
     def accepts(self, slots: Arguments) -> bool:
-        inputs = self.run(slots, only_inputs=True)
-        return inputs is not None and self.recording.accepts(inputs)
+        inputs = self.inputs_from(slots)
+        return inputs is not None and self.recording.mismatch(inputs) is None
 
     def differs_from(self, earlier: "Segment", slots: Arguments) -> str:
         """Say why an earlier segment refused the slots that this one was traced for."""
-        if (inputs := earlier.run(slots, only_inputs=True)) is not None:
+        if (inputs := earlier.inputs_from(slots)) is not None:
             return earlier.recording.mismatch(inputs) or "a parameter changed its type"
         for path, before in earlier.facts.items():
             if (now := self.facts.get(path, before)) != before:
@@ -113,6 +125,8 @@ def _start_trace(
         LazyValue(GuardSource((f"slots[{index}]",), heap.guards.unique(name)), value)
         for index, (name, value) in enumerate(zip(slot_names(position), slots, strict=True))
     ]
+    for slot in lazy:
+        slot.source.is_argument = not callable(slot.real)
     frames = unflatten_frames(position, lazy)
     result = _latest_result(frames[-1])
     if type(result) is LazyValue and type(result.real) is float:  # Such as what `.item()` gave.
@@ -141,7 +155,13 @@ def describe_break(trace: Trace, error: GraphBreak | Raised | RecursionError) ->
         ), trace.break_step
     advice = error.advice or (_TEST_FIRST if error.raises else _MOVE_OUT)
     cause = Break(
-        trace.origin, error.reason, advice, error.raises, isinstance(error, TooManySpecializations)
+        trace.origin,
+        error.reason,
+        advice,
+        error.raises,
+        keeps_changing=isinstance(error, TooManySpecializations),
+        fault=error.error if isinstance(error, Fault) and trace.handling is None else None,
+        fills_cache=isinstance(error, CacheMiss),
     )
     return cause, trace.break_step
 
@@ -153,24 +173,29 @@ def trace_segment(
     options: TraceOptions,
     earlier: Sequence[Segment] = (),
     resume: Resume | None = None,
+    *,
+    raise_at: int | None = None,
 ) -> Segment:
-    """A trace has no effects, so a break needs no undoing: we trace again, and stop before it."""
-    stop: int | None = None
+    """A trace has no effects, so a break needs no undoing: we trace again, and stop before it.
+
+    With `raise_at`, it stops at that step, writes no tensor, and keeps only what handlers can see.
+    """
+    stop = raise_at
     cause: Break | None = None
     finishes_eagerly = False
     while True:
-        heap = ContainerHeap(Recorder(options.evaluate), history)
-        trace = _start_trace(position, slots, heap, stop)
+        recorder = Recorder(options.evaluate, checks_indices=options.checks_indices)
+        trace = _start_trace(position, slots, ContainerHeap(recorder, history), stop)
         try:
-            end, results = _run(trace)
+            end, results = _run(trace, then_raises=raise_at is not None)
             segment = _generate_segment(
-                trace, Reconstruction(trace.heap, resume), results, options, earlier
+                trace, Reconstruction(trace.heap, resume), end, results, options, earlier
             )
             if end:
-                segment.end, segment.cause, segment.finishes_eagerly = end, cause, finishes_eagerly
+                segment.cause, segment.finishes_eagerly = cause, finishes_eagerly
             return segment
         except Restart:
-            stop, cause, finishes_eagerly = None, None, False
+            stop, cause, finishes_eagerly = raise_at, None, False
             continue
         except (GraphBreak, Raised, RecursionError) as error:
             cause, step = describe_break(trace, error)
@@ -181,7 +206,7 @@ def trace_segment(
             origin = error.origin or (cause.origin if cause else trace.origin)
             cause = Break(origin, error.reason, error.advice or _MOVE_OUT)
             stop, finishes_eagerly = 0 if finishes_eagerly else error.step, True
-        if options.full_graph and not cause.raises:
+        if options.full_graph and not (cause.raises or cause.fills_cache):
             raise GraphBreakError(cause)
 
 
@@ -195,17 +220,35 @@ class _CannotEnd(Exception):
     origin: Origin | None = None
 
 
-def _run(trace: Trace) -> tuple[Position | None, list[Value]]:
+def _run(trace: Trace, *, then_raises: bool) -> tuple[Position | None, list[Value]]:
     try:
         return None, [trace.run()]
     except Paused:
         pass
-    # A tensor that must be handed back cannot be fused away.
+    if then_raises:
+        trace.heap.recorder.forget_effects()
     for frame in trace.frames:
-        for slot in range(len(frame.locals)):
-            if _is_tensor(frame.locals[slot]) and not is_live(frame, slot):
-                frame.locals[slot] = NULL
+        if then_raises:
+            _drop_unhandled(frame, frame.counter - (frame is not trace.frames[-1]))
+        else:
+            _drop_dead_tensors(frame, frame)
     return flatten_frames(trace.frames)
+
+
+def _drop_dead_tensors(frame: Frame, resumed: Frame) -> None:
+    """A tensor that must be handed back cannot be fused away."""
+    for slot in range(len(frame.locals)):
+        if _is_tensor(frame.locals[slot]) and not is_live(resumed, slot):
+            frame.locals[slot] = NULL
+
+
+def _drop_unhandled(frame: Frame, raising: int) -> None:
+    """Keep what the frame will need once the instruction with this index has raised."""
+    if handler := frame.code.instructions[raising].handler:
+        del frame.stack[handler.depth :]
+        _drop_dead_tensors(frame, replace(frame, counter=handler.target))
+    else:
+        frame.stack, frame.locals = [], [NULL] * len(frame.locals)
 
 
 def _is_tensor(value: Value) -> bool:
@@ -215,13 +258,13 @@ def _is_tensor(value: Value) -> bool:
 
 def _close(
     trace: Trace, reconstruction: Reconstruction, results: list[Value]
-) -> tuple[Recording, list[str]]:
-    """Return the graph, and the statements that follow it."""
+) -> tuple[Recording, str, list[str]]:
+    """Return the graph, and the expressions for the results and for the changes."""
     heap = trace.heap
     try:
         reconstruction.add_calls(trace.deferred)
         returned = reconstruction.expression(tuple(results))
-        reconstruction.add_changes()
+        changes = reconstruction.changes()
         recording = heap.recorder.finish(reconstruction.live)
     except GraphBreak as error:
         raise _CannotEnd(error.reason, error.advice) from None
@@ -232,31 +275,65 @@ def _close(
             raise _CannotEnd(reason, "exhaust or close it", step, origin)
     heap.require_distinct()
     require_independence(heap)
-    return recording, [*reconstruction.statements, f"return {returned}"]
+    return recording, returned, changes
 
 
 def _generate_segment(
     trace: Trace,
     reconstruction: Reconstruction,
+    end: Position | None,
     results: list[Value],
     options: TraceOptions,
     earlier: Sequence[Segment],
 ) -> Segment:
     heap = trace.heap
-    recording, statements = _close(trace, reconstruction, results)
+    recording, returned, changes = _close(trace, reconstruction, results)
     compiled = None
     if not recording.is_empty:
         known = (segment.compiled for segment in earlier if segment.compiled)
         compiled = compile_once(trace, recording.graph, options.compile_graph, known)
-    heap.guards.namespace.update(accepts=recording.accepts, execute=recording.run)
-    heap.guards.namespace.update(executable=compiled and compiled.run, GraphFailed=GraphFailed)
-    run = generate(heap.guards, heap.inputs, [*_RUN_GRAPH, *statements], options.watch_words)
-    return Segment(run, recording, compiled, heap.guards.facts, heap.weights)
+    guards = heap.guards
+    if recording.grad_enabled is not None:
+        changes.append(f"({guards.constant(core._set_has_grad)}, {recording.grad_enabled})")
+    is_pure = not (changes or heap.claims or recording.writes or trace.deferred)
+    body = [
+        "if turn is None: return inputs",
+        f"if {guards.constant(recording.mismatch)}(inputs) is not None: return None",
+        *_await_turn(heap, recording),
+        "try:",
+        f"    live = {_graph_call(guards, recording, compiled)}",
+        *(f"    {statement}" for statement in reconstruction.statements),
+        f"except BaseException as error: raise {guards.constant(GraphFailed)} from error",
+        *(
+            []
+            if is_pure
+            else [f"turn.commit([{', '.join(changes)}], {guards.constant(end)}, {returned})"]
+        ),
+        f"return {returned}",
+    ]
+    function = generate(guards, heap.inputs, body, options.watch_words)
+    run = function if is_pure else functools.partial(in_turn, function)
+    facts, landing = guards.facts, trace.landing.step
+    return Segment(run, function, recording, compiled, facts, heap.weights, landing, end)
 
 
-_RUN_GRAPH = (
-    "if only_inputs: return inputs",
-    "if not accepts(inputs): return None",
-    "try: live = execute(executable, inputs)",
-    "except Exception as error: raise GraphFailed from error",
-)
+def _graph_call(guards: Guards, recording: Recording, compiled: CachedGraph | None) -> str:
+    executable = guards.constant(compiled and compiled.run)
+    if (positions := recording.plain_arguments) is None:
+        return f"{guards.constant(recording.run)}({executable}, inputs)"
+    return f"{executable}({', '.join(f'inputs[{position}]' for position in positions)})"
+
+
+def _await_turn(heap: ContainerHeap, recording: Recording) -> list[str]:
+    """The statements that must succeed before a segment with effects runs its graph."""
+    guards = heap.guards
+    objects = [guards.variable(each.source) for each in heap.written if not each.is_only_added_to]
+    objects += [
+        f"inputs[{each}]" if isinstance(each, int) else f"{guards.constant(each)}()"
+        for each in recording.writes
+    ]
+    steps = [f"wait_for({{{', '.join(f'id({name})' for name in objects)}}})"] if objects else []
+    for container, place, item in heap.claims:
+        expected = guards.variable(item) if item else "ABSENT"
+        steps.append(f"claim({guards.variable(container)}, {guards.constant(place)}, {expected})")
+    return [f"if not turn.{step}: return {guards.constant(STALE)}" for step in steps]

@@ -4,6 +4,7 @@ import keyword
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from paddlefx.frontend.tracer.guards.definitions import Definition, is_ours
 from paddlefx.frontend.tracer.guards.kinds import is_constant, module_of, same
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Value
 
@@ -23,15 +24,21 @@ class GuardSource:
     layer: "GuardSource | None" = None
     """The layer whose footprint shows whether this is still the same object."""
 
+    is_argument: bool = False
+    """It is, or lies in, a value that the caller passes, and not a function or a layer."""
+
     def held_by(self, holder: "GuardSource") -> "GuardSource":
         self.layer = holder.layer
         return self
 
     def then(self, suffix: str, path: str | None = None) -> "GuardSource":
-        return GuardSource((self, suffix), path or self.path + suffix, self.trusted)
+        return self._derived((self, suffix), path or self.path + suffix)
 
     def within(self, prefix: str, suffix: str, path: str) -> "GuardSource":
-        return GuardSource((prefix, self, suffix), path, self.trusted)
+        return self._derived((prefix, self, suffix), path)
+
+    def _derived(self, parts: "tuple[str | GuardSource, ...]", path: str) -> "GuardSource":
+        return GuardSource(parts, path, self.trusted, is_argument=self.is_argument)
 
 
 class Statement(NamedTuple):
@@ -54,6 +61,7 @@ class Guards:
         self.facts: dict[str, str] = {}
         """What was found at each path, in words. Comparing two traces' facts explains a retrace."""
 
+        self.definitions: dict[tuple[int, str], Definition] = {}
         self._names: dict[int, str] = {}
         self._paths: set[str] = set()
         self._variables = 0
@@ -133,6 +141,15 @@ class Guards:
         name = self.constant(constant)
         mismatch = f"(t := @) is not {name} and not same(t, {name})"
         self.require(source, mismatch, describe(constant), is_shallow=is_constant(constant))
+
+    def require_definition(
+        self, namespace: dict[str, Value], name: str, found: Value, path: str
+    ) -> None:
+        """Guard that a library still has this under a name. These are all checked at once."""
+        key = id(namespace), name
+        if key not in self.definitions and not is_ours(namespace):
+            self.definitions[key] = Definition(namespace, name, found)
+            self.facts.setdefault(path, describe(found))
 
     def require_type(self, source: GuardSource, cls: type) -> None:
         if not source.trusted:

@@ -52,10 +52,10 @@ class _Footprint(NamedTuple):
 
 
 class LayerGuards:
-    """All the guards on what one layer holds. It keeps no layer alive."""
+    """All the guards on what one layer holds, or on `Definitions`. It keeps no layer alive."""
 
     def __init__(
-        self, check: Callable[[Layer], Sequence[Value] | None], watch_words: WatchWords
+        self, check: Callable[[Value], Sequence[Value] | None], watch_words: WatchWords
     ) -> None:
         self._check = check
         """Gives None, or the objects that it looked at, each after the one that holds it."""
@@ -65,7 +65,7 @@ class LayerGuards:
         self._hits = self._misses = 0
         self._patience = 1
 
-    def accept(self, layer: Layer) -> bool:
+    def accept(self, layer: Value) -> bool:
         footprint = self._footprint
         if footprint.layer == id(layer) and footprint.holds():
             self._hits += 1
@@ -80,7 +80,7 @@ class LayerGuards:
             self._take_footprint(layer, _changeable(seen))
         return True
 
-    def _take_footprint(self, layer: Layer, objects: list[Value]) -> None:
+    def _take_footprint(self, layer: Value, objects: list[Value]) -> None:
         words: dict[int, int] = {}
         constants: list[Value] = []
         for value in objects:

@@ -9,6 +9,7 @@ import types
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import paddle
 from paddle.base.framework import EagerParamBase
@@ -20,8 +21,23 @@ from paddlefx.frontend.tracer.guards.history import History
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, NULL, Value
 from paddlefx.frontend.tracer.tensors import Recorder, TracedTensor
 
-Effect = tuple[Callable[..., object], tuple[Value, ...]]
-"""A change to an external object: a method, and the arguments after the object itself."""
+
+class Effect(NamedTuple):
+    """A change to an external object: a method in C, and the arguments after the object itself."""
+
+    method: Callable[..., object]
+    operands: tuple[Value, ...]
+    is_claim: bool = False
+    """It is made before the graph runs, as one of the heap's `claims`."""
+
+
+class Claim(NamedTuple):
+    """The removal of an item that other threads may be after as well."""
+
+    container: GuardSource
+    place: Value
+    item: GuardSource | None
+    """What the guards found there, if the place is an index."""
 
 
 @dataclass(slots=True, eq=False)
@@ -65,15 +81,27 @@ class ExternalObject:
     """Whatever else was read or written, by its accessor: a descriptor, `len`, `vars`."""
 
     effects: list[Effect] = field(default_factory=list)
+    """The changes to a container's items, or an iterator's position."""
+
+    field_effects: list[Effect] = field(default_factory=list)
     shadow: Value = None
     """A private copy of a container, made when the trace needs all of it."""
 
-    is_written: bool = False
     is_hashed: bool = False
     prefix: str | None = None
     """For a dict whose keys a user thinks of as names: how the paths of its values start."""
 
     holds_buffers: bool = False
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.effects or self.field_effects)
+
+    @property
+    def is_only_added_to(self) -> bool:
+        """Such changes lose nothing, whatever other threads do meanwhile."""
+        is_read = self.known or self.notes or self.shadow is not None
+        return not is_read and all(each.method in (list.append, set.add) for each in self.effects)
 
     def holding(self, part: GuardSource) -> GuardSource:
         """Mark a source as a plain read of this container, which a footprint can cover."""
@@ -90,8 +118,13 @@ class SymbolicHeap:
 
         self.inputs: list[GuardSource] = []
         self.weights: list[weakref.ref[paddle.Tensor]] = []
+        self.claims: list[Claim] = []
         self.standalone = standalone
         self._queries: dict[Value, Value] = {}
+
+    @property
+    def written(self) -> list[ExternalObject]:
+        return [each for each in dict.fromkeys(self.objects.values()) if each.is_written]
 
     def find(self, value: Value) -> ExternalObject | None:
         """Return the record of an external object, or None for one that the trace made."""

@@ -42,11 +42,19 @@ class LayerNames:
 
 
 class History:
-    def __init__(self, *, may_break: bool = False, layer_names: LayerNames | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        may_break: bool = False,
+        layer_names: LayerNames | None = None,
+        feeds_arrays: bool = False,
+    ) -> None:
+        """With `feeds_arrays`, NumPy arguments are taken to change before they are seen to."""
+        self._feeds_arrays = feeds_arrays
         self.layer_names = LayerNames() if layer_names is None else layer_names
         self._may_break = may_break
         self._specializations: dict[str, set[Value]] = defaultdict(set)
-        self.has_dynamic_sizes = False
+        self.has_dynamic_sizes = self._has_fed_arrays = False
         self._first_values: dict[str, Value] = {}
         self._varying: set[str] = set()
         self._shapes: dict[str, Sequence[int]] = {}
@@ -54,7 +62,7 @@ class History:
 
     @property
     def has_generalized(self) -> bool:
-        return self.has_dynamic_sizes or bool(self._varying)
+        return self.has_dynamic_sizes or self._has_fed_arrays or bool(self._varying)
 
     def varies(self, path: str, constant: Value) -> bool:
         """Note the constant at a path, and say whether it was ever another of its type."""
@@ -64,6 +72,12 @@ class History:
                 self._varying.add(path)
             self._first_values[path] = constant
         return path in self._varying
+
+    def is_dynamic_array(self, path: str, array: Value, is_argument: bool) -> bool:
+        if is_argument and self._feeds_arrays:
+            self._has_fed_arrays = True
+            return True
+        return path in self._varying or self.varies(path, array.copy())
 
     def note_specialization(self, path: str, constant: Value) -> None:
         seen = self._specializations[path]

@@ -56,11 +56,11 @@ def next_item(heap: ContainerHeap, external: ExternalObject) -> Value:
 
 def require_independence(heap: SymbolicHeap) -> None:
     """Reading ahead is sound only if nothing else advances the iterator or changes its data."""
-    records = list({id(external): external for external in heap.objects.values()}.values())
+    records = heap.written
     iterators = [external for external in records if next in external.notes]
     if not iterators:
         return
-    written = [each for each in records if each.is_written and each not in iterators]
+    written = [each for each in records if each not in iterators]
     if not _are_independent([it.real for it in iterators], [other.real for other in written]):
         for iterator in iterators:
             heap.history.expect_to_vary(iterator.source.path)

@@ -5,7 +5,13 @@ import types
 
 from paddlefx.frontend.tracer.guards import kinds
 from paddlefx.frontend.tracer.guards.checks import GuardSource
-from paddlefx.frontend.tracer.guards.heap import ExternalObject, LazyValue, SymbolicHeap
+from paddlefx.frontend.tracer.guards.heap import (
+    Claim,
+    Effect,
+    ExternalObject,
+    LazyValue,
+    SymbolicHeap,
+)
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, Symbolic
 
@@ -14,6 +20,8 @@ _SUBSCRIPTABLE = (dict, collections.OrderedDict, types.MappingProxyType)
 
 
 class ContainerHeap(SymbolicHeap):
+    _has_effects = False
+
     def lookup(self, mapping: Value, key: Value) -> Value:
         """Return what a dict holds under a constant key, or ABSENT."""
         external = self.objects.get(id(mapping))
@@ -48,20 +56,60 @@ class ContainerHeap(SymbolicHeap):
         external = self.objects.get(id(mapping))
         base: Value = kinds.container_base(type(mapping))
         method, operands = (
-            (base.__delitem__, (key,)) if value is ABSENT else (base.__setitem__, (key, value))
+            (base.pop, (key, None)) if value is ABSENT else (base.__setitem__, (key, value))
         )
-        if external is None or external.shadow is not None:
-            method(self.writable(mapping), *operands)
-        elif key not in external.known or external.known[key] is not value:
+        if external is None:
+            method(mapping, *operands)
+            return
+        if external.shadow is not None:
+            method(external.shadow, *operands)
+        elif key in external.known and external.known[key] is value:
+            return
+        else:
             external.known[key] = value
-            self.defer(external, method, *operands)
             if external.holds_buffers:
                 self.history.expect_to_vary(self._path(external, key))
+        # After other changes, a removal may be the sign to other threads that those are made.
+        if value is ABSENT and not self._has_changed_anything:
+            self.defer_removal(external, Effect(method, operands), key)
+        else:
+            self.defer(external, method, *operands)
+
+    @property
+    def _has_changed_anything(self) -> bool:
+        return self._has_effects or self.recorder.has_written
 
     def defer(self, external: ExternalObject, method: Value, *operands: Value) -> None:
-        """Have the compiled segment call a method of an external object."""
-        external.effects.append((method, operands))
-        external.is_written = True
+        """Have the compiled segment call a C method of an external object."""
+        external.effects.append(Effect(method, operands))
+        self._has_effects = True
+
+    def defer_removal(
+        self, external: ExternalObject, effect: Effect, place: Value, item: Value = None
+    ) -> None:
+        """The same for taking an item out. If nothing else came first, the segment claims it."""
+        if all(each.is_claim for each in external.effects):
+            self.claims.append(Claim(external.source, place, item and item.source))
+            external.effects.append(effect._replace(is_claim=True))
+        else:
+            self.defer(external, effect.method, *effect.operands)
+
+    def take_from_end(self, external: ExternalObject, method: Value, end: int) -> Value:
+        """Pop a list or a deque at 0 or -1, whatever its length. ABSENT if that takes a shadow."""
+        taken = [claim.place for claim in self.claims if claim.container is external.source]
+        is_untouched = external.shadow is None and len(taken) == len(external.effects)
+        # Items from one end are all different ones, however short the container is next time.
+        if not is_untouched or set(taken) - {end}:
+            return ABSENT
+        index = end - len(taken) if end else len(taken)
+        try:
+            item = LazyValue(external.source.then(f"[{index}]"), external.real[index])
+        except IndexError:
+            return ABSENT
+        self.guards.variable(item.source)
+        operands = (end,) if method is list.pop else ()
+        self.defer_removal(external, Effect(method, operands), end, item)
+        return item
 
     def load_field(self, owner: Value, descriptor: Value) -> Value:
         """Read a slot, a cell or another attribute that C code keeps. It may be ABSENT."""
@@ -83,11 +131,20 @@ class ContainerHeap(SymbolicHeap):
 
     def store_field(self, owner: Value, descriptor: Value, value: Value) -> None:
         external = self.find(owner)
+        write = (
+            Effect(descriptor.__delete__, ())
+            if value is ABSENT
+            else Effect(descriptor.__set__, (value,))
+        )
         if external is None:
-            _store_field(owner, descriptor, value)
+            write.method(owner, *write.operands)
         else:
             external.notes[descriptor] = value
-            self.defer(external, _store_field, descriptor, value)
+            self.defer_field(external, write)
+
+    def defer_field(self, external: ExternalObject, write: Effect) -> None:
+        external.field_effects.append(write)
+        self._has_effects = True
 
     def untouched_list(self, value: Value) -> ExternalObject | None:
         """The record of an external list, if its items can be read one at a time."""
@@ -123,17 +180,9 @@ class ContainerHeap(SymbolicHeap):
         if external.shadow is None:
             external.shadow = self._shadow(external)
             self.objects[id(external.shadow)] = external
-            for method, operands in external.effects:
-                if method is not _store_field:
-                    method(external.shadow, *operands)
-            external.effects = [effect for effect in external.effects if effect[0] is _store_field]
+            for effect in external.effects:
+                effect.method(external.shadow, *effect.operands)
         return external.shadow
-
-    def writable(self, container: Value) -> Value:
-        contents = self.contents(container)
-        if external := self.objects.get(id(container)):
-            external.is_written = True
-        return contents
 
     def _shadow(self, external: ExternalObject) -> Value:
         real, source = external.real, external.source
@@ -169,10 +218,10 @@ class ContainerHeap(SymbolicHeap):
         name = self.guards.constant(reader)
         keys = source.within(f"tuple({name}.keys(", "))", f"the keys of {source.path}")
         values = external.holding(source.within(f"tuple({name}.values(", "))", source.path))
-        names = tuple(reader.keys(real))
-        traced = self._read_keys(names, external.holding(keys))
+        items = list(reader.items(real))  # in one step, since other threads may change them
+        traced = self._read_keys(tuple(key for key, _ in items), external.holding(keys))
         shadow = base()
-        for index, (key, value) in enumerate(zip(traced, reader.values(real), strict=True)):
+        for index, (key, (_, value)) in enumerate(zip(traced, items, strict=True)):
             path = self._path(external, key if kinds.is_constant(key) else index)
             shadow[key] = LazyValue(values.then(f"[{index}]", path).held_by(values), value)
         # Writes to a class are known, although they are not among its effects.
@@ -214,10 +263,3 @@ def read_field(descriptor: Value, owner: Value) -> Value:
         return descriptor.__get__(owner)
     except (AttributeError, ValueError):  # An empty cell raises ValueError.
         return ABSENT
-
-
-def _store_field(owner: Value, descriptor: Value, value: Value) -> None:
-    if value is ABSENT:
-        descriptor.__delete__(owner)
-    else:
-        descriptor.__set__(owner, value)

@@ -61,21 +61,33 @@ class EagerMachine(Machine):
         super().__init__(frames)
         self._pauses = False
         self._has_stepped = False
+        self._latest: tuple[Frame, int] | None = None
+        """The instruction that began last, unless the machine stands before one."""
+
         self.handled_outside = sys.exception()
         self.has_raised = False
 
     def step(self) -> Value:
         """Run until compiled code can take over. If no frame is left, return the result."""
-        self._pauses = True
+        self._pauses, self._has_stepped = True, False
         try:
             return self.run()
         except Paused:
             return None
 
     def throw(self, exception: BaseException) -> Value:
-        """Raise an exception where the frames stand, and run what is left of them."""
+        """Raise an exception where the frames stand, and go on as `step` does."""
+        if self._latest is None and _is_leaving_with(self.frames[-1]):
+            self.step()  # CPython lets no interrupt keep `__exit__` from being called.
+        if not self.frames:
+            raise Raised(exception, chained=True)
+        frame = self.frames[-1]
+        if self._latest is None:
+            frame.counter += 1
+        elif self._latest[0] is frame:
+            frame.counter = self._latest[1] + 1
         self.unwind(Raised(exception, chained=True), 0)
-        return self.run()
+        return self.step()
 
     def begin(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
         caller = caller_at(self.frames[-1]) if self.frames else _call
@@ -103,8 +115,9 @@ class EagerMachine(Machine):
             and frame.code.instructions[frame.counter].name not in _BOOKKEEPING
             and not (self.has_raised and self._is_busy_with_exception(frame))
         ):
+            self._latest = None
             raise Paused
-        self._has_stepped = True
+        self._has_stepped, self._latest = True, (frame, frame.counter)
 
     def passing_through(self, frame: Frame, raised: Raised) -> None:
         self.has_raised = True
@@ -113,6 +126,11 @@ class EagerMachine(Machine):
     def _is_busy_with_exception(self, frame: Frame) -> bool:
         in_flight = any(isinstance(value, BaseException) for value in frame.stack)
         return in_flight or self.handling is not None
+
+
+def _is_leaving_with(frame: Frame) -> bool:
+    is_call = frame.code.instructions[frame.counter].name == "CALL"
+    return is_call and len(frame.stack) > 3 and all(value is None for value in frame.stack[-3:])
 
 
 def _call(callee: Value, args: Arguments, kwargs: Keywords) -> Value:

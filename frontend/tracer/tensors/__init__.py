@@ -8,28 +8,34 @@ C code to a `Recorder`:
     if handles(fn):
         y = recorder.call(fn, (x,), {})
     recording = recorder.finish([y])
-    if recording.accepts([real]):
+    if recording.mismatch([real]) is None:
         (result,) = recording.run(executable, [real])
 """
 
-from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
-from paddlefx.frontend.tracer.tensors.calls import handles
+from paddlefx.frontend.tracer.tensors.breaks import Fault, GraphBreak
+from paddlefx.frontend.tracer.tensors.calls import handles, takes_arrays
+from paddlefx.frontend.tracer.tensors.failures import is_failed_check
 from paddlefx.frontend.tracer.tensors.functions import keeps_symbolic
 from paddlefx.frontend.tracer.tensors.known import Evaluator
 from paddlefx.frontend.tracer.tensors.numbers import Symbolic, SymbolicInt, specialize
 from paddlefx.frontend.tracer.tensors.recorder import Recorder
 from paddlefx.frontend.tracer.tensors.recording import Recording
+from paddlefx.frontend.tracer.tensors.tape import checks_nan_inf
 from paddlefx.frontend.tracer.tensors.traced import TracedTensor
 
 __all__ = [
     "Evaluator",
+    "Fault",
     "GraphBreak",
     "Recorder",
     "Recording",
     "Symbolic",
     "SymbolicInt",
     "TracedTensor",
+    "checks_nan_inf",
     "handles",
+    "is_failed_check",
     "keeps_symbolic",
     "specialize",
+    "takes_arrays",
 ]

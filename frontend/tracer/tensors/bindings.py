@@ -1,6 +1,6 @@
 """How Python calls a kernel: dtypes, and the bindings that take keywords."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,4 +112,27 @@ def real_arguments(tree: Any, bindings: Mapping[Symbol, int], leaf: Converter = 
 
 
 def shares_memory(a: paddle.Tensor, b: paddle.Tensor) -> bool:
-    return bool(a._is_initialized() and b._is_initialized() and a._is_shared_buffer_with(b))
+    return overlap([a], [b])
+
+
+def overlap(written: Iterable[paddle.Tensor], others: Iterable[paddle.Tensor]) -> bool:
+    """Whether the allocation behind a written tensor overlaps that of any other in either group.
+
+    Addresses decide, since two tensors that wrap one NumPy array are unrelated to Paddle.
+    """
+    spans = [(*_span(x), True) for x in written] + [(*_span(x), False) for x in others]
+    reach = written_reach = 0
+    for start, stop, is_written in sorted(spans):
+        if start < (reach if is_written else written_reach) and start < stop:
+            return True
+        reach = max(reach, stop)
+        if is_written:
+            written_reach = max(written_reach, stop)
+    return False
+
+
+def _span(x: paddle.Tensor) -> tuple[int, int]:
+    if not (x.is_dense() and x._is_initialized()):
+        return 0, 0
+    start = x.data_ptr() - x._offset()
+    return start, start + x._holder_size()

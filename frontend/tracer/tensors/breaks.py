@@ -12,6 +12,14 @@ class GraphBreak(Exception):
         """Eager Paddle raises at this step, so the break is no shortcoming of the compiler."""
 
 
+class Fault(GraphBreak):
+    """This step must raise `error`, where eager Paddle would go on with the wrong memory."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(str(error), raises=True)
+        self.error = error
+
+
 def depends_on_data(what: str) -> GraphBreak:
     advice = "keep the value in a tensor, and choose between results with paddle.where"
     return GraphBreak(f"{what} depends on the data in a tensor", advice)

@@ -38,6 +38,11 @@ def handles(fn: object) -> bool:
     return handler_of(fn) is not None
 
 
+def takes_arrays(fn: object) -> bool:
+    """Whether `fn` treats a NumPy array among its arguments as it would a tensor of that data."""
+    return id(fn) in _TAKE_ARRAYS
+
+
 def handler_of(fn: object) -> Handler | None:
     return _HANDLERS.get(id(_unwrapped(fn)))
 
@@ -100,3 +105,7 @@ def _collect() -> dict[int, Handler]:
 
 
 _HANDLERS = _collect()
+_TAKE_ARRAYS = {
+    *map(id, (paddle.tensor.creation.tensor, paddle.Tensor)),
+    *(id(_method(f"__{name}__")) for name in (*OPERATORS, "getitem", "setitem")),
+}

@@ -13,6 +13,7 @@ from paddlefx.frontend.mapping.adapters import Results
 from paddlefx.frontend.mapping.promotion import PROMOTING
 from paddlefx.frontend.mapping.sequences import LOD_ADAPTERS
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
+from paddlefx.frontend.tracer.tensors.failures import require_allocatable, require_in_range
 from paddlefx.frontend.tracer.tensors.generic import GenericCall
 from paddlefx.frontend.tracer.tensors.tape import Tape, carries_gradient
 from paddlefx.frontend.tracer.tensors.traced import TracedTensor
@@ -27,6 +28,7 @@ from paddlefx.paddle_dialect.support.errors import InvalidOp, require
 from paddlefx.paddle_dialect.support.kernel_registry import registered_backends
 
 _SELECTORS = frozenset({"index", "indices", "mask", "condition", "sequence_length"})
+_SIZED_BY_ARGUMENTS = frozenset({"empty", "expand", "full", "full_with_tensor", "tile"})
 _REGISTERED_AS = {"linear": "matmul", "hardshrink": "hard_shrink"}
 
 
@@ -37,6 +39,10 @@ def compute(tape: Tape, kernel: str, args: Sequence[Any]) -> Any:
         results = modelled(tape, kernel, values, place)
     except InvalidOp:
         return _generic(tape, kernel, args, values, place)
+    for result in leaves(results):
+        require_allocatable(result, is_guarded=kernel in _SIZED_BY_ARGUMENTS)
+    if kernel == "embedding":
+        require_in_range(tape, values[0], 0, values[1].shape[0])
     traits = mapping.traits_of(kernel)
     passes = tape.passes_gradient(_differentiable(kernel, args))
 

@@ -27,6 +27,7 @@ from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ir.weights import Live
 from paddlefx.paddle_dialect.ops.composing import converted
 from paddlefx.paddle_dialect.sizes.expressions import Expr
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 NEW_LEAF = "make the tensor that needs a gradient outside the compiled function"
 
@@ -70,6 +71,7 @@ def _constant(tape: Tape, make: Callable[[], paddle.Tensor]) -> Tensor:
     try:
         real = make()
     except Exception as error:
+        propagate_interrupt(error)
         raise GraphBreak(f"making a tensor raises {type(error).__name__}", raises=True) from None
     dtype_of(real.dtype)
     return tape.constant(Live(real).array())
@@ -127,6 +129,7 @@ def reader(method: Callable[..., Any], name: str) -> Callable[..., Any]:
         try:
             return method(real, *args, **kwargs)
         except Exception as error:
+            propagate_interrupt(error)
             raise GraphBreak(f"{name}() raises {type(error).__name__}", raises=True) from None
 
     return read

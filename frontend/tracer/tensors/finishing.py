@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import paddle
 from paddle.base import core
 
+from paddlefx.frontend.tracer.tensors.failures import assert_divisions, outputs_that_check
 from paddlefx.frontend.tracer.tensors.guards import CallInput
 from paddlefx.frontend.tracer.tensors.numbers import Builder, Symbolic
 from paddlefx.frontend.tracer.tensors.tape import Tape, carries_gradient
@@ -61,6 +62,9 @@ class Plan:
     view_operands: dict[Tensor, int] = field(default_factory=dict)
     """The output for each tensor that a view needs, such as an index."""
 
+    written: list[int | weakref.ref[paddle.Tensor]] = field(default_factory=list)
+    """The inputs, by position, and the parameters that the graph updates."""
+
     checks_indices: bool = False
     grad_enabled: bool | None = None
     """The gradient mode to leave, if the traced code changed it."""
@@ -82,7 +86,14 @@ def finish(
     updates = {
         external: tape.externals[id(external.real)].storage.value for external in tape.written
     }
+    if standalone:
+        assert_divisions(tape)
+    elif tape.keeps_checks:
+        outputs.values += outputs_that_check(tape, [*outputs.values, *updates.values()])
     plan.graph, plan.arguments = _trimmed(tape, given, outputs.values, updates, standalone)
+    plan.written = [
+        weakref.ref(each.real) if each.position is None else each.position for each in updates
+    ]
     if tape.grad_enabled != tape.tracks_gradients:
         plan.grad_enabled = tape.grad_enabled
     if standalone:

@@ -21,6 +21,7 @@ from paddlefx.frontend.tracer.tensors.numbers import (
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes import expressions
 from paddlefx.paddle_dialect.sizes.environment import broadcast
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 
 def keeps_symbolic(fn: object) -> bool:
@@ -36,6 +37,7 @@ def call_on_numbers(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
         return fn(*args, **kwargs)
     except Exception as error:
+        propagate_interrupt(error)
         raise GraphBreak(f"{fn.__name__}() raises {type(error).__name__}", raises=True) from None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import paddle
 
-from paddlefx.frontend.tracer.tensors.bindings import shares_memory
+from paddlefx.frontend.tracer.tensors.bindings import overlap
 from paddlefx.frontend.tracer.tensors.tape import Tape, answer
 from paddlefx.frontend.tracer.tensors.traced import ExternalTensor, TracedTensor
 from paddlefx.paddle_dialect import Graph, Size, Tensor
@@ -111,9 +111,13 @@ class _TensorGuardCompiler(GuardCompiler):
             parameters = frozenset(id(each.real) for each in externals if each.position is None)
             condition = f"{self.constant(parameters)}.isdisjoint([{identities}])"
             self.require(condition, "an input is one of the parameters")
-        for written in tape.written:
-            for other in inputs if written.position is None else externals:
-                if other is not written:
-                    pair = f"{self._reference(written)}, {self._reference(other)}"
-                    reason = f"{written.name} shares memory with {other.name}"
-                    self.require(f"not {self.constant(shares_memory)}({pair})", reason)
+        if tape.written and inputs and len(externals) > 1:
+            writes_input = any(each.position is not None for each in tape.written)
+            others = [
+                each for each in (externals if writes_input else inputs) if each not in tape.written
+            ]
+            groups = ", ".join(
+                f"[{', '.join(map(self._reference, group))}]" for group in (tape.written, others)
+            )
+            reason = "a tensor that is written to shares memory with another"
+            self.require(f"not {self.constant(overlap)}({groups})", reason)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
+from paddlefx.frontend.tracer.tensors.failures import require_in_range
 from paddlefx.frontend.tracer.tensors.numbers import SymbolicInt, size_of, specialize, type_of
 from paddlefx.frontend.tracer.tensors.subscripts import parse
 from paddlefx.frontend.tracer.tensors.tape import Tape
@@ -36,7 +37,7 @@ def _positions(tape: Tape, x: Tensor, arrays: dict[int, Tensor]) -> dict[int, Te
             require_shape(array, x.shape[axis : axis + array.ndim], "mask")
             positions |= dict(enumerate(_nonzero(tape, array), axis))
         else:
-            tape.checks_indices |= not tape.known.is_constant(array)
+            require_in_range(tape, array, -x.shape[axis], x.shape[axis])
             positions[axis] = _checked(array, x.shape[axis])
     shape = broadcast(*(array.shape for array in positions.values()))
     return {axis: expanded(array, shape) for axis, array in positions.items()}

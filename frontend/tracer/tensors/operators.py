@@ -67,7 +67,10 @@ def call_operator(name: str, tape: Tape, x: TracedTensor, other: Any) -> Any:
     is_reflected = name not in _KERNELS and name not in _COMPARISONS
     kernel = (_KERNELS | _COMPARISONS)[name[is_reflected:]]
     operands = (y, x) if is_reflected and kernel not in ("add", "multiply") else (x, y)
-    return call_kernel(tape, kernel, *operands, *([False, False] if kernel == "matmul" else []))
+    result = call_kernel(tape, kernel, *operands, *([False, False] if kernel == "matmul" else []))
+    if isinstance(other, Symbolic) and _is_number(other) and name in ("mul", "rmul"):
+        return call_kernel(tape, "scale", result, 1.0, 0.0, True)  # It has no negative zero.
+    return result
 
 
 def _is_number(value: object) -> bool:
@@ -106,7 +109,7 @@ def _with_number(tape: Tape, name: str, x: TracedTensor, number: Any) -> Any:
         precise = np.float64 if x.dtype in (DType.FLOAT64, DType.COMPLEX128) else np.float32
         with np.errstate(all="ignore"):
             inverse = float(precise(1) / precise(specialize(number)))
-        return call_kernel(tape, "scale", x, inverse, 0.0, True)
+        return call_kernel(tape, "scale", x, inverse, -0.0, True)  # keeps the sign of zero
     return None
 
 

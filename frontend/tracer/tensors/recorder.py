@@ -33,17 +33,32 @@ class Recorder:
     Where eager Paddle would raise, it breaks, so that the real call raises the real exception.
     """
 
-    def __init__(self, evaluate: Evaluator) -> None:
+    def __init__(self, evaluate: Evaluator, *, checks_indices: bool = False) -> None:
+        """With `checks_indices`, an index that is out of range in this very call raises Fault."""
         self.origin: Origin = UNKNOWN_ORIGIN
         """Where the next ops come from. The tracer sets it."""
 
-        self._tape = Tape(evaluate)
+        self._tape = Tape(evaluate, checks_indices)
         self._given: list[CallInput] = []
 
     @property
     def grad_enabled(self) -> bool:
         """Paddle's gradient mode as the traced code sees it. The real mode does not move."""
         return self._tape.grad_enabled
+
+    @property
+    def progress(self) -> tuple[object, int]:
+        """The latest op, and the number of writes to the caller's tensors so far."""
+        return self._tape.last_operation, self._tape.write_count
+
+    @property
+    def has_written(self) -> bool:
+        return bool(self._tape.written)
+
+    def forget_effects(self) -> None:
+        """Leave out the writes and the checks so far, which an earlier run may have made."""
+        self._tape.written.clear()
+        self._tape.keeps_checks = False
 
     def input(self, real: paddle.Tensor, name: str, dynamic: Collection[int] = ()) -> TracedTensor:
         """Stand in for a tensor that each call supplies anew, with symbolic `dynamic` axes.

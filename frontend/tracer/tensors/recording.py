@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
-from paddle.base import core
 
+from paddlefx.frontend.tracer.tensors.failures import is_failed_check
 from paddlefx.frontend.tracer.tensors.finishing import NumberSource, Plan, TensorSource
 from paddlefx.paddle_dialect.sizes.expressions import evaluate
 from paddlefx.paddle_dialect.sizes.guards import GuardFunction
@@ -25,35 +25,41 @@ class Recording:
         """The graph computes nothing, so `run` never calls its executable."""
 
         self.mismatch = mismatch
-        """Says in words why `accepts` refuses some inputs, or gives None."""
-
-    @property
-    def is_stricter_than_eager(self) -> bool:
-        """Whether the graph may raise where eager Paddle reads or writes out of bounds."""
-        has_padding = (node.arguments.get("padding_idx", -1) != -1 for node in self.graph.nodes())
-        return self._plan.checks_indices or any(has_padding)
-
-    def accepts(self, inputs: Sequence[object]) -> bool:
         """One flat check of all that was assumed about tensors, sizes and Paddle's modes.
 
         That is type, dtype, place, shape, size guards, stop_gradient, strides and aliasing (`is`
         too), gradient mode, AMP and default dtype. The caller guards the identity of parameters.
+        It says in words why it refuses some inputs, or gives None.
         """
-        return self.mismatch(inputs) is None
+
+        self.is_stricter_than_eager = plan.checks_indices
+        """The graph may raise where eager Paddle reads or writes out of bounds."""
+
+        self.writes = plan.written
+        self.grad_enabled = plan.grad_enabled
+        """The gradient mode that the caller of `run` must leave, if the traced code changed it."""
+
+        self._draws = any(node.has_effects for node in plan.graph.nodes())
+
+    @property
+    def plain_arguments(self) -> list[int] | None:
+        """The positions of the executable's arguments, if `run` would only pass on its results."""
+        is_plain = self._gives_outputs and not self.is_empty and not self._draws
+        return self._plan.arguments if is_plain else None
 
     def run(
         self, executable: Callable[..., Sequence[paddle.Tensor]], inputs: Sequence[Any]
     ) -> list[Any]:
-        """Run the graph, and return the real value of each live value that `finish` was given.
-
-        It also leaves Paddle's gradient mode as the traced code did.
-        """
-        plan = self._plan
-        outputs = () if self.is_empty else executable(*[inputs[at] for at in plan.arguments])
-        values = list(outputs) if self._gives_outputs else self._values(inputs, outputs)
-        if plan.grad_enabled is not None:
-            core._set_has_grad(plan.grad_enabled)
-        return values
+        """Run the graph, and return the real value of each live value that `finish` was given."""
+        arguments = [inputs[at] for at in self._plan.arguments]
+        random_state = paddle.get_rng_state() if self._draws else None
+        try:
+            outputs = () if self.is_empty else executable(*arguments)
+        except Exception as error:
+            if random_state and is_failed_check(error):  # The call will draw them again.
+                paddle.set_rng_state(random_state)
+            raise
+        return list(outputs) if self._gives_outputs else self._values(inputs, outputs)
 
     def _values(self, inputs: Sequence[Any], outputs: Sequence[paddle.Tensor]) -> list[Any]:
         bindings = self._bindings(inputs, outputs) if self._has_bindings else {}

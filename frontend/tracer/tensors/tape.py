@@ -1,5 +1,6 @@
 """The state of one recording, and how stand-ins enter and leave the graph's ops."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -34,18 +35,27 @@ def as_place(place: object) -> core.Place:
     return general
 
 
+checks_nan_inf: Any = functools.partial(core.globals().__getitem__, "FLAGS_check_nan_inf")
+"""Whether each of Paddle's kernels checks its results, which fused ones cannot."""
+
+checks_nan_inf.__name__ = "FLAGS_check_nan_inf"
+
+
 def carries_gradient(dtype: DType) -> bool:
     return dtype.is_float or dtype.is_complex
 
 
 class Tape:
-    def __init__(self, evaluate: Evaluator) -> None:
+    def __init__(self, evaluate: Evaluator, checks_indices_now: bool) -> None:
         self.graph = Graph()
         self.known = ConcreteValues(self.graph, evaluate)
         self.externals: dict[int, TracedTensor] = {}
         """The caller's tensors, by their `id`."""
 
         self.written: list[ExternalTensor] = []
+        self.write_count = 0
+        """How often one of the caller's tensors was written."""
+
         self.tracks_gradients: bool = core._has_grad()
         """The gradient mode in which the graph will run."""
 
@@ -54,11 +64,16 @@ class Tape:
         """Paddle's global state that was read, by the function that reads it."""
 
         self.checks_indices = False
-        """An index array that data decides is checked, which eager Paddle does not do."""
+        """An index is checked that eager Paddle does not check."""
+
+        self.checks_indices_now = checks_indices_now
+        self.keeps_checks = True
+        """An op that may raise stays in the graph, even if nothing uses it."""
 
         self.hypotheses: list[ShapeHypothesis] = []
         self._device: core.Place | None = None
         self.setting(core._has_grad)
+        self.setting(checks_nan_inf)
         self.auto_cast: AutoCast | None = self.setting(auto_cast)
 
     def setting(self, read: Callable[[], Any]) -> Any:

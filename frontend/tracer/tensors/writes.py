@@ -29,8 +29,10 @@ def write(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = 
     else:
         storage.value = scatter(target.path, storage.value, value)
         target.attach(storage, target.path, value)
-    if storage.external and storage.external not in tape.written:
-        tape.written.append(storage.external)
+    if storage.external:
+        tape.write_count += 1
+        if storage.external not in tape.written:
+            tape.written.append(storage.external)
 
 
 def assign(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = False) -> None:

@@ -19,6 +19,7 @@ from paddlefx.lowering.paddle.tensors import DeviceWeights, fresh, place_of
 from paddlefx.paddle_dialect import Graph, Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, source, symbols_of
 from paddlefx.paddle_dialect.support.errors import BackendRaised, PaddlefxError
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 CallableBackend = Callable[[GraphLayer, list[Any]], Callable[..., Any]]
@@ -42,6 +43,7 @@ class CallableExecutable:
             with without_amp():
                 returned = run(*tensors)
         except Exception as error:
+            propagate_interrupt(error)
             replay(self._graph, inputs)  # raises if the graph itself refuses these inputs
             raise BackendRaised("the back end's function failed") from error
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -60,6 +62,7 @@ class CallableExecutable:
         try:
             run = self._backend(layer, list(tensors))
         except Exception as error:
+            propagate_interrupt(error)
             raise BackendRaised("the back end failed") from error
         if not callable(run):
             raise PaddlefxError(f"the back end must return a callable, not {run!r}")

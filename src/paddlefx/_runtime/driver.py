@@ -23,6 +23,7 @@ from paddlefx.paddle_dialect.support.errors import (
     Unavailable,
     is_run_time_fault,
 )
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
@@ -82,6 +83,7 @@ class Driver:
         except Unavailable:
             raise
         except Exception as error:
+            propagate_interrupt(error)
             if is_run_time_fault(error):
                 if self.settings.passes == ():
                     raise

@@ -21,6 +21,7 @@ from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.autodiff import needs_eager_gradient
 from paddlefx.paddle_dialect.ir.interpret import rebuild
 from paddlefx.paddle_dialect.support.collector import collector_paused
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
@@ -159,6 +160,7 @@ class _Strategies:
         try:
             pair = CompiledPair(graph, self._request, self._driver)
         except Exception as error:
+            propagate_interrupt(error)
             self._driver.report_failure(error)
             return Runner(self.under_autograd, lambda: None)
 
