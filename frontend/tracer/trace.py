@@ -147,8 +147,6 @@ class Trace(Machine):
         if tensors.handles(callee):
             return self.record(callee, args, kwargs)
         if cls is types.FunctionType and not kinds.is_numpy(callee):
-            if original := callee.__dict__.get("_paddlefx_wraps"):  # The runtime watches setters.
-                return self.begin(original, args, kwargs)
             return self.enter(callee, args, kwargs)
         return self._call_other(self, callee, args, kwargs)
 

@@ -29,7 +29,7 @@ from paddlefx.lowering.loops.contractions import match_contraction
 from paddlefx.lowering.loops.forwarding import forward_copies
 from paddlefx.lowering.loops.fusion import fuse
 from paddlefx.lowering.loops.layout import assign_layouts
-from paddlefx.lowering.loops.packing import Packer
+from paddlefx.lowering.loops.packing import Packer, gaining_little
 from paddlefx.lowering.loops.partial_sums import split_reductions
 from paddlefx.lowering.loops.scalars import Running, points
 from paddlefx.lowering.loops.stages import Flow, Stage, Step, expand
@@ -69,7 +69,7 @@ def optimize(steps: Sequence[Step], target: Target) -> list[Step]:
 
 
 def generate(steps: Sequence[Step], target: Target) -> list[Action]:
-    packer = Packer()
+    packer = Packer(in_place=gaining_little(steps, target.cache_bytes))
     emitted: dict[Hashable, tuple[Bundle, Launch]] = {}
 
     def launch_of(parts: Bundle) -> list[Launch]:

@@ -22,6 +22,7 @@ from paddlefx.lowering import disk_cache
 from paddlefx.lowering.cpu.launches import Launch
 from paddlefx.lowering.linalg.lowered import Lowered
 from paddlefx.paddle_dialect import DType
+from paddlefx.paddle_dialect.ir.weights import Live
 from paddlefx.paddle_dialect.sizes.environment import SizeEnv
 from paddlefx.paddle_dialect.sizes.expressions import FUNCTIONS, Apply, Expr, Symbol, product
 
@@ -30,7 +31,8 @@ T = TypeVar("T")
 
 def cached(lowered: Lowered, options: object, build: Callable[[], T]) -> T:
     """The `repr` of `options` must tell apart all that is built from one graph."""
-    settings = os.environ.get("PADDLEFX_WINOGRAD"), options
+    live = {name for name in lowered.weights if isinstance(lowered.weights[name], Live)}
+    settings = os.environ.get("PADDLEFX_WINOGRAD"), options, [x in live for x in lowered.parameters]
     key = hashlib.sha256(
         _compiler_digest() + repr(settings).encode() + lowered.fingerprint
     ).digest()

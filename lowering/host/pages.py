@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import mmap
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,14 @@ class Pages:
     def array(self, start: int, shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
         """It keeps the pages alive, and its views keep it alive."""
         return np.ndarray(shape, dtype, self._pages, self._margin + start)
+
+    def lend(self, start: int, shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+        """An array whose whole pages go back to the system when it dies, though others live."""
+        array = self.array(start, shape, dtype)
+        first = aligned(start, mmap.PAGESIZE)
+        if (size := (start + array.nbytes - first) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
+            weakref.finalize(array, self.discard, first, size).atexit = False
+        return array
 
     def discard(self, start: int, size: int) -> None:
         """Give these pages back to the system. They may be touched again."""

@@ -61,7 +61,7 @@ class Argument(Buffer):
 class Weight(Buffer):
     """An array that is the same in every call, until the weights are reloaded."""
 
-    fetch: Callable[[], Array]
+    fetch: Callable[[], Array]  # a `functools.partial`, so that caches can take it apart
     is_packed: bool = False  # a copy of our own; the others are read where they are
 
 

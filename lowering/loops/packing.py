@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-from paddlefx.lowering.loops.buffers import Weight, estimate
+from paddlefx.lowering.loops.buffers import Buffer, Weight, estimate
+from paddlefx.lowering.loops.contractions import weight_in
+from paddlefx.lowering.loops.recipes import parameter_in
 from paddlefx.lowering.loops.scalars import Axis, Load
+from paddlefx.lowering.loops.stages import Stage, Step, leaves
 from paddlefx.paddle_dialect import DType
-from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.ir.weights import Array, Live
 
 _Walk = tuple[int, tuple[int, ...], tuple[int, ...]]  # an offset, extents and strides
 
@@ -18,7 +21,10 @@ _Walk = tuple[int, tuple[int, ...], tuple[int, ...]]  # an offset, extents and s
 class Packer:
     """Makes packed weights. Kernels that read a weight in the same order share one copy."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_place: Container[Buffer] = ()) -> None:
+        self.in_place = in_place
+        """The weights that a kernel should read where they are, if it can."""
+
         self._packed: dict[tuple[Weight, _Walk, DType, int, int], Weight] = {}
 
     def pack(
@@ -42,6 +48,23 @@ class Packer:
             fetch = functools.partial(_arranged, load.buffer, walk, panel, outer)
             self._packed[key] = Weight(shape, dtype, fetch, is_packed=True)
         return self._packed[key]
+
+
+def gaining_little(steps: Sequence[Step], cache_bytes: int) -> set[Buffer]:
+    """The weights that gain less from packing than it costs to watch them for changes.
+
+    Those are the user's own tensors, if no loop reads them and all weights stay in the cache.
+    """
+
+    def summed(stages: Iterable[Stage]) -> set[Weight]:
+        loads = (load for stage in stages if stage.reductions for load in stage.loads)
+        return {x.buffer for x in loads if isinstance(x.buffer, Weight) and weight_in(x)}
+
+    weights = summed(leaves(steps))
+    if sum(estimate(weight.bytes) for weight in weights) > cache_bytes:
+        return set()
+    weights -= summed(leaves([step for step in steps if not isinstance(step, Stage)]))
+    return {weight for weight in weights if isinstance(parameter_in(weight), Live)}
 
 
 def _arranged(source: Weight, walk: _Walk, panel: int, outer: int) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 import paddle
 
 from paddlefx.lowering.host.arrays import in_native_layout
+from paddlefx.lowering.store import Lease
 from paddlefx.paddle_dialect import DType, Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.weights import Array, Live, Weight
 from paddlefx.paddle_dialect.ops.fused.declaration import Device
@@ -69,18 +70,22 @@ class DeviceWeights:
 
     def __init__(self, place: Place) -> None:
         self.place = place
-        self._copies: dict[Weight, PaddleTensor] = {}
+        self._lease: Lease[dict[int, tuple[Weight, PaddleTensor]]] = Lease()
+        """By the weight's `id`, since hashing its recipe in every call would be slow."""
 
     def tensor(self, weight: Weight) -> PaddleTensor:
         if isinstance(weight, Live):
             return weight.tensor
-        copies = self._copies
-        if weight not in copies:
-            copies[weight] = to_tensor(weight.array(), self.place)
-        return copies[weight]
+        if (copies := self._lease.loaded) is None:
+            copies = self._lease.load(dict)
+        if id(weight) not in copies:
+            entry = self._lease.entry((weight, str(self.place)), [weight])
+            copy = entry.current(lambda _: to_tensor(weight.array(), self.place))
+            copies[id(weight)] = weight, copy
+        return copies[id(weight)][1]
 
     def forget(self) -> None:
-        self._copies = {}
+        self._lease.load(dict)
 
 
 def lenders(graph: Graph, allocating: Container[Node]) -> list[Tensor]:

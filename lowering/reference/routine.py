@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from paddlefx.lowering.linalg import Lowered, lower
 from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.reference.interpreter import interpret
+from paddlefx.lowering.store import Lease
 from paddlefx.lowering.timing import Timing, whole_graph_timing
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.ir.weights import Array
@@ -42,13 +43,18 @@ class ReferenceRoutine:
 
     def __init__(self, graph: Graph, lowered: Lowered) -> None:
         self._graph, self._lowered = graph, lowered
+        self._lease: Lease[list[Array]] = Lease()
         self.reload_weights()
 
     def reload_weights(self) -> None:
-        self._weights = _weights(self._lowered)
+        self._lease.load(self._read_weights)
+
+    def _read_weights(self) -> list[Array]:
+        return [self._lease.array(self._lowered.weights[name]) for name in self._lowered.parameters]
 
     def __call__(self, *arguments: int) -> None:
         lowered, block = self._lowered, self._lowered.function.body.block
+        weights = self._lease.loaded or self._lease.load(self._read_weights)
         split = len(arguments) - len(lowered.symbols)
         addresses = iter(arguments[:split])
         bindings = dict(zip(lowered.symbols, arguments[split:], strict=True))
@@ -56,9 +62,9 @@ class ReferenceRoutine:
             self._memory(argument, next(addresses), bindings)
             if argument in lowered.shapes
             else np.asarray(expressions.evaluate(lowered.size(argument), bindings))
-            for argument in block.args[: len(block.args) - len(self._weights)]
+            for argument in block.args[: len(block.args) - len(weights)]
         ]
-        results = interpret(lowered.function, [*inputs, *self._weights])
+        results = interpret(lowered.function, [*inputs, *weights])
         assert block.last_op is not None
         for value, result in zip(block.last_op.operands, results, strict=True):
             target = self._memory(value, next(addresses), bindings)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ Derivation: TypeAlias = Callable[[list[Array]], Array]
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """An array of our own, which changes only when the graph updates it."""
+    """An array of our own, which never changes."""
 
     value: Array
 
@@ -27,11 +28,38 @@ class Stored:
         return self.value
 
 
+class Monitor(Protocol):
+    """Knows whether a tensor still holds what was copied from it."""
+
+    generation: int
+    """Rises whenever the copies made so far are found to be stale."""
+
+    def snapshot(self) -> Array:
+        """A copy of the tensor, which is watched from now on."""
+
+
+class Dependent(Protocol):
+    def release(self) -> None:
+        """Let go of all that came from a tensor, which has died. It must take no lock."""
+
+
 class Live:
     """A Paddle tensor of the user's. It may change at any time, and is not kept alive."""
 
+    _known: ClassVar[weakref.WeakValueDictionary[int, Live]] = weakref.WeakValueDictionary()
+
     def __init__(self, tensor: Any) -> None:
-        self.reference = weakref.ref(tensor)
+        self.monitor: Monitor | None = None
+        self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
+        self.reference = weakref.ref(tensor, functools.partial(_release, self.dependents))
+
+    @classmethod
+    def of(cls, tensor: Any) -> Live:
+        """The same object for all graphs, so that they share what they derive from it."""
+        live = cls._known.get(id(tensor))
+        if live is None or live.reference() is not tensor:
+            live = cls._known[id(tensor)] = cls(tensor)
+        return live
 
     @property
     def tensor(self) -> Any:
@@ -40,20 +68,52 @@ class Live:
             raise PaddlefxError("the model that this graph was traced from no longer exists")
         return tensor
 
+    def view(self) -> Array | None:
+        """The tensor's own memory, if it can be read in place. That needs no watching."""
+        return _view_of(self.tensor)
+
     def array(self) -> Array:
-        """The current value, which shares the tensor's memory where it can."""
-        tensor = self.tensor.detach()
-        if str(tensor.dtype).endswith("bfloat16"):
-            copy: Array = tensor.numpy()
-            return copy.view(DType.BFLOAT16.numpy)
-        if tensor.place.is_cpu_place() and tensor.is_contiguous() and tensor.size:
-            return np.from_dlpack(tensor)
-        return np.array(tensor.numpy(), order="C")
+        """The current value, for making something that outlasts the call."""
+        return array_of(self.tensor) if self.monitor is None else self.monitor.snapshot()
 
 
-@dataclass(frozen=True, eq=False)
+def _release(dependents: Iterable[Dependent], _: object) -> None:
+    for dependent in list(dependents):
+        dependent.release()
+
+
+def array_of(tensor: Any) -> Array:
+    """A Paddle tensor's value, in row-major order. It shares the tensor's memory where it can."""
+    if (view := _view_of(tensor)) is not None:
+        return view
+    copy: Array = np.asarray(tensor.numpy(), order="C")
+    return copy.view(DType.BFLOAT16.numpy) if _is_bfloat16(tensor) else copy
+
+
+def _view_of(tensor: Any) -> Array | None:
+    if not tensor.place.is_cpu_place() or not tensor.is_contiguous() or 0 in tensor.shape:
+        return None
+    if _is_bfloat16(tensor):
+        return np.asarray(_Bits(tensor)).view(DType.BFLOAT16.numpy)
+    return np.from_dlpack(tensor.detach())
+
+
+class _Bits:
+    """A bfloat16 tensor as integers, since NumPy takes no such type by DLPack."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._alias = tensor.detach()
+        data, shape = (tensor.data_ptr(), False), tuple(tensor.shape)
+        self.__array_interface__ = {"data": data, "shape": shape, "typestr": "=u2", "version": 3}
+
+
+def _is_bfloat16(tensor: Any) -> bool:
+    return str(tensor.dtype).endswith("bfloat16")
+
+
+@dataclass(frozen=True)
 class Derived:
-    """A folded value. It is computed again on each request, so it is never stale."""
+    """A folded value, computed on each request. Two are equal if their values always are."""
 
     derive: Derivation
     sources: tuple[Weight, ...]

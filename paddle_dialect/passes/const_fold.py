@@ -1,7 +1,8 @@
 """Constant folding. What depends on a parameter is not evaluated here, but kept as a graph."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -99,7 +100,8 @@ class _Folder:
         key = structural_key(inputs, nodes, [tensor])
         if key not in self._derivations:
             folded = extract(Graph("folded"), inputs, nodes, [tensor])
-            self._derivations[key] = _derivation(folded, self._context)
+            compiled = functools.cache(functools.partial(self._context.evaluator, folded))
+            self._derivations[key] = _Recipe(key, compiled)
         derive = self._derivations[key]
         sources = tuple(self._weights[each] for each in inputs)
         if not self._evaluated.issuperset(inputs):
@@ -130,10 +132,16 @@ class _Folder:
         return parameter(name, like=Tensor(like.shape, like.dtype))
 
 
-def _derivation(graph: Graph, context: Context) -> Derivation:
-    """Runs the graph, which is compiled on first use: a later pass may drop the weight."""
-    compiled = functools.cache(lambda: context.evaluator(graph))
-    return lambda arrays: compiled()(arrays)[0]
+@dataclass(frozen=True)
+class _Recipe:
+    """A folded subgraph. Those of the same structure are equal, whichever graph they came from."""
+
+    structure: str
+    compiled: Callable[[], Callable[[Sequence[Array]], Sequence[Array]]] = field(compare=False)
+    """Compiles it on first use, since a later pass may drop the weight."""
+
+    def __call__(self, arrays: list[Array]) -> Array:
+        return self.compiled()(arrays)[0]
 
 
 def _trains(graph: Graph) -> bool:

@@ -15,7 +15,7 @@ __version__ = ".".join(map(str, version_tuple))
 _WITHOUT_PADDLE = {
     "_api.profile": ["profile"],
     "_runtime.program": ["Program", "load"],
-    "_runtime.refresh": ["refresh"],
+    "lowering.store": ["refresh"],
     "lowering.host.threads": ["get_num_threads", "set_num_threads"],
 }
 _WITH_PADDLE = {
@@ -47,7 +47,6 @@ if TYPE_CHECKING:
     from paddlefx._api.profile import profile as profile
     from paddlefx._runtime.program import Program as Program
     from paddlefx._runtime.program import load as load
-    from paddlefx._runtime.refresh import refresh as refresh
     from paddlefx.frontend.fx.features import extract_features as extract_features
     from paddlefx.frontend.fx.graph import Graph as Graph
     from paddlefx.frontend.fx.graph_layer import GraphLayer as GraphLayer
@@ -65,6 +64,7 @@ if TYPE_CHECKING:
     from paddlefx.frontend.tracer import GraphBreakError as GraphBreakError
     from paddlefx.lowering.host.threads import get_num_threads as get_num_threads
     from paddlefx.lowering.host.threads import set_num_threads as set_num_threads
+    from paddlefx.lowering.store import refresh as refresh
 else:
     _LAZY = _WITHOUT_PADDLE | _WITH_PADDLE
     _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}

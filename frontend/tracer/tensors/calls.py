@@ -44,12 +44,7 @@ def takes_arrays(fn: object) -> bool:
 
 
 def handler_of(fn: object) -> Handler | None:
-    return _HANDLERS.get(id(_unwrapped(fn)))
-
-
-def _unwrapped(fn: object) -> object:
-    """The runtime wraps a few of Paddle's setters, to see weights change."""
-    return vars(fn).get("_paddlefx_wraps", fn) if type(fn) is types.FunctionType else fn
+    return _HANDLERS.get(id(fn))
 
 
 def _kernel(kernel: str) -> Handler:
@@ -77,7 +72,7 @@ def _refusal(name: str) -> Handler:
 
 def _method(name: str) -> Any:
     found = vars(paddle.Tensor)[name]
-    return found.fget if isinstance(found, property) else _unwrapped(found)
+    return found.fget if isinstance(found, property) else found
 
 
 def _collect() -> dict[int, Handler]:

@@ -24,7 +24,7 @@ from paddlefx.frontend.tracer.tensors.traced import TracedTensor
 from paddlefx.frontend.tracer.tensors.views import View
 from paddlefx.paddle_dialect import DType, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
-from paddlefx.paddle_dialect.ir.weights import Live
+from paddlefx.paddle_dialect.ir.weights import array_of
 from paddlefx.paddle_dialect.ops.composing import converted
 from paddlefx.paddle_dialect.sizes.expressions import Expr
 from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
@@ -74,7 +74,7 @@ def _constant(tape: Tape, make: Callable[[], paddle.Tensor]) -> Tensor:
         propagate_interrupt(error)
         raise GraphBreak(f"making a tensor raises {type(error).__name__}", raises=True) from None
     dtype_of(real.dtype)
-    return tape.constant(Live(real).array())
+    return tape.constant(array_of(real))
 
 
 def _without_gradient(tape: Tape, x: TracedTensor) -> Tensor:

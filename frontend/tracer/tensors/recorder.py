@@ -101,7 +101,7 @@ class Recorder:
         tensor = self._stand_in(ExternalTensor(real, name, None))
         if (dtype := _usable_dtype(real)) is not None:
             with tape.graph.building(self.origin):
-                value = tape.graph.add_parameter(name, Live(real), Tensor(real.shape, dtype))
+                value = tape.graph.add_parameter(name, Live.of(real), Tensor(real.shape, dtype))
             _give_storage(tensor, value)
         return tensor
 

@@ -58,7 +58,8 @@ class Header(IntEnum):
 FAULT_BITS = 24
 _OVERFLOW = -(2**63 - 1)
 
-Run = Callable[[int, bytes, int, int, int, int], int]
+CALL_WORDS = 5
+"""A call is `program, workspace, capacity, pool, times`, and then the program's arguments."""
 
 
 def machine_text(target: Target) -> str:
@@ -67,23 +68,23 @@ def machine_text(target: Target) -> str:
 
 @functools.cache
 def machine_library() -> jit.Library:
-    library = jit.load(machine_text(host_target()), ("run", "worker", "wake"), host_target())
+    exports = "run", "launch", "worker", "wake"
+    library = jit.load(machine_text(host_target()), exports, host_target())
     library.keep_for_ever()  # threads may still be spinning in it while Python shuts down
     return library
 
 
 @functools.cache
-def entry_point() -> Run:
-    """`run(program, arguments, workspace, capacity, pool, times)`. It releases the GIL."""
-    word = ctypes.c_int64
-    signature = ctypes.CFUNCTYPE(word, word, ctypes.c_char_p, word, word, word, word)
-    return signature(machine_library().address("run"))
+def entry_point() -> Callable[[bytes], int]:
+    """It releases the GIL. The call comes packed, since ctypes is slow to pass each word."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(machine_library().address("run"))
 
 
 def _run() -> Function:
-    code = Function("run", PTR, PTR, I64, I64, I64, I64)
-    program, arguments = map(code.pointer, code.arguments[:2])
-    workspace, capacity, pool, times = code.arguments[2:]
+    code = Function("run", PTR)
+    call = code.pointer(code.arguments[0])
+    address, workspace, capacity, pool, times = (call.at(n).load() for n in range(CALL_WORDS))
+    program, arguments = code.pointer(address), call.at(CALL_WORDS)
     slots = program.at(Header.SLOTS).load()
     with code.when(slots * 8 > capacity):
         code.finish(slots * -8)

@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from paddlefx.lowering.cpu.launches import Launch
 from paddlefx.lowering.cpu.probe import host_limits
 from paddlefx.lowering.cpu.runtime.assembler import LaunchProgram
-from paddlefx.lowering.cpu.runtime.interpreter import FAULT_BITS, Header, entry_point
+from paddlefx.lowering.cpu.runtime.interpreter import CALL_WORDS, FAULT_BITS, Header, entry_point
 from paddlefx.lowering.cpu.runtime.threads import pool_address
+from paddlefx.lowering.cpu.runtime.weights import load_weights
 from paddlefx.lowering.host import heap
-from paddlefx.lowering.host.pages import Pages, aligned
+from paddlefx.lowering.host.pages import Pages
 from paddlefx.lowering.llvm import jit
 from paddlefx.lowering.llvm.target import Target
-from paddlefx.lowering.loops.buffers import Weight, estimate
 from paddlefx.lowering.progress import with_progress
+from paddlefx.lowering.store import Lease
 from paddlefx.lowering.timing import Timing
 from paddlefx.paddle_dialect import Origin, Size
 from paddlefx.paddle_dialect.ir.weights import Array
@@ -52,21 +53,18 @@ class NativeRoutine:
         self._libraries = load_kernels(program.launches, target)
         for place, library in zip(program.kernel_places, self._libraries, strict=True):
             program.words[place] = library.address("kernel")
-        self._pack_arguments = struct.Struct(f"{program.words[Header.ARGUMENTS]}q").pack
+        self._pack_call = struct.Struct(f"{CALL_WORDS + program.words[Header.ARGUMENTS]}q").pack
         self._run = entry_point()
-        self._packed = _allocate_packed(list(program.weight_places))
+        self._lease: Lease[_Image] = Lease()
         self.reload_weights()
 
     @property
     def launches(self) -> Sequence[Launch]:
         return self._program.launches
 
-    def __call__(self, *arguments: int) -> None:
-        self._execute(self._pack_arguments(*arguments), 0)
-
     def profile(self, *arguments: int) -> list[Timing]:
         nanoseconds = np.zeros(len(self.launches), np.int64)
-        self._execute(self._pack_arguments(*arguments), nanoseconds.ctypes.data)
+        self(*arguments, times=nanoseconds.ctypes.data)
         known = dict(zip(reversed(self._symbols), reversed(arguments), strict=False))
 
         def value(size: Size) -> int:
@@ -81,42 +79,31 @@ class NativeRoutine:
 
         return list(map(timing, self.launches, self._program.repeats, (nanoseconds / 1e9).tolist()))
 
-    def _execute(self, arguments: bytes, times: int) -> None:
-        image, pool = self._image, pool_address()
+    def __call__(self, *arguments: int, times: int = 0) -> None:
+        image, pool = self._lease.loaded or self._lease.load(self._link), pool_address()
         try:
             small = _idle_workspaces.pop()
         except IndexError:
             small = Pages(_SMALL_WORKSPACE)
         try:
-            status = self._run(image.address, arguments, small.address, small.size, pool, times)
+            call = image.address, small.address, small.size, pool, times
+            status = self._run(self._pack_call(*call, *arguments))
         finally:
             _idle_workspaces.append(small)
         while status < 0:
             large = heap.HEAP.workspace(-status)
-            status = self._run(image.address, arguments, large.ctypes.data, large.size, pool, times)
+            call = image.address, large.ctypes.data, large.size, pool, times
+            status = self._run(self._pack_call(*call, *arguments))
         if status:
             step, number = divmod(status, 1 << FAULT_BITS)
             raise run_time_fault(self.launches[step].messages[number - 1])
 
     def reload_weights(self) -> None:
-        """Read every weight again, and pack it if it needs that. Nothing is compiled."""
-        words, arrays = self._program.words.copy(), []
-        for weight, place in self._program.weight_places.items():
-            if weight.is_packed:
-                arrays.append(self._packed[weight])
-                arrays[-1][...] = weight.fetch()
-            else:
-                arrays.append(np.asarray(weight.fetch(), order="C"))
-            words[place] = arrays[-1].ctypes.data
-        self._image = _Image(words.ctypes.data, words, arrays)
+        """Find each weight again, and pack those that have changed. Nothing is compiled."""
+        self._lease.load(self._link)
 
-
-def _allocate_packed(weights: Sequence[Weight]) -> dict[Weight, Array]:
-    """Packed weights lie in the order of their use, so that prefetching runs on to the next."""
-    packed = [weight for weight in weights if weight.is_packed]
-    block, start = Pages(sum(aligned(estimate(weight.bytes)) for weight in packed)), 0
-    arrays: dict[Weight, Array] = {}
-    for weight in packed:
-        arrays[weight] = block.array(start, list(map(estimate, weight.shape)), weight.dtype.numpy)
-        start += aligned(arrays[weight].nbytes)
-    return arrays
+    def _link(self) -> _Image:
+        places, words = self._program.weight_places, self._program.words.copy()
+        arrays = load_weights(list(places), self._lease)
+        words[list(places.values())] = [array.ctypes.data for array in arrays]
+        return _Image(words.ctypes.data, words, arrays)

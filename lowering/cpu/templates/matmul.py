@@ -1,8 +1,9 @@
 """The template for contractions: matmuls, and convolutions with all their strides and groups.
 
 Rows are reached through pointers, so a convolution needs no im2col. The right operand is packed
-in panels: once if it is a weight, and otherwise by each task. A strip of rows is multiplied by a
-block of panels into scratch memory, from where the rest of the stage is computed and stored.
+in panels: once if it is a weight, and otherwise by each task. A small weight is read in place. A
+strip of rows is multiplied by a block of panels into scratch memory, from where the rest of the
+stage is computed and stored.
 """
 
 from __future__ import annotations
@@ -12,7 +13,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from paddlefx.lowering.cpu.templates.iteration import Lanes, runs, storing_loop, sweep, vector_loop
 from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Work
 from paddlefx.lowering.cpu.templates.loop_nest import count_operations, weigh
-from paddlefx.lowering.cpu.templates.microkernel import Depth, Prefetch, choose_tile, multiply
+from paddlefx.lowering.cpu.templates.microkernel import (
+    Columns,
+    Depth,
+    Prefetch,
+    choose_tile,
+    multiply,
+)
 from paddlefx.lowering.cpu.templates.points import Point
 from paddlefx.lowering.cpu.templates.storage import register_type
 from paddlefx.lowering.llvm.target import Target
@@ -34,6 +41,9 @@ _LINE_BYTES = 64
 _STREAMING_DISTANCE = 256  # elements ahead, for weights that are used only once
 _SHORT_SUM = 256  # terms
 _LIGHT_EPILOGUE = 16  # instructions
+_FEW_ROWS, _SMALL_BYTES = 32, 32 << 10  # with more of both, packing a weight always pays
+_SHARED_BYTES = 1 << 20  # from this size on, all graphs pack a weight alike, to share one copy
+_MANY_ROWS = 96
 
 
 class Matmul:
@@ -48,7 +58,14 @@ class Matmul:
         self.depth = in_memory_order(found.reduction.over, self.left)
         self.batch = [a for a in found.stage.axes if a not in self.rows and a is not self.column]
         lanes = target.vector_bytes // self.dtype.itemsize
-        self.tile = choose_tile(target, lanes, points(self.rows), self.column.extent)
+        weight = weight_in(self.right)
+        if not all(isinstance(axis.extent, int) for axis in self.depth):
+            weight = None
+        panel = None
+        if weight and estimate(weight.buffer.bytes) >= _SHARED_BYTES:
+            panel = choose_tile(target, lanes, _MANY_ROWS, self.column.extent).columns
+        self.tile = choose_tile(target, lanes, points(self.rows), self.column.extent, panel)
+        self.panel = panel or self.tile.columns
         self.block = self._choose_block()
         self.stage = found.stage
         self.product = Variable(self.dtype)
@@ -56,11 +73,24 @@ class Matmul:
         self.epilogue = found.stage.substitute({found.reduction: total})
         self.packed_batch = [axis for axis in self.batch if axis in self.right.free]
         self.packed = None
-        weight = weight_in(self.right)
-        if weight and all(isinstance(axis.extent, int) for axis in self.depth):
+        self.stride_in_place = self._stride_in_place(weight, packer) if weight else None
+        if weight and self.stride_in_place is None:
             axes = [*self.packed_batch, *self.depth, self.column]
-            outer = len(self.packed_batch)
-            self.packed = packer.pack(weight, axes, self.dtype, self.tile.columns, outer)
+            self.packed = packer.pack(weight, axes, self.dtype, self.panel, len(self.packed_batch))
+
+    def _stride_in_place(self, weight: Load, packer: Packer) -> int | None:
+        """From one step of the sum to the next, if the weight is to be read where it is."""
+        if weight is not self.right or weight.buffer not in packer.in_place:
+            return None
+        rows, size = estimate(points(self.rows)), estimate(weight.buffer.bytes)
+        strides = {axis: estimate(stride) for axis, stride in weight.offset.terms}
+        fits = self.overlaps and strides.get(self.column) == 1 and len(self.depth) == 1
+        pays = rows <= _FEW_ROWS or size <= _SMALL_BYTES
+        return strides.get(self.depth[0]) if fits and pays else None
+
+    @property
+    def packs_in_each_task(self) -> bool:
+        return self.packed is None and self.stride_in_place is None
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -123,10 +153,11 @@ class Matmul:
         It then keeps the rows that it has from the kernel before, and needs for the next.
         """
         rows = estimate(points(self.rows))
-        if self.packed is None or rows < _ROWS_WORTH_THE_WEIGHTS * self.target.threads:
+        if self.packs_in_each_task or rows < _ROWS_WORTH_THE_WEIGHTS * self.target.threads:
             return False
         touched = self.left.buffer.count + points(self.stage.axes)
-        return estimate(self.packed.count) < 2 * estimate(touched)
+        weights = self.packed.count if self.packed else points([*self.depth, self.column])
+        return estimate(weights) < 2 * estimate(touched)
 
     @property
     def _block_extents(self) -> list[Size]:
@@ -141,7 +172,7 @@ class Matmul:
         instructions, flops = count_operations(self.epilogue)
         slowdown = 4 if points(self.rows) == 1 else 1  # then the weights' bandwidth decides
         cycles = ceil_div(products * slowdown + instructions * 2, 2 * self.tile.lanes)
-        held = self.tile.rows + (0 if self.packed else points(self.depth))
+        held = self.tile.rows + (points(self.depth) if self.packs_in_each_task else 0)
         scratch = held * self.block * self.dtype.itemsize
         pieces = self._pieces
         if self.is_split_by_rows:  # each task reads all the weights
@@ -198,7 +229,8 @@ class _Block:
         self.stop = (self.start + plan.block).min(self.columns)
         self.depth = self.kernel.size(points(plan.depth))
         self.results = Pointer(self.kernel.scratch.address, register_type(plan.dtype))
-        self.panels = self._packed_weights() if plan.packed else self._pack()
+        if plan.stride_in_place is None:
+            self.panels = self._packed_weights() if plan.packed else self._pack()
 
     def emit(self, first: Value, end: Value) -> None:
         rows = self.kernel.size(points(self.plan.rows))
@@ -214,6 +246,17 @@ class _Block:
         """Where the panel at this position really starts."""
         is_shifted = self.plan.overlaps and self.plan.column.extent % self.plan.tile.columns != 0
         return position.min(self.columns - self.plan.tile.columns) if is_shifted else position
+
+    def _columns_at(self, position: Value) -> Columns:
+        plan, code = self.plan, self.code
+        shifts = range(0, plan.tile.columns, plan.tile.lanes)
+        if plan.stride_in_place is not None:
+            assert isinstance(plan.right, Load)
+            column, zero = self._first_column(position), code.constant(0)
+            start = self.point.at({plan.column: column, plan.depth[0]: zero}).address(plan.right)
+            return Columns(start, list(map(code.constant, shifts)), plan.stride_in_place)
+        vectors = [self.depth * (n - n % plan.panel) + n % plan.panel for n in shifts]
+        return Columns(self.panels.at((position - self.start) * self.depth), vectors, plan.panel)
 
     def _packed_weights(self) -> Pointer:
         plan = self.plan
@@ -285,8 +328,7 @@ class _Block:
                 origin: dict[Scalar, Value] = dict.fromkeys(plan.depth, code.constant(0))
                 pointers = [row.at(origin).address(plan.left) for row in rows]
                 for position in code.loop(self.start, self.stop, tile.columns):
-                    panel = self.panels.at((position - self.start) * self.depth)
-                    sums = multiply(tile, pointers, panel, depths, prefetch)
+                    sums = multiply(tile, pointers, self._columns_at(position), depths, prefetch)
                     self._put_away(rows, self._first_column(position), sums)
 
     def _put_away(self, rows: Sequence[Point], first: Value, sums: list[list[Value]]) -> None:

@@ -10,6 +10,7 @@ from paddlefx.lowering.llvm.target import Target
 from paddlefx.lowering.llvm.values import I8, Pointer, Value
 from paddlefx.lowering.loops.buffers import estimate
 from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect.sizes.expressions import exact_quotient
 
 _UNROLL = 4
 _LONGEST_UNROLLED = 9
@@ -28,8 +29,13 @@ class Tile:
         return self.vectors * self.lanes
 
 
-def choose_tile(target: Target, lanes: int, rows: Size, columns: Size) -> Tile:
-    """The shape with the least estimated time, counting padding, latency and loads."""
+def choose_tile(
+    target: Target, lanes: int, rows: Size, columns: Size, panel: int | None = None
+) -> Tile:
+    """The shape with the least estimated time, counting padding, latency and loads.
+
+    Given a `panel` width, the tile spans one panel, or several if that leaves none over.
+    """
     shapes = [(6, 2), (4, 3), (8, 1), (2, 4)]
     if target.registers == 32:
         shapes = [(6, 4), (8, 3), (8, 2), (8, 1), (3, 6)]
@@ -44,7 +50,24 @@ def choose_tile(target: Target, lanes: int, rows: Size, columns: Size) -> Tile:
         slots = max(height_each * tile.vectors, 8, 1.25 * (height_each + tile.vectors))
         return tiles * -(-estimate(columns) // tile.columns) * (slots + 0.1 * tile.vectors)
 
-    return min((Tile(*shape, lanes) for shape in shapes), key=time)
+    def fits(tile: Tile) -> bool:
+        if panel is None or tile.columns == panel:
+            return True
+        return tile.columns % panel == 0 and exact_quotient(columns, tile.columns) is not None
+
+    return min(filter(fits, (Tile(*shape, lanes) for shape in shapes)), key=time)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The right operand of a tile."""
+
+    start: Pointer
+    vectors: Sequence[Value]
+    """The offset of each vector of the first step of the sum."""
+
+    stride: int
+    """From one step to the next."""
 
 
 @dataclass(frozen=True)
@@ -73,25 +96,24 @@ class Prefetch:
 def multiply(
     tile: Tile,
     rows: Sequence[Pointer],
-    panel: Pointer,
+    right: Columns,
     depths: Sequence[Depth],
     prefetch: Prefetch | None,
 ) -> list[list[Value]]:
-    """The product of some rows and a panel, whose elements are in the order that they are used."""
-    code = panel.address.code
-    zero = code.constant(0, panel.element.by(tile.lanes))
+    """The product of some rows and some columns."""
+    code, element = right.start.address.code, right.start.element
+    zero = code.constant(0, element.by(tile.lanes))
     totals = [[code.variable(zero) for _ in range(tile.vectors)] for _ in rows]
-    cursor = code.variable(panel.address)
+    cursor = code.variable(right.start.address)
 
     def steps(offset: Value, stride: Value, count: int) -> None:
-        start = Pointer(cursor.value, panel.element)
+        start = Pointer(cursor.value, element)
         sums = [[total.value for total in row] for row in totals]
         for step in range(count):
             if prefetch and step % 2 == 0:
                 prefetch.emit()
             columns = [
-                start.at(step * tile.columns + vector * tile.lanes).load(tile.lanes)
-                for vector in range(tile.vectors)
+                start.at(vector + step * right.stride).load(tile.lanes) for vector in right.vectors
             ]
             for index, row in enumerate(rows):
                 factor = row.at(offset).at(stride * step).load().splat(tile.lanes)
@@ -99,7 +121,7 @@ def multiply(
         for variables, values in zip(totals, sums, strict=True):
             for variable, value in zip(variables, values, strict=True):
                 variable.value = value
-        cursor.value = start.at(count * tile.columns).address
+        cursor.value = start.at(count * right.stride).address
 
     def nest(offset: Value, depth: Depth, *inner: Depth) -> None:
         extent, stride = depth.extent, depth.stride

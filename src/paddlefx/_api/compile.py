@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, overload
 
 from paddlefx._api.wrappers import Model, wrap
 from paddlefx._paddle.executable import Executable
-from paddlefx._paddle.words import native_word_watch
+from paddlefx._paddle.native import native_word_watch
 from paddlefx._runtime.settings import Settings
 from paddlefx.frontend.tracer import Cache, TraceOptions, run_eagerly
 from paddlefx.lowering.paddle import replay

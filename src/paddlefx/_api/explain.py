@@ -42,6 +42,8 @@ class Report:
     _native_kernels: list[tuple[str, ...]]
     """The ops in each."""
 
+    _weight_watches: list[str]
+
     def __repr__(self) -> str:
         counts = [
             _count(self.graphs, "graph"),
@@ -57,6 +59,7 @@ class Report:
                     f"Fused into {_count(self._native_kernels, 'native kernel')}",
                     _commonest(f"of {', '.join(ops) or 'copying'}" for ops in self._native_kernels),
                 ),
+                *_section("Changes to weights are found by", self._weight_watches),
                 *_section("Graph breaks", self.breaks),
                 *_section("Left to Paddle's kernels", self.fallbacks),
                 *_section("Recompiled", self.recompilations),
@@ -112,4 +115,5 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         recompilations=[*(earlier.recompilations if earlier else ()), *cache.recompilations],
         fused=sum((e.statistics.fused for e in executables if e.statistics), Counter[str]()),
         _native_kernels=[each.ops for each in timings if each.is_generated],
+        _weight_watches=sorted({watch for e in executables if (watch := e.weight_watch)}),
     )

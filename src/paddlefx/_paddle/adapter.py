@@ -31,7 +31,7 @@ class _TensorAdapter(Adapter):
         if state:
             graph = rebuild(graph)
             for name, tensor in state.items():
-                graph.weights[name] = Live(tensor)
+                graph.weights[name] = Live.of(tensor)
         return Executable(graph, settings)
 
 

@@ -40,6 +40,7 @@ class Executable:
         self._driver: Driver | None = None
         self._forward: Callable[..., list[Any]] | None = None
         self._gradients: Gradients | None = None
+        self._watch: WeightWatch | None = None
         self._kinds = [kind_of(weight.tensor) for weight in self._live.values()]
         self._lock = fork_safe_lock()
 
@@ -51,6 +52,11 @@ class Executable:
     @property
     def fallbacks(self) -> list[Node]:
         return self._driver.fallbacks if self._driver else []
+
+    @property
+    def weight_watch(self) -> str | None:
+        """How changes to the weights are noticed, if the graph has run for inference."""
+        return self._watch.method() if self._watch else None
 
     def __call__(self, *inputs: Any) -> list[Any]:
         inputs = self._sequences.with_offsets(inputs)
@@ -98,7 +104,7 @@ class Executable:
         if not lifted and not folded:
             return driver.compile(graph).run
         # Another thread may change the weights while they are being compiled.
-        watch = WeightWatch(folded, lambda: reload_weights())
+        self._watch = watch = WeightWatch(folded, lambda: reload_weights())
         run, reload_weights = driver.compile(graph)
         kinds = [kind_of(weight.tensor) for weight in lifted]
 

@@ -12,6 +12,7 @@ from cases.native_programs import build, conv
 from harness.native_harness import Case, randint, randn
 from paddlefx.lowering.cpu.runtime import threads as workers
 from paddlefx.lowering.host import threads
+from paddlefx.lowering.store import refresh
 from paddlefx.paddle_dialect import ops
 
 
@@ -61,7 +62,7 @@ def test_an_arena_that_cannot_exist_raises(size):
     case.check()
 
 
-def test_reloading_packs_changed_weights_again():
+def test_refresh_packs_changed_weights_again():
     filters, bias = randn(32, 32, 3, 3), randn(32, 1, 1)
 
     def function(weight, x):
@@ -69,7 +70,7 @@ def test_reloading_packs_changed_weights_again():
 
     case = Case(function, randn(1, 32, 14, 14)).compile().check()
     filters[...], bias[...] = randn(*filters.shape), 3
-    case.routine.reload_weights()
+    refresh()
     case.check()
 
 

@@ -15,6 +15,7 @@ from paddlefx.lowering.cpu.schedule.winograd import rewrite
 from paddlefx.lowering.host import threads
 from paddlefx.lowering.llvm.target import runnable_targets
 from paddlefx.lowering.loops.buffers import estimate
+from paddlefx.lowering.store import refresh
 from paddlefx.paddle_dialect import ops
 
 SHAPE = 2, 32, 18, 23
@@ -57,7 +58,7 @@ class Convolution:
     def __call__(self, x, filters):
         self.filters[...] = filters
         if self.is_constant:
-            self.case.routine.reload_weights()
+            refresh()
         return self.case.run(x, self.filters)[0]
 
     def check(self, x, filters):

@@ -1,8 +1,11 @@
-"""One element of a large weight changes, which no sample of its bytes would notice."""
+"""Whatever writes to a weight, and however little, the next call sees it."""
 
-import ctypes
-import gc
-import weakref
+import copy
+import errno
+import mmap
+import multiprocessing
+import random
+import threading
 
 import numpy as np
 import paddle
@@ -10,130 +13,275 @@ import pytest
 from paddle import nn
 
 import paddlefx
-from paddlefx._paddle import tensor_words
-from paddlefx._paddle.watch import WeightWatch
-from paddlefx.paddle_dialect.ir.weights import Live
+from cases.writes import WRITES, memory_of
+from paddlefx._paddle.watch import device, host, tensor
+from paddlefx.lowering.host import page_watch
+from paddlefx.lowering.host.checksums import PortableChecksums
+
+BACKENDS = ["native", "reference", "paddle"]
+needs_page_watch = pytest.mark.skipif(
+    page_watch.obstacle() is not None, reason="this system has no page watch"
+)
 
 
-def spiked(weight):
-    array = weight.numpy()
-    array.flat[array.size // 3 + 7] = 50.0
+@pytest.fixture(params=["pages", "checksum", "no llvmlite", "neither", "as on a device"])
+def watch(request, monkeypatch):
+    if request.param in ("checksum", "neither"):
+        monkeypatch.setenv("PADDLEFX_PAGE_WATCH", "0")
+    if request.param in ("no llvmlite", "neither"):
+        monkeypatch.setattr(host, "host_checksums", PortableChecksums)
+    if request.param == "as on a device":
+        monkeypatch.setattr(
+            tensor.TensorMonitor, "_new_seal", lambda self: device.DeviceSeal(self._weight.tensor)
+        )
+
+
+@pytest.fixture(autouse=True)
+def _inference():
+    with paddle.no_grad():
+        yield
+
+
+class Net(nn.Layer):
+    """Has weights that are folded, packed, and read in place, of many pages and of a few bytes."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2D(33, 31, 3), nn.BatchNorm2D(31)
+        self.wide, self.narrow = nn.Linear(31, 301), nn.Linear(301, 5)
+        self.eval()
+
+    def forward(self, x):
+        features = self.norm(self.conv(x))
+        hidden = self.wide(features.mean([2, 3]))
+        return features, hidden, self.narrow(hidden)
+
+
+def image(batch=1):
+    return paddle.randn([batch, 33, 4, 4])
+
+
+def assert_agree(compiled, model, x, note=""):
+    for got, expected in zip(compiled(x), model(x), strict=True):
+        expected = expected.numpy()
+        slack = 1e-5 * np.abs(expected).max()
+        np.testing.assert_allclose(got.numpy(), expected, rtol=1e-4, atol=slack, err_msg=note)
+
+
+def spiked(tensor, place, by=50.0):
+    array = tensor.numpy()
+    array.flat[place] += by
     return array
 
 
-def step_of(optimizer_class, **options):
-    def step(weight):
-        optimizer = optimizer_class(5.0, parameters=[{"params": [weight]}], **options)
-        (weight * paddle.to_tensor(spiked(weight) == 50.0, "float32")).sum().backward()
-        optimizer.step()
-
-    return step
-
-
-def through_numpy(weight):
-    np.from_dlpack(weight.detach())[...] = spiked(weight)
-    paddlefx.refresh()
-
-
-def copy_from(weight):
-    source = paddle.to_tensor(spiked(weight))
-    weight.get_tensor()._copy_from(source.get_tensor(), paddle.CPUPlace())
-
-
-def without_gradients(change):
-    return paddle.no_grad()(change)
-
-
-CHANGES = {
-    "set_value": lambda w: w.set_value(spiked(w)),
-    "set_value on an alias": lambda w: w.detach().set_value(spiked(w)),
-    "copy_": lambda w: w.copy_(paddle.to_tensor(spiked(w)), True),
-    "copy_ on data": lambda w: w.data.copy_(paddle.to_tensor(spiked(w)), True),
-    "assign an array": without_gradients(lambda w: paddle.assign(spiked(w), w)),
-    "assign a tensor": without_gradients(lambda w: paddle.assign(paddle.to_tensor(spiked(w)), w)),
-    "the dense tensor": lambda w: w.get_tensor().set(spiked(w), paddle.CPUPlace()),
-    "_copy_from": copy_from,
-    "data": lambda w: setattr(w, "data", paddle.to_tensor(spiked(w))),
-    "a view": without_gradients(lambda w: w[5, 3].fill_(9.0)),
-    "an alias": lambda w: w.detach()[5, 3].fill_(9.0),
-    "SGD": step_of(paddle.optimizer.SGD),
-    "RMSProp": step_of(paddle.optimizer.RMSProp),
-    "AdamW": step_of(paddle.optimizer.AdamW, weight_decay=0.0),
-    "raw memory, then refresh": through_numpy,
-    "all of the raw memory": lambda w: np.from_dlpack(w.detach()).fill(0.01),
-}
-
-
-def block():
-    model = nn.Sequential(nn.Conv2D(32, 32, 3), nn.BatchNorm2D(32))
-    model.eval()
-    return model
-
-
-@pytest.mark.parametrize("backend", ["native", "reference", "paddle"])
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_folded_weight_follows_the_original(change, backend):
-    model, x = block(), paddle.randn([1, 32, 5, 5])
-    compiled = paddle.no_grad()(paddlefx.compile(model, backend=backend, full_graph=True).forward)
-    before, traces = compiled(x), paddlefx.stats().traces
-    CHANGES[change](model[0].weight)
-    assert not np.allclose(before, model(x).numpy(), atol=1e-2)
-    np.testing.assert_allclose(compiled(x), model(x).numpy(), rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("route", WRITES)
+def test_a_write_to_one_element_of_a_folded_weight(route, backend):
+    model, x = Net(), image()
+    compiled = paddlefx.compile(model, backend=backend, full_graph=True)
+    before, _, _ = compiled(x)
+    traces = paddlefx.stats().traces
+    WRITES[route](model.conv.weight, spiked(model.conv.weight, 3007))
+    assert not np.allclose(before, model(x)[0].numpy(), atol=1e-2)
+    assert_agree(compiled, model, x)
     assert paddlefx.stats().traces == traces
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_random_writes_to_weights_and_inputs_between_calls(watch, backend):
+    model, inputs = Net(), [image(1), image(3)]
+    graphs = [paddlefx.compile(model, backend=backend, full_graph=True) for _ in inputs]
+    targets, earlier = [*model.parameters(), *inputs], {}
+    for step in range(120):
+        done = []
+        for _ in range(random.randrange(3)):
+            number, route = random.randrange(len(targets)), random.choice(list(WRITES))
+            target = targets[number]
+            size = int(target.size)
+            place = random.choice([0, size - 1, random.randrange(size)])
+            new = spiked(target, place, random.uniform(0.5, 1))
+            # To restore a value is a change too, for a graph that has seen the one between.
+            new = earlier.get(number, new) if random.random() < 0.3 else new
+            earlier[number] = target.numpy()
+            WRITES[route](target, new)
+            np.testing.assert_allclose(target.numpy(), new, atol=1e-5, err_msg=route)
+            done.append(f"{route} to tensor {number}")
+        if random.random() < 0.03:
+            paddlefx.refresh()
+        chosen = random.randrange(len(graphs))
+        assert_agree(graphs[chosen], model, inputs[chosen], f"step {step}: {done}")
+
+
+@pytest.mark.parametrize("name", ["SGD", "RMSProp", "AdamW"])
+def test_evaluation_follows_training(name):
+    model, x = Net(), image(2)
+    compiled = paddlefx.compile(model, full_graph=True)
+    optimizer = getattr(paddle.optimizer, name)(0.01, parameters=model.parameters())
+    for _ in range(2):
+        assert_agree(compiled, model, x)
+        model.train()
+        with paddle.enable_grad():
+            model(x)[2].square().mean().backward()
+        optimizer.step()
+        model.eval()
+    assert_agree(compiled, model, x)
+
+
+def in_a_child(work):
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("kind", ["shared", "file", "private view of a file"])
+def test_a_write_by_another_process(kind, watch, tmp_path):
+    model, x, path = Net(), image(), tmp_path / "weight"
+    values = model.conv.weight.numpy()
+    values.tofile(path)
+    if kind == "shared":
+        written = memory = np.ndarray(values.shape, "float32", mmap.mmap(-1, values.nbytes))
+        memory[...] = values
+    else:
+        written = np.memmap(path, "float32", "r+", shape=values.shape)
+        memory = np.memmap(path, "float32", "r+" if kind == "file" else "c", shape=values.shape)
+    paddle.from_dlpack(memory)._share_underline_tensor_to(model.conv.weight)
+    compiled = paddlefx.compile(model, full_graph=True)
+    assert_agree(compiled, model, x)
+    in_a_child(lambda: written[11].fill(2.0))
+    assert model.conv.weight.max().item() == 2
+    assert_agree(compiled, model, x)
+
+
+@pytest.mark.parametrize("writes_first", [True, False])
+def test_a_forked_child_watches_its_own_memory(writes_first):
+    model, x = Net(), image()
+    compiled, memory = paddlefx.compile(model, full_graph=True), memory_of(model.conv.weight)
+    compiled(x)
+    if writes_first:
+        memory[9] = 3
+
+    def child():
+        for row in 11, 12:
+            assert_agree(compiled, model, x)
+            memory[row] = 2
+        assert_agree(compiled, model, x)
+        assert bool(page_watch._ranges) == (page_watch.obstacle() is None)
+
+    in_a_child(child)
+    assert_agree(compiled, model, x)
+    memory[13] = 4
+    assert_agree(compiled, model, x)
+
+
+def test_weights_of_two_models_that_share_memory(watch):
+    models, x = [Net(), Net()], image()
+    models[0].conv.weight._share_buffer_to(models[1].conv.weight)
+    pairs = [(paddlefx.compile(model, full_graph=True), model) for model in models]
+    for row in 10, 11, 12:
+        for compiled, model in pairs:
+            assert_agree(compiled, model, x)
+        memory_of(models[0].conv.weight)[row] = 1
+        pairs.reverse()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("width", [32, 640])
+def test_a_weight_that_is_read_through_other_strides(width, backend):
+    layer, x = nn.Linear(width, width), paddle.randn([2, width])
+    compiled = paddlefx.compile(lambda x: [layer(x)], backend=backend, full_graph=True)
+    compiled(x)
+    memory = memory_of(layer.weight)
+    layer.weight.data = layer.weight.T
+    for _ in range(2):
+        assert_agree(compiled, lambda x: [layer(x)], x)
+        memory[3, 5] += 9
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8", "bool", "float64"])
+@pytest.mark.parametrize("shape", [[], [3], [0, 2], [1000, 33]])
+def test_weights_of_any_type_and_size(dtype, shape, watch):
+    layer = nn.Layer()
+    layer.register_buffer("table", paddle.zeros(shape, dtype))
+    compiled = paddlefx.compile(lambda x: x + layer.table.astype("float32"), full_graph=True)
+    for value in 0, 1, 0:
+        layer.table.copy_(paddle.full(shape, value, dtype), True)
+        np.testing.assert_array_equal(compiled(paddle.zeros(shape)), np.full(shape, value))
+
+
+@pytest.mark.parametrize("has_views", [True, False])
+def test_checksums_on_a_device_in_many_batches(has_views, monkeypatch):
+    monkeypatch.setattr(device, "_BATCH", 512)
+    tensors = [paddle.randn(shape) for shape in ([3], [100, 33], [], [64])]
+    paddle.set_flags({"FLAGS_use_stride_kernel": has_views})
+    try:
+        seals = list(map(device.DeviceSeal, tensors))
+        assert all(seal.copy()[1] for seal in seals)
+        holds = device.DeviceSeal.joint_test(seals)
+        for memory in map(memory_of, tensors):
+            assert holds()
+            memory.flat[-1] *= -1
+            assert not holds()
+            memory.flat[-1] *= -1
+    finally:
+        paddle.set_flags({"FLAGS_use_stride_kernel": True})
+
+
+def test_a_weight_that_another_thread_keeps_changing(watch):
+    """It goes to and fro between two values, so a copy may be made between two equal checksums."""
+    model, x = Net(), image()
+    compiled, memory = paddlefx.compile(model, full_graph=True), memory_of(model.conv.weight)
+    twin, original = copy.deepcopy(model), memory.copy()
+
+    def disturb(stop):
+        while not stop.is_set():
+            memory[...] = -original
+            memory[...] = original
+
+    for _ in range(5):
+        stop = threading.Event()
+        thread = threading.Thread(target=disturb, args=(stop,))
+        thread.start()
+        for _ in range(2):
+            compiled(x)
+        stop.set()
+        thread.join()
+        assert_agree(compiled, twin, x)
 
 
 def test_a_model_that_changes_its_dtype_is_traced_again():
     model, ids = nn.Embedding(5, 3), paddle.to_tensor([1, 4])
     compiled = paddlefx.compile(model, full_graph=True)
-    with paddle.no_grad():
-        compiled(ids)
-        model.to(dtype="float64")
-        np.testing.assert_array_equal(compiled(ids).numpy(), model(ids).numpy(), strict=True)
+    compiled(ids)
+    model.to(dtype="float64")
+    np.testing.assert_array_equal(compiled(ids).numpy(), model(ids).numpy(), strict=True)
 
 
-def test_a_compiled_function_keeps_no_weight_alive():
-    compiled, model = paddlefx.compile(lambda layer, x: layer(x), full_graph=True), block()
-    with paddle.no_grad():
-        compiled(model, paddle.randn([1, 32, 5, 5]))
-    weight = weakref.ref(model[0].weight)
-    del model
-    gc.collect()
-    assert weight() is None
+def test_a_weight_that_shrinks_where_it_lies_is_traced_again():
+    layer, x = nn.Linear(4, 16, bias_attr=False), paddle.randn([2, 4])
+    compiled = paddlefx.compile(layer, full_graph=True)
+    compiled(x)
+    layer.weight.get_tensor().set(np.ones([4, 2], "float32"), paddle.CPUPlace())
+    np.testing.assert_allclose(compiled(x), layer(x), rtol=1e-5)
 
 
-WRITES = {
-    "in_place": lambda weight: weight[1001:1002].scale_(2.0),
-    "moved": lambda weight: setattr(weight, "data", paddle.ones([4096])),
-    "shared": lambda weight: paddle.ones([4096])._share_buffer_to(weight),
-    "raw": lambda weight: ctypes.memset(weight.data_ptr(), 1, 4 * 4096),
-}
+@needs_page_watch
+def test_explain_names_the_watch(monkeypatch):
+    assert "found by:\n  page watch" in repr(paddlefx.explain(Net(), image()))
+    monkeypatch.setenv("PADDLEFX_PAGE_WATCH", "0")
+    assert "checksum (PADDLEFX_PAGE_WATCH is 0)" in repr(paddlefx.explain(Net(), image()))
 
 
-@pytest.mark.parametrize("write", WRITES)
-@pytest.mark.parametrize("knows_the_layout", [True, False])
-def test_a_write_is_noticed_with_and_without_paddles_layout(write, knows_the_layout, monkeypatch):
-    assert tensor_words._offsets_are_right()
-    monkeypatch.setattr(tensor_words, "_offsets_are_right", lambda: knows_the_layout)
-    weight, reloads = paddle.ones([4096]), []
-    watch = WeightWatch([Live(weight)], lambda: reloads.append(1))
-    watch.catch_up()
-    assert not reloads
-    WRITES[write](weight)
-    watch.catch_up()
-    watch.catch_up()
-    assert len(reloads) == 1
+@needs_page_watch
+def test_a_refused_system_call_leaves_the_checksum(monkeypatch):
+    def refuse():
+        raise OSError(errno.EPERM, "Operation not permitted")
 
-
-def test_a_write_during_a_reload_is_not_lost():
-    weight, reloads = paddle.zeros([4096]), []
-
-    def reload():
-        reloads.append(weight.max().item())
-        if len(reloads) == 1:  # as another thread might, once the weight has been read
-            weight.get_tensor().set(spiked(weight), paddle.CPUPlace())
-
-    watch = WeightWatch([Live(weight)], reload)
-    paddlefx.refresh()
-    for _ in range(3):
-        watch.catch_up()
-    assert reloads == [0, 50]
+    monkeypatch.setattr(page_watch, "_descriptors", None)
+    monkeypatch.setattr(page_watch, "_Descriptors", refuse)
+    model, x = Net(), image()
+    compiled = paddlefx.compile(model, full_graph=True)
+    compiled(x)
+    memory_of(model.conv.weight)[11] = 2
+    assert_agree(compiled, model, x)
+    assert "checksum (userfaultfd is not available: Operation" in repr(paddlefx.explain(model, x))

@@ -23,6 +23,7 @@ from paddlefx.lowering.loops.bufferization import bufferize
 from paddlefx.lowering.loops.buffers import Temporary
 from paddlefx.lowering.loops.stages import leaves
 from paddlefx.lowering.routines import Phase
+from paddlefx.lowering.store import Lease
 from paddlefx.paddle_dialect.sizes.environment import SizeEnv
 from paddlefx.paddle_dialect.sizes.expressions import evaluate
 
@@ -94,10 +95,11 @@ class GuardedRoutine:
             NativeRoutine
         )  # a copy, since other threads may be calling too
         vars(routine).update(vars(self._loose))
-        image = routine._image
+        image = routine._lease.loaded or routine._link()
         words, weights = image.words.copy(), [block(a.nbytes, a.tobytes()) for a in image.arrays]
         words[list(routine._program.weight_places.values())] = _addresses(weights)
-        routine._image = image._replace(address=words.ctypes.data, words=words)
+        routine._lease = Lease()
+        routine._lease.loaded = image._replace(address=words.ctypes.data, words=words)
         routine(*_addresses(arguments), *sizes.values(), stride, *_addresses(work))
         return [memory.tobytes() for memory in arguments]
 

@@ -1,0 +1,104 @@
+"""The check of one graph's weights, which runs before each of its calls."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from paddlefx._paddle.watch.tensor import LOCK, Seal, TensorMonitor
+from paddlefx.lowering.host import page_watch
+from paddlefx.paddle_dialect.ir.weights import Live
+from paddlefx.paddle_dialect.support.errors import ParameterRetyped
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
+
+
+class WeightWatch:
+    """Make it before the weights are first read, since they may change while that goes on."""
+
+    def __init__(self, weights: Sequence[Live], reload: Callable[[], None]) -> None:
+        self._weights, self._reload = weights, reload
+        self._kinds = [kind_of(weight.tensor) for weight in weights]
+        self._lock = fork_safe_lock()
+        self._check: _Check | None = None
+        with LOCK:
+            self._monitors = list(map(TensorMonitor.of, weights))
+            for monitor in self._monitors:
+                monitor.subscribers.add(self)
+            self._loaded = self._verified_generations()
+
+    def catch_up(self) -> None:
+        """Reload the weights if any has changed since the last call."""
+        check = self._check
+        # A check that another thread has withdrawn meanwhile may have passed on renewed pages.
+        if check is None or not check.passes() or check is not self._check:
+            self._recover()
+
+    def invalidate(self) -> None:
+        self._check = None
+
+    def method(self) -> str:
+        """How a change to the contents would be noticed, for `explain`."""
+        with LOCK:
+            reason = page_watch.obstacle()
+        if reason:
+            return f"checksum ({reason})"
+        reasons = sorted({seal.obstacle for seal in self._seals() if seal.obstacle})
+        return f"page watch, and checksum where {'; '.join(reasons)}" if reasons else "page watch"
+
+    def _recover(self) -> None:
+        with self._lock:
+            require_kinds([weight.tensor for weight in self._weights], self._kinds)
+            with LOCK:
+                generations = self._verified_generations()
+            if generations != self._loaded:
+                self._reload()
+                self._loaded = generations
+            with LOCK:
+                if generations == [monitor.generation for monitor in self._monitors]:
+                    layouts = [monitor.layout for monitor in self._monitors]
+                    self._check = _Check(self._weights, layouts, self._seals())
+
+    def _verified_generations(self) -> list[int]:
+        for monitor in self._monitors:
+            monitor.verify()
+        return [monitor.generation for monitor in self._monitors]
+
+    def _seals(self) -> list[Seal]:
+        return [seal for monitor in self._monitors if (seal := monitor.seal)]
+
+
+class _Check:
+    """The quick test that nothing has changed. It holds the seals, and so their memory."""
+
+    def __init__(
+        self, weights: Sequence[Live], layouts: Sequence[tuple[Any, ...]], seals: Sequence[Seal]
+    ) -> None:
+        pairs = zip(weights, layouts, strict=True)
+        self._layouts = [(weight.reference, *layout) for weight, layout in pairs]
+        self._seals: dict[str, list[Seal]] = defaultdict(list)
+        for seal in seals:
+            self._seals[seal.device].append(seal)
+        self._tests = [group[0].joint_test(group) for group in self._seals.values()]
+
+    def passes(self) -> bool:
+        # `layout_of`, written out: a small model's whole call takes only microseconds.
+        for reference, address, dtype, shape, strides in self._layouts:
+            if (tensor := reference()) is None or not (
+                tensor.data_ptr() == address
+                and tensor.dtype is dtype
+                and tensor.shape == shape
+                and tensor.strides == strides
+            ):
+                return False
+        for test in self._tests:  # noqa: SIM110
+            if not test():
+                return False
+        return True
+
+
+def kind_of(tensor: Any) -> object:
+    return tensor.shape, tensor.dtype, tensor.place.is_cpu_place()
+
+
+def require_kinds(tensors: Iterable[Any], kinds: list[object]) -> None:
+    if list(map(kind_of, tensors)) != kinds:
+        raise ParameterRetyped("a parameter has changed its shape, dtype or device")

@@ -1,0 +1,122 @@
+"""The monitor of one tensor, which all graphs that use the tensor share."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, Self
+
+from paddlefx._paddle.watch.device import DeviceSeal
+from paddlefx._paddle.watch.host import HostSeal
+from paddlefx.lowering.store import on_refresh
+from paddlefx.paddle_dialect.ir.weights import Array, Live, array_of
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
+
+LOCK = fork_safe_lock(threading.RLock)
+"""Held to change any monitor."""
+
+_monitors: weakref.WeakSet[TensorMonitor] = weakref.WeakSet()
+
+
+class Seal(Protocol):
+    """A record of what a tensor held when it was first copied."""
+
+    device: str
+    obstacle: str | None
+    """Why it takes a checksum of many pages."""
+
+    def copy(self) -> tuple[Array, bool]:
+        """A copy of the tensor, and whether it equals the first."""
+
+    @classmethod
+    def joint_test(cls, seals: Sequence[Self]) -> Callable[[], bool]:
+        """For seals on one device. If it passes, none of their tensors has changed."""
+
+    def renew(self) -> bool:
+        """Make the test pass again if the contents have not changed, and return whether it will."""
+
+    def lift(self) -> None:
+        """Stop watching the memory, so that another seal may."""
+
+
+class Subscriber(Protocol):
+    def invalidate(self) -> None:
+        """A monitor's layout or seal is about to change."""
+
+
+def layout_of(tensor: Any) -> tuple[Any, ...]:
+    """Where the elements lie and how they are read. Tensors on two devices share no address."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.strides
+
+
+class TensorMonitor:
+    def __init__(self, weight: Live) -> None:
+        self.generation = 0
+        self.layout = layout_of(weight.tensor)
+        self.seal: Seal | None = None
+        """None while there is no copy of this generation."""
+
+        self.subscribers: weakref.WeakSet[Subscriber] = weakref.WeakSet()
+        self._weight = weakref.proxy(weight)
+
+    @classmethod
+    def of(cls, weight: Live) -> TensorMonitor:
+        if not isinstance(weight.monitor, TensorMonitor):
+            weight.monitor = monitor = cls(weight)
+            weight.dependents.add(monitor)
+            _monitors.add(monitor)
+        return weight.monitor
+
+    def snapshot(self) -> Array:
+        tensor = self._weight.tensor
+        if 0 in tensor.shape:
+            return array_of(tensor)
+        with LOCK:
+            self._follow(tensor)
+            seal = self.seal or self._new_seal()
+            copy, is_same = seal.copy()
+            if not is_same:
+                self.release()
+            elif self.seal is None:
+                self._invalidate()
+                self.seal = seal
+            return copy
+
+    def verify(self) -> None:
+        """Start a new generation if the tensor has changed."""
+        self._follow(self._weight.tensor)
+        if (seal := self.seal) is not None and not seal.joint_test([seal])():
+            self._invalidate()
+            if not seal.renew():
+                self.release()
+
+    def release(self) -> None:
+        """Declare all copies stale."""
+        self._invalidate()
+        self.generation += 1
+        seal, self.seal = self.seal, None
+        if seal is not None:
+            seal.lift()
+
+    def _follow(self, tensor: Any) -> None:
+        if (layout := layout_of(tensor)) != self.layout:
+            self.release()
+            self.layout = layout
+
+    def _new_seal(self) -> Seal:
+        memory = self._weight.view()
+        return DeviceSeal(self._weight.tensor) if memory is None else HostSeal(memory)
+
+    def _invalidate(self) -> None:
+        for subscriber in list(self.subscribers):
+            subscriber.invalidate()
+
+
+def _release_all() -> None:
+    with LOCK:
+        for monitor in list(_monitors):
+            monitor.release()
+
+
+on_refresh(_release_all)
