@@ -6,13 +6,12 @@
   saying which they are. They are worked out here.
 - An error in backward comes out as an OSError. The original is raised instead.
 
-For all three, the two calls that start Paddle's engine are wrapped.
+For all three, the two calls that start Paddle's engine are wrapped. That takes Paddle's internals,
+so ask `can_attach` first.
 """
 
-import ctypes
 import functools
 import re
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -21,11 +20,11 @@ from typing import Any, Protocol
 
 import paddle
 
-from paddlefx.lowering.paddle.tensors import PaddleTensor
+from paddlefx.lowering.paddle import internals
+from paddlefx.lowering.paddle.internals import node_of
+from paddlefx.lowering.paddle.tensors import PaddleTensor, cpu_place
 from paddlefx.paddle_dialect.support.caching import cached_property
 
-_WORD = ctypes.sizeof(ctypes.c_void_p)
-_LARGEST_NODE = 1 << 16
 # Ctrl-C in one of Paddle's nodes strikes at the next line of Python, before we can catch it.
 _INTERRUPTED = re.compile(r"GradNodePyLayer_CompiledGraph.*\s+KeyboardInterrupt\b")
 
@@ -40,6 +39,26 @@ class Pullback(Protocol):
         """
 
 
+@functools.cache
+def can_attach() -> bool:
+    """Whether this is a build of Paddle whose faults can be mended."""
+    if not internals.IS_TESTED:
+        return False
+    contexts: list[object] = []
+
+    class Probe(paddle.autograd.PyLayer):  # type: ignore[misc]
+        @staticmethod
+        def forward(context: Any, x: PaddleTensor) -> PaddleTensor:
+            contexts.append(context)
+            return x + 1
+
+    x = paddle._C_ops.full([], 0, paddle.float32, cpu_place())
+    x.stop_gradient = False
+    with paddle.enable_grad():
+        result = Probe.apply(x)
+    return internals.holds_context(node_of(result).node_ptr(), contexts.pop())
+
+
 def attach(
     pullback: Pullback, inputs: Sequence[PaddleTensor], outputs: Sequence[PaddleTensor]
 ) -> Sequence[PaddleTensor]:
@@ -47,7 +66,7 @@ def attach(
     _wrap_engine()
     work = _Work(pullback, outputs)
     results: Sequence[PaddleTensor] = CompiledGraph.apply(work, *inputs)
-    work.outputs, work.node = (), _node_of(results[0]).node_ptr()
+    work.outputs, work.node = (), node_of(results[0]).node_ptr()
     return results
 
 
@@ -88,8 +107,8 @@ class _Pass:
     barred: Sequence[PaddleTensor] = ()
     """Its `no_grad_vars`."""
 
-    contexts: list[tuple[ctypes.c_void_p, object]] = field(default_factory=list)
-    """Where each visited node held its context, and that context."""
+    contexts: list[tuple[int, object]] = field(default_factory=list)
+    """The address of each visited node, and its context."""
 
     deferred: list[Callable[[], object]] = field(default_factory=list)
     error: BaseException | None = None
@@ -108,17 +127,15 @@ class _Pass:
             _running.passes.pop()
             self.error = None
             # The roots keep every visited node alive.
-            for place, context in self.contexts:
-                if place.value is None:
-                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
-                    place.value = id(context)
+            for node, context in self.contexts:
+                internals.restore_context(node, context)
 
     def accepted(self, node: int, gradients: Sequence[PaddleTensor]) -> tuple[Any, ...]:
         """The gradients that a node returns, with None for each edge that was cut."""
         if self.targets is None:
             return tuple(gradients)
         edges, needed = self._graph
-        barred = {_node_of(tensor).node_ptr() for tensor in self.barred}
+        barred = {node_of(tensor).node_ptr() for tensor in self.barred}
         is_pruned = node in needed and len(gradients) > 1
         return tuple(
             None if following in barred or (is_pruned and following not in needed) else gradient
@@ -130,7 +147,7 @@ class _Pass:
         """The edges from each node, and the nodes that lead to a target."""
         edges: dict[int, list[int]] = {}
         leading: dict[int, list[int]] = defaultdict(list)
-        nodes = list(filter(None, map(_node_of, self.roots)))
+        nodes = list(filter(None, map(node_of, self.roots)))
         while nodes:
             node = nodes.pop()
             if (address := node.node_ptr()) not in edges:
@@ -140,7 +157,7 @@ class _Pass:
                 for each in edges[address]:
                     leading[each].append(address)
         needed: set[int] = set()
-        pending = [_node_of(target).node_ptr() for target in self.targets or ()]
+        pending = [node_of(target).node_ptr() for target in self.targets or ()]
         while pending:
             if (address := pending.pop()) not in needed:
                 needed.add(address)
@@ -169,8 +186,7 @@ class CompiledGraph(paddle.autograd.PyLayer):  # type: ignore[misc]
     def backward(context: Any, *seeds: PaddleTensor | None) -> tuple[Any, ...]:
         work: _Work = context.work
         current = _running.passes[-1] if _running.passes else _Pass()
-        if (place := _context_place(work.node, context)) is not None:
-            current.contexts.append((place, context))
+        current.contexts.append((work.node, context))
         try:
             gradients = work.pullback(seeds, paddle.is_grad_enabled(), not current.retains_graph)
         except BaseException as error:
@@ -179,40 +195,13 @@ class CompiledGraph(paddle.autograd.PyLayer):  # type: ignore[misc]
         return current.accepted(work.node, gradients)
 
 
-def _node_of(tensor: PaddleTensor) -> Any:
-    """Reading `grad_fn` leaks a reference, which would keep the whole graph alive for ever."""
-    node = tensor.grad_fn
-    before = sys.getrefcount(node)
-    if node is not None and tensor.grad_fn is node and sys.getrefcount(node) > before:
-        for _ in range(2):
-            ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
-    return node
-
-
-_context_offset: int | None = None
-
-
-def _context_place(node: int, context: object) -> ctypes.c_void_p | None:
-    """The field in which a node points to its context. It is found by that value."""
-    global _context_offset
-    offsets = range(0, _LARGEST_NODE, _WORD) if _context_offset is None else [_context_offset]
-    for offset in offsets:
-        if (place := ctypes.c_void_p.from_address(node + offset)).value == id(context):
-            _context_offset = offset
-            return place
-    return None
-
-
 @functools.cache
 def _wrap_engine() -> None:
-    engine = paddle.base.core.eager
-    run_backward, run_partial_grad = engine.run_backward, engine.run_partial_grad
-
-    def backward(*arguments: Any) -> Any:
+    def backward(run_backward: Callable[..., Any], *arguments: Any) -> Any:
         roots, _, retains_graph, *_ = arguments
         return _Pass(roots, retains_graph).run(run_backward, *arguments)
 
-    def partial_grad(*arguments: Any) -> Any:
+    def partial_grad(run_partial_grad: Callable[..., Any], *arguments: Any) -> Any:
         # It works on copies of the nodes, so the originals keep what they saved.
         roots, targets, _, _, _, _, _, barred, *_ = arguments
         current = _Pass(roots, True, targets, barred)
@@ -221,4 +210,4 @@ def _wrap_engine() -> None:
             call()
         return gradients
 
-    engine.run_backward, engine.run_partial_grad = backward, partial_grad
+    internals.wrap_engine(backward, partial_grad)

@@ -11,7 +11,7 @@ from typing import Any
 import paddle
 from paddle import _C_ops, _legacy_C_ops
 
-from paddlefx.lowering.paddle import gradients
+from paddlefx.lowering.paddle import gradients, internals
 from paddlefx.lowering.paddle.lod import with_offsets, without_lod
 from paddlefx.lowering.paddle.tensors import PaddleTensor, Place, copy_of, paddle_dtype
 from paddlefx.paddle_dialect import DType, Node, ops
@@ -138,7 +138,7 @@ class Calls:
 
     def _usable(self, result: PaddleTensor) -> PaddleTensor:
         """Some kernels leave a result without memory."""
-        if result._is_initialized() or 0 in result.shape:
+        if internals.has_memory(result) or 0 in result.shape:
             return result
         return self.full([0], 0, result.dtype)
 

@@ -8,6 +8,7 @@ import paddle
 from paddle import _C_ops
 from paddle.base import core
 
+from paddlefx.lowering.paddle import internals
 from paddlefx.lowering.paddle.program import PirProgram
 from paddlefx.lowering.paddle.tensors import DeviceWeights, PaddleTensor, copy_of, fresh, to_tensor
 
@@ -40,7 +41,7 @@ class ProgramRunner:
         given = [tensor if tensor.is_contiguous() else copy_of(tensor) for tensor in given]
         with _RUNNING:
             for slot, tensor in zip(self._slots, given, strict=True):
-                slot._share_data_with(tensor.get_tensor())
+                internals.fill_slot(slot, tensor)
             flags = core.globals()
             was_in_order, flags[_IN_ORDER] = flags[_IN_ORDER], True
             try:
@@ -50,7 +51,7 @@ class ProgramRunner:
             finally:
                 flags[_IN_ORDER] = was_in_order
                 for slot in self._slots:
-                    slot._clear()
+                    internals.empty_slot(slot)
         return fresh(results, given)
 
     def _as_tensor(self, given: Any) -> PaddleTensor:
@@ -67,5 +68,5 @@ class ProgramRunner:
         """Take a result's memory from the scope, so that the next call cannot write to it."""
         held = self._scope.find_var(name).get_tensor()
         result = paddle.base.core.eager.Tensor(value=held, place=self._weights.place)
-        held._clear()
+        internals.empty_slot(held)
         return result

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import paddle
-from paddle.base import core
 
+from paddlefx.lowering.paddle import internals
 from paddlefx.lowering.paddle.bindings import UnfitData
 from paddlefx.lowering.paddle.checked import Checked, Run
 from paddlefx.lowering.paddle.eager import EagerFunction
@@ -81,7 +81,7 @@ class FusedGraph:
         if device == "cpu":
             self._selection = select(self._graph, FusionTarget(device, runs_once=self._has_effects))
             self._run: Run = EagerFunction(self._selection, self._weights)
-        elif device == "gpu" and (program := self._program()) is not None:
+        elif device == "gpu" and internals.IS_TESTED and (program := self._program()) is not None:
             self._selection = program.selection
             self._run = Checked(ProgramRunner(program, self._weights), self._unfused, self._strict)
         else:
@@ -112,8 +112,7 @@ def compile_graph(graph: Graph, place: Place = None, *, strict: bool = False) ->
 
 def without_amp() -> Any:
     """The graph already holds the casts that mixed precision calls for."""
-    is_off = core._get_amp_attrs()._amp_level == core.AmpLevel.O0
-    return nullcontext() if is_off else paddle.amp.auto_cast(False)
+    return paddle.amp.auto_cast(False) if internals.is_autocast_enabled() else nullcontext()
 
 
 def in_dynamic_mode() -> AbstractContextManager[object]:

@@ -10,6 +10,7 @@ from paddle.base import core
 
 from paddlefx.lowering.backend import Contraction, Device, Memory
 from paddlefx.lowering.host import heap
+from paddlefx.lowering.paddle import internals
 from paddlefx.lowering.paddle.tensors import PaddleTensor, Place, paddle_dtype, to_array, to_tensor
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.ir.weights import Array
@@ -23,7 +24,7 @@ class TensorMemory(Memory):
     address = staticmethod(paddle.Tensor.data_ptr)
     is_contiguous = staticmethod(paddle.Tensor.is_contiguous)
     contiguous = staticmethod(paddle.Tensor.contiguous)
-    release = staticmethod(paddle.Tensor._clear)
+    release = staticmethod(internals.release)
 
     def __init__(self, place: Place) -> None:
         self.place = place
@@ -31,8 +32,7 @@ class TensorMemory(Memory):
         self.device = Device(kind, int(index or 0))
 
     def stream(self) -> int:
-        is_gpu = self.device.kind == "gpu"
-        return int(core._get_current_stream(self.device.index).cuda_stream) if is_gpu else 0
+        return internals.current_stream(self.device.index) if self.device.kind == "gpu" else 0
 
     def allows_tf32(self, contraction: Contraction) -> bool:
         if self.device.kind != "gpu" or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":

@@ -10,6 +10,7 @@ from typing import Any
 import paddle
 from paddle import _C_ops
 
+from paddlefx.lowering.paddle import internals
 from paddlefx.lowering.paddle.calls import lacks_kernel
 from paddlefx.lowering.paddle.eager import weight_of
 from paddlefx.lowering.paddle.pir_ops import Value, add_fused_call, add_parameter, dimensions
@@ -68,7 +69,7 @@ class PirProgram:
         with (
             _BUILDING,
             paddle.amp.auto_cast(False),
-            paddle.base.framework._dygraph_guard(None),
+            internals.in_static_mode(),
             paddle.static.program_guard(self.pir),
         ):
             yield

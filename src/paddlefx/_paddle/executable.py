@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from paddlefx._paddle.autograd import Gradients
-from paddlefx._paddle.internals import is_grad_enabled
 from paddlefx._paddle.sequences import Sequences
 from paddlefx._paddle.state import Updates
 from paddlefx._paddle.watch import WeightWatch, kind_of, require_kinds
 from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.state import lift_parameters
+from paddlefx.lowering.paddle.internals import is_grad_enabled
 from paddlefx.lowering.paddle.memory import memory_on
 from paddlefx.lowering.paddle.tensors import place_among
 from paddlefx.paddle_dialect import Graph, Node

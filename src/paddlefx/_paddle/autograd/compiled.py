@@ -12,11 +12,11 @@ from paddlefx._paddle.autograd.rematerialization import (
     walked_twice,
 )
 from paddlefx._paddle.autograd.wiring import Request
-from paddlefx._paddle.internals import version_of
 from paddlefx._runtime import pipelines
 from paddlefx._runtime.driver import Driver
 from paddlefx.lowering.host import heap
 from paddlefx.lowering.paddle.autograd import Pullback
+from paddlefx.lowering.paddle.internals import version_of
 from paddlefx.lowering.paddle.memory import place_of_memory
 from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate

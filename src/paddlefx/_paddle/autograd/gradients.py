@@ -15,6 +15,7 @@ from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.specialization import specializing
 from paddlefx.lowering import paddle as kernels
 from paddlefx.lowering.backend import Runner
+from paddlefx.lowering.paddle.autograd import can_attach
 from paddlefx.lowering.paddle.graphs import without_amp
 from paddlefx.lowering.paddle.memory import place_of_memory
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
@@ -61,7 +62,7 @@ class Gradients:
         strategies = self._strategies.get(wanted) or self._add_strategies(wanted, inputs)
         if not strategies.stage_count:
             return self._infer(*inputs)
-        if strategies.lacks_derivative or self._predictor.differentiates_twice:
+        if strategies.needs_paddles_autograd or self._predictor.differentiates_twice:
             return strategies.under_autograd(*everything)
         if not self._predictor.expects_backward():
             return strategies.rematerializing(everything, lambda: self._infer(*inputs))
@@ -114,7 +115,7 @@ class _Strategies:
         self._prepared = request.prepared(graph)
         stages = request.stages(self._prepared)
         self.stage_count = len(stages)
-        self.lacks_derivative = any(
+        self.needs_paddles_autograd = not can_attach() or any(
             needs_eager_gradient(node) for stage in stages for node in stage.nodes
         )
         self._wiring = Wiring(self._prepared, stages)

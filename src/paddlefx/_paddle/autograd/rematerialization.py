@@ -13,10 +13,10 @@ import paddle
 
 from paddlefx._paddle.autograd.prediction import BackwardPredictor
 from paddlefx._paddle.autograd.wiring import Request
-from paddlefx._paddle.internals import version_of
 from paddlefx._runtime.specialization import specializing
 from paddlefx.lowering import paddle as kernels
 from paddlefx.lowering.backend import Runner
+from paddlefx.lowering.paddle.internals import version_of
 from paddlefx.paddle_dialect import Graph, Tensor
 from paddlefx.paddle_dialect.autodiff import pull_back
 from paddlefx.paddle_dialect.ir.interpret import rebuild

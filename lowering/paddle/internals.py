@@ -1,0 +1,107 @@
+"""Every private part of Paddle that the runtime uses, beyond its kernels.
+
+They are used only on the release that we test. On others, each has a public stand-in, or is
+needed only by a path that is then not taken.
+"""
+
+import ctypes
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import paddle
+from paddle.base import core
+
+TESTED_RELEASE = "3.3.1"
+IS_TESTED = paddle.__version__ == TESTED_RELEASE
+
+_CONTEXT_OFFSET = 920  # of the context in that release's GradNodePyLayer
+
+is_grad_enabled: Callable[[], bool] = core._has_grad if IS_TESTED else paddle.is_grad_enabled
+version_of: Callable[[Any], int] = (
+    paddle.Tensor._inplace_version if IS_TESTED else operator.attrgetter("inplace_version")
+)
+release: Callable[[Any], None] = paddle.Tensor._clear if IS_TESTED else lambda _: None
+"""Frees a tensor's memory, though references to it remain."""
+
+
+def has_memory(tensor: Any) -> bool:
+    return bool(tensor._is_initialized() if IS_TESTED else tensor.data_ptr())
+
+
+def is_autocast_enabled() -> bool:
+    if IS_TESTED:
+        return bool(core._get_amp_attrs()._amp_level != core.AmpLevel.O0)
+    return bool(paddle.is_autocast_enabled())
+
+
+def current_stream(device: int) -> int:
+    if IS_TESTED:
+        return int(core._get_current_stream(device).cuda_stream)
+    return int(paddle.device.current_stream(f"gpu:{device}").stream_base.cuda_stream)
+
+
+def in_static_mode() -> AbstractContextManager[object]:
+    guard: AbstractContextManager[object] = (
+        paddle.base.framework._dygraph_guard(None) if IS_TESTED else _public_static_mode()
+    )
+    return guard
+
+
+@contextmanager
+def _public_static_mode() -> Iterator[None]:
+    was_dynamic = paddle.in_dynamic_mode()
+    paddle.enable_static()
+    try:
+        yield
+    finally:
+        if was_dynamic:
+            paddle.disable_static()
+
+
+# The rest has no stand-in. Without it a GPU's graphs run unfused, and gradients are Paddle's own.
+
+
+def fill_slot(slot: Any, tensor: Any) -> None:
+    """Have a variable of an executor's scope share a tensor's memory."""
+    slot._share_data_with(tensor.get_tensor())
+
+
+def empty_slot(slot: Any) -> None:
+    slot._clear()
+
+
+def wrap_engine(backward: Callable[..., Any], partial_grad: Callable[..., Any]) -> None:
+    """Route the two calls that start autograd through these, which get the original first."""
+    engine = core.eager
+    engine.run_backward = functools.partial(backward, engine.run_backward)
+    engine.run_partial_grad = functools.partial(partial_grad, engine.run_partial_grad)
+
+
+def node_of(tensor: Any) -> Any:
+    """Reading `grad_fn` leaks a reference, which would keep the whole graph alive for ever."""
+    node = tensor.grad_fn
+    before = sys.getrefcount(node)
+    if node is not None and tensor.grad_fn is node and sys.getrefcount(node) > before:
+        for _ in range(2):
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
+    return node
+
+
+def holds_context(node: int, context: object) -> bool:
+    """Whether the `PyLayer` node at this address points to its context from the expected field."""
+    return _context_field(node).value == id(context)
+
+
+def restore_context(node: int, context: object) -> None:
+    """Undo what a `PyLayer` node does when it has run: it lets go of its context."""
+    if (field := _context_field(node)).value is None:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+        field.value = id(context)
+
+
+def _context_field(node: int) -> ctypes.c_void_p:
+    return ctypes.c_void_p.from_address(node + _CONTEXT_OFFSET)
