@@ -42,6 +42,8 @@ The forms, with parallel loops before the bar and reduction loops after it:
               group, `f + c` for a depthwise filter (c has extent 1), and otherwise
               `(f floordiv filters_per_group) * channels_per_group + c`. NHWC has loops
               (n, h, w, f | c, i, j), x[n, ..., CHANNEL] and the same weight. The body is matmul's.
+    clipped   A conv of x and `select(inside, y, 0)`, where x is padding unless `inside`. So
+              the select matters only if y is not finite. No other body has such a product.
     pooling   (n, c, h, w | i, j)   ins(x[n, c, h * stride + i, ...], window[i, j])
               x is padded as above, and the window is a tensor.empty that is never read. An average
               is that sum and then an elementwise division. Max pooling folds

@@ -19,7 +19,7 @@ from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
-from paddlefx.lowering.linalg.scalars import Index, Operand, Scalar, as_index, number
+from paddlefx.lowering.linalg.scalars import Index, Operand, Scalar, as_index, number, select
 from paddlefx.lowering.linalg.scope import BODY, SCOPE, Body, entering
 from paddlefx.lowering.linalg.types import (
     computed_as,
@@ -190,13 +190,18 @@ def contract(
     shape: Sizes,
     extents: Sizes,
     positions: Callable[[Indices, Indices], tuple[Position, Position]],
+    is_inside: Callable[[Indices, Indices], Scalar] | None = None,
 ) -> Value:
-    """A sum of products, in the one form that back ends look for."""
+    """A sum of products, in the one form that back ends look for.
+
+    Where `is_inside` does not hold, `x` must be 0, and `y` is taken to be 0 too.
+    """
     wide = computed_as(x.dtype)
     left, right = (Value(convert(z, wide).ssa, z.shape, wide) for z in (x, y))
 
     def term(i: Indices, j: Indices) -> Scalar:
         left_position, right_position = positions(i, j)
-        return left[left_position] * right[right_position]
+        first, second = left[left_position], right[right_position]
+        return first * (select(is_inside(i, j), second, 0) if is_inside else second)
 
     return SUM.over(shape, x.dtype, extents, term)

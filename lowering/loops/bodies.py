@@ -19,6 +19,7 @@ from xdsl.ir.affine import (
 from paddlefx.lowering.linalg.lowered import Lowered
 from paddlefx.lowering.linalg.types import element_dtype
 from paddlefx.lowering.loops.buffers import Buffer
+from paddlefx.lowering.loops.contractions import CLIPPED
 from paddlefx.lowering.loops.scalars import (
     INDEX,
     Affine,
@@ -72,8 +73,16 @@ def generic_value(
     if isinstance(value, Op) and value.name in ASSOCIATIVE and running in value.operands:
         term = value.operands[1 - value.operands.index(running)]
         if running not in term.free:
-            return reduction(axes_in(*reduced), value.name, initial, body.checked(term))
+            return reduction(axes_in(*reduced), value.name, initial, body.checked(_marked(term)))
     return reduction(axes_in(*reduced), running, initial, body.checked(value))
+
+
+def _marked(term: Scalar) -> Scalar:
+    """A clipped product's select gets a mark, since fusion can make others that look alike."""
+    match term:
+        case Op("mulf", [left, Op("select", choice)]):
+            return term.rebuild([left, Op("select", choice, term.dtype, CLIPPED)])
+    return term
 
 
 class _Body:

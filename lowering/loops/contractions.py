@@ -5,21 +5,46 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from paddlefx.lowering.loops.buffers import Weight, estimate
-from paddlefx.lowering.loops.scalars import Axis, Load, Op, Reduce, Scalar, points
+from paddlefx.lowering.loops.scalars import (
+    Axis,
+    Load,
+    Op,
+    Reduce,
+    Scalar,
+    identity,
+    points,
+    rewrite,
+)
 from paddlefx.lowering.loops.stages import Stage
 from paddlefx.paddle_dialect import DType
 
 _FEWEST_COLUMNS = 4  # below this, a dot product for each element fills vectors better
 
+CLIPPED = "clipped"
+"""The detail of a select that makes a factor 0 where the other is known to be, as on padding.
+
+Leaving it out changes a sum only where the factor is not finite, and then only to NaN.
+"""
+
 
 @dataclass(frozen=True)
 class Contraction:
-    """A stage whose one reduction is `sum(left[batch, rows, k] * right[batch, k, columns])`."""
+    """A stage whose one reduction is `sum(left[batch, rows, k] * right[batch, k, columns])`.
+
+    `right` is `unclipped`, so a sum that comes out as NaN may differ from the `reduction`.
+    """
 
     stage: Stage
     reduction: Reduce
     left: Scalar
     right: Scalar
+
+    @property
+    def clipped_sum(self) -> Reduce | None:
+        """The sum of the terms as they are, if they are clipped."""
+        whole = self.reduction
+        is_clipped = unclipped(whole.term) is not whole.term
+        return Reduce(whole.over, "addf", identity(whole), whole.term) if is_clipped else None
 
     @property
     def rows(self) -> list[Axis]:
@@ -50,9 +75,17 @@ def weight_in(scalar: Scalar) -> Load | None:
     return scalar
 
 
+def unclipped(scalar: Scalar) -> Scalar:
+    def rule(part: Scalar, operands: tuple[Scalar, ...]) -> Scalar | None:
+        return operands[1] if isinstance(part, Op) and part.detail == CLIPPED else None
+
+    return rewrite([scalar], rule)[0]
+
+
 def match_contraction(stage: Stage) -> Contraction | None:
     match stage.targets, stage.reductions:
         case [_], [Reduce(_, "addf", _, Op("mulf", [left, right])) as reduction]:
+            right = unclipped(right)
             if weight_in(left) and not weight_in(right):
                 left, right = right, left
             found = Contraction(stage, reduction, left, right)

@@ -56,6 +56,13 @@ class Calls:
     conv_filter_grad = staticmethod(gradients.conv_filter_grad)
     max_pool_grad = staticmethod(gradients.max_pool_grad)
 
+    def conv_clipped(self, input: PaddleTensor, filter: PaddleTensor, *options: Any) -> Any:
+        """Paddle has no such kernel, so here a tap that is not finite makes NaN on padding."""
+        if input.ndim == 4:
+            return _C_ops.conv2d(input, filter, *options)
+        *geometry, dilations, groups, data_format = options
+        return _C_ops.conv3d(input, filter, *geometry, groups, dilations, data_format)
+
     def kernel_grad(self, op: str, *rest: Any) -> Any:
         return gradients.kernel_grad(getattr(self, op, None) or _binding(op), *rest)
 

@@ -41,6 +41,9 @@ def run_generic(op: GenericOp, values: Values) -> Array:
         return np.broadcast_to(_run_body(op, loops, initial, values), initial.shape)
     if _is_contraction(op):
         return _contract(op, loops, initial, values)
+    if _is_clipped(op):
+        is_finite = np.isfinite(values[op.inputs[1]]).all()
+        return (_contract if is_finite else _fold)(op, loops, initial, values)
     if (combiner := _combiner(op)) is not None:
         return _reduce(op, combiner, loops, initial, values)
     return _fold(op, loops, initial, values)
@@ -124,6 +127,11 @@ def _is_contraction(op: GenericOp) -> bool:
     if [step.name for step in block.ops] not in _CONTRACTIONS:
         return False
     return tuple(next(iter(block.ops)).operands) == block.args[:-1]
+
+
+def _is_clipped(op: GenericOp) -> bool:
+    names = [step.name for step in op.body.block.ops]
+    return names[-4:] == ["arith.select", *_CONTRACTIONS[0]]
 
 
 def _groups(op: GenericOp, loops: Tile) -> Iterator[Tile]:

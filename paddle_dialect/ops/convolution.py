@@ -19,6 +19,7 @@ from paddlefx.paddle_dialect.ops.checks import (
 from paddlefx.paddle_dialect.ops.composing import span
 from paddlefx.paddle_dialect.ops.windows import (
     ImageLayout,
+    Layout,
     PaddingAlgorithm,
     VolumeLayout,
     Window,
@@ -104,6 +105,26 @@ def conv3d(
     return _convolved(input, filter, groups, data_format, windows)
 
 
+@primitive
+def conv_clipped(
+    input: Tensor,
+    filter: Tensor,
+    strides: Ints,
+    paddings: Ints,
+    padding_algorithm: PaddingAlgorithm,
+    dilations: Ints,
+    groups: int = 1,
+    data_format: Layout = "NCHW",
+) -> Tensor:
+    """`conv2d` or `conv3d` without the taps that fall on padding, which may be infinite."""
+    require_rank(filter, len(data_format), "filter")
+    kernel = filter.shape[2:]
+    windows = slide(
+        input.shape, data_format, kernel, strides, paddings, padding_algorithm, dilations
+    )
+    return _convolved(input, filter, groups, data_format, windows)
+
+
 @composite
 def unfold(x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
     """Each window of an image as a column. `paddings` is top, left, bottom, right."""
@@ -133,7 +154,7 @@ def swap_filter_roles(filter: Tensor, groups: int) -> Tensor:
 
 
 def _phase(
-    x: Tensor, filter: Tensor, groups: int, layout: ImageLayout, windows: list[Window], phase: Ints
+    x: Tensor, filter: Tensor, groups: int, layout: Layout, windows: Sequence[Window], phase: Ints
 ) -> Tensor:
     """The outputs whose positions leave `phase` as their remainder by the stride.
 
@@ -148,7 +169,7 @@ def _phase(
     if not all(taps):
         shape = with_sizes(x.shape, {layout.index("C"): filter.shape[0], **sizes})
         return ops.full(shape, 0.0, x.dtype)
-    paddings, dilations, before = [], [], [0] * 8
+    paddings, dilations, before = [], [], [0] * (2 * x.ndim)
     for axis, (window, used, delay) in enumerate(zip(windows, taps, delays, strict=True), 2):
         common = math.gcd(window.stride, window.dilation)
         end = -int(window.kernel) - 1
@@ -159,7 +180,10 @@ def _phase(
         paddings += [last - first] * 2
         dilations.append(window.dilation // common)
         before[2 * window.axis : 2 * window.axis + 2] = first, int(delay) - last
-    part = conv2d(x, filter, (1, 1), tuple(paddings), "EXPLICIT", tuple(dilations), groups, layout)
+    ones = (1,) * len(windows)
+    part = conv_clipped(
+        x, filter, ones, tuple(paddings), "EXPLICIT", tuple(dilations), groups, layout
+    )
     return ops.pad(part, tuple(before)) if any(before) else part
 
 
@@ -175,6 +199,24 @@ def _cropped(x: Tensor, axis: int, start: Size, size: Size) -> Tensor:
     if missing > 0:
         x = ops.pad(x, tuple(missing if i == 2 * axis + 1 else 0 for i in range(2 * x.ndim)))
     return x if (start, size) == (0, x.shape[axis]) else span(x, axis, start, start + size)
+
+
+def convolve_transposed(
+    x: Tensor, filter: Tensor, groups: int, layout: Layout, windows: Sequence[Window], sizes: Sizes
+) -> Tensor:
+    """Spreads each pixel of `x` over its window in a result whose sides have these sizes."""
+    forward = swap_filter_roles(filter, groups)
+    parts = [
+        _phase(x, forward, groups, layout, windows, phase)
+        for phase in itertools.product(*(range(window.stride) for window in windows))
+    ]
+    for window in reversed(windows):
+        starts = range(0, len(parts), window.stride)
+        parts = [_interleave(parts[i : i + window.stride], window.axis) for i in starts]
+    (result,) = parts
+    for window, size in zip(windows, sizes, strict=True):
+        result = _cropped(result, window.axis, window.low, size)
+    return result
 
 
 @composite
@@ -196,13 +238,7 @@ def conv2d_transpose(
     require(len(output_size) in (0, 2), "'output_size' must hold two sizes")
     kernel = filter.static_shape[2:]
     windows = slide(x.shape, data_format, kernel, strides, paddings, padding_algorithm, dilations)
-    forward = swap_filter_roles(filter, groups)
-    phases = [
-        _phase(x, forward, groups, data_format, windows, phase)
-        for phase in itertools.product(*map(range, strides))
-    ]
-    rows = [phases[i : i + strides[1]] for i in range(0, len(phases), strides[1])]
-    result = _interleave([_interleave(row, windows[1].axis) for row in rows], windows[0].axis)
+    sizes = []
     for i, window in enumerate(windows):
         least = (window.size - 1) * window.stride + window.reach - window.low - window.high
         size = output_size[i] if output_size else least + (output_padding or (0, 0))[i]
@@ -210,8 +246,8 @@ def conv2d_transpose(
         require_at_least(size, least, message)
         require_at_least(least + max(window.stride, window.dilation) - 1, size, message)
         require_at_least(size, 1, message)
-        result = _cropped(result, window.axis, window.low, size)
-    return result
+        sizes.append(size)
+    return convolve_transposed(x, filter, groups, data_format, windows, tuple(sizes))
 
 
 @composite

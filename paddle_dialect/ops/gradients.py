@@ -15,9 +15,8 @@ from paddlefx.paddle_dialect.ops.checks import (
     require_shape,
 )
 from paddlefx.paddle_dialect.ops.windows import (
-    ImageLayout,
+    Layout,
     PaddingAlgorithm,
-    VolumeLayout,
     slide,
     with_sizes,
 )
@@ -40,7 +39,7 @@ def conv_filter_grad(
     paddings: Ints,
     dilations: Ints,
     groups: int = 1,
-    data_format: ImageLayout | VolumeLayout = "NCHW",
+    data_format: Layout = "NCHW",
 ) -> Tensor:
     """The gradient of the filter of a `conv2d` or a `conv3d`."""
     windows = slide(input.shape, data_format, kernel_size, strides, paddings, "EXPLICIT", dilations)
@@ -64,7 +63,7 @@ def max_pool_grad(
     strides: Ints,
     paddings: Ints,
     ceil_mode: bool = False,
-    data_format: ImageLayout | VolumeLayout = "NCHW",
+    data_format: Layout = "NCHW",
     padding_algorithm: PaddingAlgorithm = "EXPLICIT",
 ) -> Tensor:
     """The gradient of a max `pool2d` or `pool3d`. The first maximum of each window gets it all."""

@@ -10,6 +10,7 @@ from paddlefx.paddle_dialect.support.errors import require
 PaddingAlgorithm: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
 ImageLayout: TypeAlias = Literal["NCHW", "NHWC"]
 VolumeLayout: TypeAlias = Literal["NCDHW", "NDHWC"]
+Layout: TypeAlias = ImageLayout | VolumeLayout
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from paddlefx.lowering.cpu.templates.iteration import Lanes, storing_loop, sweep
 from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Work
@@ -11,7 +12,7 @@ from paddlefx.lowering.cpu.templates.points import Point
 from paddlefx.lowering.llvm.target import Target
 from paddlefx.lowering.llvm.values import Value
 from paddlefx.lowering.loops.buffers import Buffer, ceil_div, estimate
-from paddlefx.lowering.loops.contractions import weight_in
+from paddlefx.lowering.loops.contractions import unclipped, weight_in
 from paddlefx.lowering.loops.order import in_memory_order, order_of, step_along
 from paddlefx.lowering.loops.packing import Packer
 from paddlefx.lowering.loops.scalars import (
@@ -172,7 +173,8 @@ class LoopNest:
         return extents
 
     def work(self) -> Work:
-        instructions, flops = count_operations(self.stage)
+        usual = replace(self.stage, values=tuple(map(unclipped, self.stage.values)))
+        instructions, flops = count_operations(usual)
         cycles = ceil_div(instructions, self.target.lanes if self.lane else 2)
         return Work(product(self._piece_extents()), cycles, flops, self.scratch_bytes)
 

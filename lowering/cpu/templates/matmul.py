@@ -21,6 +21,7 @@ from paddlefx.lowering.cpu.templates.microkernel import (
     multiply,
 )
 from paddlefx.lowering.cpu.templates.points import Point
+from paddlefx.lowering.cpu.templates.reductions import clip
 from paddlefx.lowering.cpu.templates.storage import register_type
 from paddlefx.lowering.llvm.target import Target
 from paddlefx.lowering.llvm.values import I64, Pointer, Value
@@ -71,6 +72,7 @@ class Matmul:
         self.product = Variable(self.dtype)
         total = found.reduction.started(self.product)
         self.epilogue = found.stage.substitute({found.reduction: total})
+        self.clipped_sum = found.clipped_sum
         self.packed_batch = [axis for axis in self.batch if axis in self.right.free]
         self.packed = None
         self.stride_in_place = self._stride_in_place(weight, packer) if weight else None
@@ -104,6 +106,8 @@ class Matmul:
     @cached_property
     def finishes_in_registers(self) -> bool:
         """Whether to repeat the epilogue for each accumulator. It pays after a short sum."""
+        if self.clipped_sum:
+            return False
         accesses = [*self.epilogue.loads, *self.epilogue.targets]
         is_contiguous = all(step_along(access, self.column) <= 1 for access in accesses)
         is_short = estimate(points(self.depth)) <= _SHORT_SUM
@@ -359,6 +363,8 @@ class _Block:
         """Compute and store a vector of the stage's results, `shift` vectors after `column`."""
         plan = self.plan
         stage = plan.shifted_epilogues[shift]
-        known: dict[Scalar, Value] = {plan.column: column, plan.product: product}
         lanes = Lanes(plan.column, product.type.lanes, mask)
+        if plan.clipped_sum:
+            (product,) = clip(row.at({plan.column: column}, lanes), [plan.clipped_sum], [product])
+        known: dict[Scalar, Value] = {plan.column: column, plan.product: product}
         row.at(known, lanes).store(stage.targets[0], stage.values[0])

@@ -6,6 +6,8 @@ own innermost axis is vectorized, and the lanes are combined at the end.
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,7 @@ from paddlefx.lowering.cpu.templates.arithmetic import RULES
 from paddlefx.lowering.cpu.templates.iteration import Lanes, vector_loop
 from paddlefx.lowering.llvm.values import Value
 from paddlefx.lowering.loops.buffers import estimate
+from paddlefx.lowering.loops.contractions import unclipped
 from paddlefx.lowering.loops.order import loads_in, order_of, step_along
 from paddlefx.lowering.loops.scalars import Axis, Op, Reduce, Variable, identity, points
 
@@ -25,10 +28,26 @@ _MOST_UNROLLED = 9
 
 def emit(point: Point, group: Sequence[Reduce]) -> list[Value]:
     """The values of reductions that differ only in their terms."""
+    plain = [whole for whole in map(unclipped, group) if isinstance(whole, Reduce)]
+    values = _emit(point, plain, _MOST_UNROLLED)
+    return values if plain == list(group) else clip(point, group, values)
+
+
+def clip(point: Point, group: Sequence[Reduce], plain: Sequence[Value]) -> list[Value]:
+    """The values of clipped sums, given their values when unclipped. Only a NaN can be wrong."""
+    results = [point.code.variable(value) for value in plain]
+    has_nan = functools.reduce(operator.or_, (value.differs(value) for value in plain))
+    with point.code.when(has_nan.any(), is_cold=True):
+        for result, old, new in zip(results, plain, _emit(point.afresh(), group, 0), strict=True):
+            result.value = old.differs(old).select(new, old)
+    return [result.value for result in results]
+
+
+def _emit(point: Point, group: Sequence[Reduce], most_unrolled: int) -> list[Value]:
     axes, lanes = order_of(group[0]), point.lanes_of(group[0])
     initials = [point[reduction.initial] for reduction in group]
     width = 1 if lanes else _own_width(group[0], axes[-1], point.kernel.target.lanes)
-    loops = _Loops(group, width, lanes.count if lanes else width)
+    loops = _Loops(group, width, lanes.count if lanes else width, most_unrolled)
     if width == 1:
         return loops.accumulate(point, axes, [value.splat(loops.count) for value in initials])
     rule = RULES[str(group[0].combiner)]
@@ -50,10 +69,11 @@ def _own_width(reduction: Reduce, axis: Axis, native: int) -> int:
 
 
 class _Loops:
-    def __init__(self, group: Sequence[Reduce], step: int, count: int) -> None:
+    def __init__(self, group: Sequence[Reduce], step: int, count: int, most_unrolled: int) -> None:
         self.group = group
         self.step = step  # along the innermost axis
         self.count = count  # the lanes of a running value
+        self.most_unrolled = most_unrolled
 
     def fresh(self, point: Point) -> list[Value]:
         neutral = identity(self.group[0])
@@ -63,7 +83,7 @@ class _Loops:
         if not axes:
             return [self._update(point, *pair) for pair in zip(self.group, values, strict=True)]
         code, trips = point.code, points(axes)
-        if self.step == 1 and isinstance(trips, int) and trips <= _MOST_UNROLLED:
+        if self.step == 1 and isinstance(trips, int) and trips <= self.most_unrolled:
             for position in range(estimate(axes[0].extent)):
                 inner = point.at({axes[0]: code.constant(position)})
                 values = self.accumulate(inner, axes[1:], values)

@@ -1,5 +1,7 @@
 """Matrix products and convolutions."""
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from paddlefx.lowering.linalg import structure
@@ -43,6 +45,17 @@ def tap(windows: Sequence[Window], i: Indices, offsets: Indices) -> list[Scalar]
     return position
 
 
+def _is_inside(windows: Sequence[Window], source: Sequence[Scalar]) -> Scalar:
+    """Whether a position in the padded input is not padding."""
+    conditions = []
+    for window in windows:
+        if window.low != 0:
+            conditions.append(source[window.axis] >= window.low)
+        if window.overhang != 0:
+            conditions.append(source[window.axis] < window.low + window.size)
+    return functools.reduce(operator.and_, conditions)
+
+
 @lowers(ops.conv2d, ops.conv3d)
 def _convolution(
     out: Tensor,
@@ -54,6 +67,7 @@ def _convolution(
     dilations: Ints,
     groups: int,
     data_format: str,
+    is_clipped: bool = False,
 ) -> Value:
     filters, depth, *kernel = filter.shape
     geometry = strides, paddings, padding_algorithm, dilations
@@ -66,4 +80,12 @@ def _convolution(
         source[axis] = j[0] if groups == 1 else group * depth + j[0]
         return source, (i[axis], *j)
 
-    return contract(padded(input, windows, 0), filter, out.shape, (depth, *kernel), positions)
+    def is_inside(i: Indices, j: Indices) -> Scalar:
+        return _is_inside(windows, tap(windows, i, j[1:]))
+
+    is_padded = any(window.low != 0 or window.overhang != 0 for window in windows)
+    x, mask = padded(input, windows, 0), is_inside if is_clipped and is_padded else None
+    return contract(x, filter, out.shape, (depth, *kernel), positions, mask)
+
+
+lowers(ops.conv_clipped)(functools.partial(_convolution, is_clipped=True))

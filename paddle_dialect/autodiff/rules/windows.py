@@ -21,9 +21,9 @@ from paddlefx.paddle_dialect.ops.composing import (
     span,
     widened,
 )
-from paddlefx.paddle_dialect.ops.convolution import swap_filter_roles
+from paddlefx.paddle_dialect.ops.convolution import convolve_transposed, swap_filter_roles
 from paddlefx.paddle_dialect.ops.resizing import resized_axes
-from paddlefx.paddle_dialect.ops.windows import Window, slide, spatial_axes, with_sizes
+from paddlefx.paddle_dialect.ops.windows import Layout, Window, slide, spatial_axes, with_sizes
 from paddlefx.paddle_dialect.sizes.expressions import Size, maximum, minimum, product
 
 _TAPS = {ops.nearest_interp: 1, ops.bicubic_interp: 4}
@@ -44,32 +44,29 @@ def _convolve(x: Tensor, filter: Tensor, windows: Sequence[Window], **attributes
     return ops.conv3d(x, filter, **_geometry(windows), **attributes)
 
 
-def _spread(x: Tensor, axis: int, stride: int) -> Tensor:
-    """`x`, with `stride - 1` zeros after each element along an axis."""
-    widths = tuple(stride - 1 if i == 2 * axis + 3 else 0 for i in range(2 * x.ndim + 2))
-    return ops.flatten(ops.pad(ops.unsqueeze(x, (axis + 1,)), widths), axis, axis + 1)
-
-
 def _convolve_back(
-    grad: Tensor, filter: Tensor, windows: Sequence[Window], **attributes: Any
+    grad: Tensor, filter: Tensor, windows: Sequence[Window], groups: int, data_format: Layout
 ) -> Tensor:
     """The gradient of a convolution's input: a convolution with the mirrored filter."""
-    if len(windows) == 2 and any(window.stride > 1 for window in windows):
+    if any(window.stride > 1 for window in windows):
+        spreading = [replace(window, size=grad.shape[window.axis]) for window in windows]
         sizes = tuple(window.size for window in windows)
-        return ops.conv2d_transpose(
-            grad, filter, output_size=sizes, **_geometry(windows), **attributes
-        )
+        return convolve_transposed(grad, filter, groups, data_format, spreading, sizes)
     mirrored = []
     for window in windows:
-        grad = _spread(grad, window.axis, window.stride) if window.stride > 1 else grad
         low = window.reach - 1 - window.low
         high = window.size + window.low - grad.shape[window.axis]
         front, back = max(-int(low), 0), max(-int(high), 0)
         if front or back:  # those outputs saw nothing but padding
             grad = span(grad, window.axis, front, grad.shape[window.axis] - back)
-        mirrored.append(replace(window, stride=1, low=low + front, high=high + back))
-    swapped = swap_filter_roles(filter, attributes["groups"])
-    return _convolve(grad, ops.flip(swapped, tuple(range(2, filter.ndim))), mirrored, **attributes)
+        mirrored.append(replace(window, low=low + front, high=high + back))
+    flipped = ops.flip(swap_filter_roles(filter, groups), tuple(range(2, filter.ndim)))
+    options: Arguments = {
+        "padding_algorithm": "EXPLICIT",
+        "groups": groups,
+        "data_format": data_format,
+    }
+    return ops.conv_clipped(grad, flipped, **_geometry(mirrored), **options)
 
 
 def _convolution_windows(
@@ -105,6 +102,29 @@ def _of_filter(grad: Tensor, groups: int, **known: Any) -> Tensor:
     return ops.conv_filter_grad(
         known["input"], grad, kernel, groups=groups, data_format=layout, **geometry
     )
+
+
+def _gathered(grad: Tensor, node: Node) -> tuple[Tensor, Arguments]:
+    """The convolution that a transposed one is the adjoint of: its input, and its attributes."""
+    x, layout = node["x"], node["data_format"]
+    sliding = node["strides"], node["paddings"], node["padding_algorithm"], node["dilations"]
+    windows = []
+    for window in slide(x.shape, layout, node["filter"].shape[2:], *sliding):
+        reached = (window.size - 1) * window.stride + window.reach - window.low
+        high = int(reached - grad.shape[window.axis])
+        grad = span(grad, window.axis, 0, reached) if high < 0 else grad
+        windows.append(replace(window, high=max(high, 0)))
+    return grad, _geometry(windows) | {"groups": node["groups"], "data_format": layout}
+
+
+def _of_transposed_input(grad: Tensor, filter: Tensor, node: Node) -> Tensor:
+    image, attributes = _gathered(grad, node)
+    return ops.conv2d(image, filter, **attributes)
+
+
+def _of_transposed_filter(grad: Tensor, x: Tensor, filter: Tensor, node: Node) -> Tensor:
+    image, attributes = _gathered(grad, node)
+    return ops.conv_filter_grad(image, x, filter.shape[2:], **attributes)
 
 
 def _by_matrices(
@@ -216,6 +236,7 @@ def _max_pool_with_index(grad: Tensor, x: Tensor, outs: tuple[Tensor, Tensor]) -
 
 
 derivative(ops.conv2d, ops.conv3d, input=_of_input, filter=_of_filter)
+derivative(ops.conv2d_transpose, x=_of_transposed_input, filter=_of_transposed_filter)
 derivative(ops.pool2d, ops.pool3d, x=_pool)
 derivative(ops.max_pool2d_with_index, x=_max_pool_with_index)
 derivative(ops.nearest_interp, ops.bicubic_interp, x=_resize)

@@ -191,7 +191,7 @@ class _Rewrite:
     def _direct_sum(self) -> Scalar:
         """It is a fold, so that it keeps this order and no pass cuts it into parts."""
         running = Variable(_FLOAT)
-        term = Op("fma", (self.found.left, self.found.right, running), _FLOAT)
+        term = Op("fma", (*self.found.reduction.term.operands, running), _FLOAT)
         return reduction([*self.tiling.taps, *self.tiling.channels], running, _ZERO, term)
 
     def _finish(self, axes: Sequence[Axis], sums: Sequence[Scalar]) -> Stage:
