@@ -1,7 +1,8 @@
 """Traces a whole call into a graph that needs neither guards nor Python around it."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import paddle
 
@@ -16,7 +17,9 @@ from paddlefx.frontend.tracer.guards.kinds import module_of
 from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.frames import entry_position, unflatten_frames
 from paddlefx.frontend.tracer.interpreter.values import Arguments, Keywords, Raised, Value
+from paddlefx.frontend.tracer.repetition import TracedCall, are_the_same, changed_places
 from paddlefx.frontend.tracer.tensors import GraphBreak, Recorder
+from paddlefx.frontend.tracer.tensors.known import Evaluator
 from paddlefx.frontend.tracer.trace import Trace
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
@@ -35,34 +38,66 @@ def capture(
     function: Value,
     args: Arguments,
     kwargs: Keywords,
-    evaluate: Callable[[Graph, Arguments], list[paddle.Tensor]],
+    evaluate: Evaluator,
 ) -> tuple[Graph, Value, Sequence[object]]:
     """Return the graph, the call's result, and the objects in it that stand for the outputs.
 
     The tensors among the arguments are the inputs, and all others are parameters. Nothing runs.
     """
     heap = ContainerHeap(Recorder(evaluate), History(), standalone=True)
-    names = [*signature_of(function, len(args))[0], *kwargs]
-    slots = [LazyValue(heap.guards.pinned(function, names[0]), function)]
-    for name, value in zip(names[1:], [*args, *kwargs.values()], strict=True):
-        slots.append(_argument(heap, value, name))
-    frames = unflatten_frames(entry_position(names, tuple(kwargs)), slots)
-    trace, reconstruction = Trace(frames, heap, None, call_other), Reconstruction(heap)
+    trace, reconstruction = _start(heap, function, args, kwargs), Reconstruction(heap)
     COUNTERS.traces += 1
-    try:
+    with _reporting(trace):
         returned = reconstruction.expression(trace.run())
         recording = heap.recorder.finish(reconstruction.live, standalone=True)
-    except Raised as raised:
-        raised.exception.add_note(f"raised at {trace.raised_in}")
-        raise raised.exception from None
-    except GraphBreak as error:
-        raise GraphBreakError(describe_break(trace, error)[0]) from None
+    if (places := changed_places(heap)) and not _repeats(function, args, kwargs, evaluate):
+        raise PaddlefxError(
+            f"this call changes {', '.join(places)}, so the next would compute something else. "
+            "A program keeps only what is written into a tensor: use add_, or paddle.assign",
+            signature_of(function, 0)[1],
+        )
     if trace.trains:
         recording.graph.marks.function["trainable"] = True
     heap.guards.namespace["live"] = reconstruction.live
     body = [*reconstruction.statements, f"return {returned}"]
     result = generate(heap.guards, heap.inputs, body)(())
     return recording.graph, result, reconstruction.live
+
+
+def _start(heap: ContainerHeap, function: Value, args: Arguments, kwargs: Keywords) -> Trace:
+    names = [*signature_of(function, len(args))[0], *kwargs]
+    slots = [LazyValue(heap.guards.pinned(function, names[0]), function)]
+    for name, value in zip(names[1:], [*args, *kwargs.values()], strict=True):
+        slots.append(_argument(heap, value, name))
+    frames = unflatten_frames(entry_position(names, tuple(kwargs)), slots)
+    return Trace(frames, heap, None, call_other)
+
+
+@contextmanager
+def _reporting(trace: Trace) -> Iterator[None]:
+    try:
+        yield
+    except Raised as raised:
+        raised.exception.add_note(f"raised at {trace.raised_in}")
+        raise raised.exception from None
+    except GraphBreak as error:
+        raise GraphBreakError(describe_break(trace, error)[0]) from None
+
+
+def _repeats(function: Value, args: Arguments, kwargs: Keywords, evaluate: Evaluator) -> bool:
+    """Whether a second call, which sees the first one's changes to objects, computes the same."""
+    heap = ContainerHeap(Recorder(evaluate), History(), standalone=True)
+
+    def call() -> TracedCall:
+        earlier = len(heap.recorder.inputs)
+        trace, reconstruction = _start(heap, function, args, kwargs), Reconstruction(heap)
+        reconstruction.expression(trace.run())
+        return TracedCall(heap.recorder.inputs[earlier:], heap.recorder.rewind(reconstruction.live))
+
+    try:
+        return are_the_same(call(), call())
+    except (Raised, GraphBreak):
+        return False
 
 
 def _argument(heap: ContainerHeap, value: Value, name: str) -> Value:

@@ -233,8 +233,7 @@ class SymbolicHeap:
     def _read_tensor(
         self, real: paddle.Tensor, source: GuardSource, is_weight: bool
     ) -> TracedTensor:
-        is_weight = is_weight or self.standalone
-        if is_weight and self.history.is_stable_weight(source.path, real):
+        if self.standalone or (is_weight and self.history.is_stable_weight(source.path, real)):
             self.weights.append(reference := weakref.ref(real))
             name = self.guards.constant(reference)
             self.guards.require(source, f"@ is not {name}()", f"the tensor {real.name}")

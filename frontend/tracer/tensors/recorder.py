@@ -160,6 +160,22 @@ class Recorder:
             plan = finish(self._tape, self._given, live, standalone)
         return Recording(plan, compile_tensor_guards(self._tape, self._given, plan.graph))
 
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [given for given in self._tape.graph.inputs if isinstance(given, Tensor)]
+
+    def rewind(self, live: Sequence[TracedTensor | Symbolic]) -> list[Tensor]:
+        """The values of the live and the written tensors. The writes are then undone."""
+        tape = self._tape
+        with tape.graph.building(self.origin):
+            values = [each.value for each in live if isinstance(each, TracedTensor)]
+        while tape.written:
+            external = tape.written.pop()
+            storage = tape.externals[id(external.real)].storage
+            values.append(storage.value)
+            storage.value = external.initial or storage.value
+        return values
+
     @contextmanager
     def _step(self) -> Iterator[None]:
         tape = self._tape

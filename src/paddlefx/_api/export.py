@@ -36,7 +36,8 @@ def export(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
 
     The tensors among the arguments become the program's inputs, with the shapes they have now,
     except where `varying` says otherwise. Other arguments are built in. The call is not run, and
-    its effects on Python objects are not part of the program. A graph break raises.
+    its effects on Python objects are not part of the program, so one that would change the next
+    call's result raises. So does a graph break.
     """
     graph, result, outputs = capture(unwrap(model)[0], args, kwargs, replay)
     for name in list(graph.weights):
