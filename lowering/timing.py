@@ -1,10 +1,8 @@
 """Times kernels, for as long as a profile is being taken."""
 
-import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
 
 from paddlefx.paddle_dialect import Graph, Origin, ops
 
@@ -53,17 +51,8 @@ def kernel_timings(call: Callable[[], object]) -> list[Timing]:
     return timings
 
 
-def time_whole(name: str, graph: Graph, run: Callable[..., Any], *inputs: Any) -> Any:
-    """Make a call whose kernels cannot be told apart, and time it if a profile is being taken."""
-    if (timings := TIMINGS.get()) is None:
-        return run(*inputs)
-    start = time.perf_counter()
-    results = run(*inputs)
-    timings.append(whole_graph_timing(name, graph, time.perf_counter() - start))
-    return results
-
-
 def whole_graph_timing(name: str, graph: Graph, seconds: float) -> Timing:
+    """For a call whose kernels cannot be told apart."""
     nodes = [node for node in graph.nodes() if node.op not in (ops.parameter, ops.constant)]
     labels = tuple(dict.fromkeys(node.label for node in nodes))
     origin = nodes[0].origin if nodes else Origin()

@@ -31,7 +31,7 @@ _INTERRUPTED = re.compile(r"GradNodePyLayer_CompiledGraph.*\s+KeyboardInterrupt\
 
 class Pullback(Protocol):
     def __call__(
-        self, seeds: Sequence[PaddleTensor | None], create_graph: bool, is_last: bool
+        self, seeds: Sequence[PaddleTensor | None], create_graph: bool, is_last: bool, /
     ) -> Sequence[PaddleTensor]:
         """The gradient of each input, from those of the outputs that have one.
 

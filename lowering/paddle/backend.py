@@ -1,13 +1,11 @@
 """Paddle's own kernels as a back end, and as the fallback of the others."""
 
-import functools
 from collections.abc import Sequence
 
 from paddlefx.lowering.backend import Backend, CompileOptions, Device, Memory, Runner, Value
 from paddlefx.lowering.paddle.graphs import compile_graph, in_dynamic_mode
 from paddlefx.lowering.paddle.memory import TensorMemory, memory_on
 from paddlefx.lowering.paddle.tensors import cpu_place
-from paddlefx.lowering.timing import time_whole
 from paddlefx.paddle_dialect import Graph, Node, ops
 from paddlefx.paddle_dialect.passes import pipelines
 
@@ -37,8 +35,7 @@ class PaddleBackend(Backend):
         if not isinstance(options.memory, TensorMemory):
             return self._compile_for_foreign(graph, options.memory, options.strict)
         compiled = compile_graph(graph, options.memory.place, strict=options.strict)
-        run = functools.partial(time_whole, self.name, graph, compiled)
-        return Runner(run, compiled.reload_weights)
+        return Runner(compiled, compiled.reload_weights)
 
     def _compile_for_foreign(self, graph: Graph, memory: Memory, strict: bool) -> Runner:
         """Tensors that are not Paddle's are copied to its CPU tensors, and back."""

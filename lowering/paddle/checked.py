@@ -32,10 +32,10 @@ class Checked:
         self._unfused = unfused
         self._strict = strict
         self._is_trusted = False
-        self._is_rejected = False
+        self.is_rejected = False
 
     def __call__(self, *inputs: Any) -> list[PaddleTensor]:
-        if self._is_rejected:
+        if self.is_rejected:
             return self._unfused(*inputs)
         try:
             results = self._fused(*inputs) if self._is_trusted else None
@@ -58,7 +58,7 @@ class Checked:
         message = f"Paddle's fused kernels {fault}"
         if self._strict:
             raise CompileError(message)
-        self._is_rejected = True
+        self.is_rejected = True
         warnings.warn(f"paddlefx: {message}. The graph runs unfused.", RuntimeWarning, stacklevel=2)
         return expected
 

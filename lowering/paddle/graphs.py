@@ -1,11 +1,14 @@
 """Compiling a graph for a device, and replaying one as eager code."""
 
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import paddle
 
+from paddlefx.lowering.journal import JOURNAL
 from paddlefx.lowering.paddle import internals
 from paddlefx.lowering.paddle.bindings import UnfitData
 from paddlefx.lowering.paddle.checked import Checked, Run
@@ -21,7 +24,9 @@ from paddlefx.lowering.paddle.tensors import (
     device_of,
     place_of,
 )
+from paddlefx.lowering.timing import TIMINGS, whole_graph_timing
 from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from paddlefx.paddle_dialect.support.caching import cached_property
 
 
@@ -64,11 +69,30 @@ class FusedGraph:
         return [call.kernel.name for call in self._selection.fused_calls.values()]
 
     def __call__(self, *inputs: Any) -> list[PaddleTensor]:
+        start, need = time.perf_counter(), None
         with paddle.no_grad(), without_amp():
             try:
-                return self._run(*inputs)
+                results = self._run(*inputs)
             except UnfitData:
-                return self._unfused(*inputs)
+                results, need = self._unfused(*inputs), "finite data and no empty sequence"
+        if (timings := TIMINGS.get()) is not None:
+            seconds = time.perf_counter() - start
+            timings.append(whole_graph_timing("paddle", self._account(need).graph, seconds))
+        return results
+
+    def _account(self, need: str | None) -> Selection:
+        """What the last call ran. `need` says why it went without the kernels that were chosen."""
+        if isinstance(self._run, Checked) and self._run.is_rejected:
+            need = "a kernel that agrees with the unfused graph"
+        ran = self._selection if need is None else self._without_kernels(need)
+        if journal := JOURNAL.get():
+            journal.fused.update(call.label for call in ran.fused_calls.values())
+            journal.unfused |= ran.refusals
+        return ran
+
+    def _without_kernels(self, need: str) -> Selection:
+        fused = (node for node in self._graph.nodes() if node.op in FUSIONS)
+        return replace(self._plain, refusals=dict.fromkeys(fused, need))
 
     def reload_weights(self) -> None:
         """Take up a change to the parameters from which weights were derived."""
@@ -85,7 +109,8 @@ class FusedGraph:
             self._selection = program.selection
             self._run = Checked(ProgramRunner(program, self._weights), self._unfused, self._strict)
         else:
-            self._selection, self._run = Selection(self._graph), self._unfused
+            self._selection = self._without_kernels("a graph that can run as one fused program")
+            self._run = self._unfused
 
     def _program(self) -> PirProgram | None:
         """None if a program would gain nothing, or could not be checked by running twice."""
@@ -98,8 +123,12 @@ class FusedGraph:
         return program if program.selection.fused_calls else None
 
     @cached_property
+    def _plain(self) -> Selection:
+        return select(self._graph, None)
+
+    @cached_property
     def _unfused(self) -> EagerFunction:
-        return EagerFunction(select(self._graph, None), self._weights)
+        return EagerFunction(self._plain, self._weights)
 
 
 def compile_graph(graph: Graph, place: Place = None, *, strict: bool = False) -> FusedGraph:

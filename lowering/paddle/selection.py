@@ -51,6 +51,9 @@ class FusionTarget:
 class FusedCall:
     """A call of a fused kernel. In the graph it is a generic op, whose arguments these name."""
 
+    label: str
+    """That of the fused op."""
+
     kernel: FusedKernel
     names: tuple[str, ...]
     scratch_lists: Mapping[str, int]
@@ -63,6 +66,8 @@ class Selection:
 
     graph: Graph
     fused_calls: dict[Node, FusedCall] = field(default_factory=dict)
+    refusals: dict[Node, str] = field(default_factory=dict)
+    """The fused ops that were decomposed, and what their kernels need."""
 
 
 def takes_offsets(node: Node) -> bool:
@@ -80,7 +85,9 @@ def select(
     selection = Selection(rebuild(graph) if pending(graph) else graph)
     while nodes := pending(selection.graph):
         for node in nodes:
-            fits = node.op in FUSIONS and target is not None and not target.refusal(node)
+            fits = node.op in FUSIONS and target is not None
+            if fits and target and (need := target.refusal(node)):
+                fits, selection.refusals[node] = False, need
             with selection.graph.building(before=node):
                 results = _call_kernel(selection, node) if fits else node.decompose(node.arguments)
             for old, new in zip(node.results, results, strict=True):
@@ -89,7 +96,7 @@ def select(
     if selection.fused_calls:
         selection.graph.erase_dead_nodes()  # what the adapters replaced
     fused_calls = {node: call for node, call in selection.fused_calls.items() if not node.is_erased}
-    return Selection(selection.graph, fused_calls)
+    return Selection(selection.graph, fused_calls, selection.refusals)
 
 
 def _call_kernel(selection: Selection, node: Node) -> list[Tensor]:
@@ -98,7 +105,7 @@ def _call_kernel(selection: Selection, node: Node) -> list[Tensor]:
     results = ops.generic(kernel.name, tuple(arguments.values()), like=tuple(node.results))
     assert results[0].producer is not None
     call = FusedCall(
-        kernel, tuple(arguments), kernel.scratch_lists(node), kernel.nan_shows_in(node)
+        node.label, kernel, tuple(arguments), kernel.scratch_lists(node), kernel.nan_shows_in(node)
     )
     selection.fused_calls[results[0].producer] = call
     return list(results)

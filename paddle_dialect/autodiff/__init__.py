@@ -2,12 +2,12 @@
 
 from paddlefx.paddle_dialect.autodiff import rules as rules
 from paddlefx.paddle_dialect.autodiff.flow import GradientStage, stages, whole
+from paddlefx.paddle_dialect.autodiff.replaying import replaying_pullback
 from paddlefx.paddle_dialect.autodiff.reverse import (
     PullbackSignature,
     differentiate,
     needs_eager_gradient,
     prepare,
-    pull_back,
 )
 from paddlefx.paddle_dialect.autodiff.split import Backward, Splitter
 
@@ -19,7 +19,7 @@ __all__ = [
     "differentiate",
     "needs_eager_gradient",
     "prepare",
-    "pull_back",
+    "replaying_pullback",
     "stages",
     "whole",
 ]

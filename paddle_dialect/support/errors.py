@@ -44,6 +44,10 @@ class CompileError(PaddlefxError):
     """The compiler itself failed on a graph that is valid."""
 
 
+class MismatchError(PaddlefxError):
+    """Under `check=True`, a compiled result differs from that of Paddle's own kernels."""
+
+
 class Unavailable(PaddlefxError):
     """A package or a device that the program needs is missing. Running eagerly would hide that."""
 

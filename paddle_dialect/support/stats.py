@@ -12,7 +12,10 @@ class Stats:
     """How often a compiled graph ran."""
 
     fallback_ops: set[str] = field(default_factory=set)
-    """The ops that the native or the reference back end left to Paddle's kernels."""
+    """The ops of forward and backward passes that a back end left to Paddle's kernels."""
+
+    failures: int = 0
+    """How often the compiler failed, and the code ran on Paddle instead."""
 
 
 COUNTERS = Stats()

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from paddlefx.paddle_dialect.support.collector import collector_paused as _collector_paused
+from paddlefx.paddle_dialect.support.errors import MismatchError as MismatchError
 from paddlefx.paddle_dialect.support.errors import PaddlefxError as PaddlefxError
 from paddlefx.paddle_dialect.support.paddle_version import require_paddle as _require_paddle
 from paddlefx.paddle_dialect.support.stats import stats as stats
@@ -68,7 +69,7 @@ if TYPE_CHECKING:
 else:
     _LAZY = _WITHOUT_PADDLE | _WITH_PADDLE
     _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}
-    __all__ = sorted(["PaddlefxError", "stats", *_MODULE_OF])
+    __all__ = sorted(["MismatchError", "PaddlefxError", "stats", *_MODULE_OF])
 
     def __getattr__(name: str) -> object:
         if name in ("compiler", "testing"):

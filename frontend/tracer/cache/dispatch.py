@@ -111,6 +111,7 @@ class Cache:
 
     def __init__(self, options: TraceOptions) -> None:
         self.recompilations: collections.deque[Recompilation] = collections.deque(maxlen=100)
+        self.failures: collections.deque[str] = collections.deque(maxlen=100)
         self.options = options
         self._sites: dict[object, _Site] = {}
         self._layer_names = LayerNames()
@@ -286,6 +287,8 @@ class Cache:
         message = f"the tracer failed: {error!r}"
         if self.options.full_graph:
             raise CompileError(message, site.origin) from error
+        COUNTERS.failures += 1
+        self.failures.append(f"{site.origin}: {message}")
         self._warn_once("failure", site, f"{message}. This runs eagerly")
 
     def _warn_once(self, topic: str, site: _Site, message: str) -> None:

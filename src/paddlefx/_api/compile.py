@@ -1,6 +1,7 @@
 """`compile` and `disable`."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, TypeAlias, overload
 
@@ -17,11 +18,11 @@ BackendChoice: TypeAlias = str | Callable[[Any, list[Any]], Callable[..., Any]]
 
 
 def _cache_for_callable(
-    backend: Callable[..., Any], full_graph: bool, passes: object, precision: object
+    backend: Callable[..., Any], full_graph: bool, passes: object, precision: object, check: bool
 ) -> Cache:
     from paddlefx._api.callable_backend import CallableExecutable  # which imports the FX toolkit
 
-    for name, value in ("passes", passes), ("precision", precision):
+    for name, value in ("passes", passes), ("precision", precision), ("check", check or None):
         if value is not None:
             raise ValueError(
                 f"a callable back end gets each graph as it was traced, and takes no {name}"
@@ -31,17 +32,22 @@ def _cache_for_callable(
     return Cache(TraceOptions(executable, replay, native_word_watch(), full_graph))
 
 
+def _checks_everything() -> bool:
+    return os.environ.get("PADDLEFX_CHECK", "0") not in ("", "0")
+
+
 def new_cache(
     backend: BackendChoice = "auto",
     full_graph: bool = False,
     passes: Passes | None = None,
     precision: str | None = None,
+    check: bool = False,
 ) -> Cache:
     if callable(backend):
-        return _cache_for_callable(backend, full_graph, passes, precision)
+        return _cache_for_callable(backend, full_graph, passes, precision, check)
     if isinstance(passes, str):
         raise TypeError(f"passes must be a list of names, such as [{passes!r}]")
-    settings = Settings(backend, passes, precision, full_graph)
+    settings = Settings(backend, passes, precision, full_graph, check or _checks_everything())
     executable = functools.partial(Executable, settings=settings)
     return Cache(TraceOptions(executable, replay, native_word_watch(), full_graph))
 
@@ -53,6 +59,7 @@ def compile(
     full_graph: bool = ...,
     passes: Passes | None = ...,
     precision: str | None = ...,
+    check: bool = ...,
 ) -> Model: ...
 
 
@@ -63,6 +70,7 @@ def compile(
     full_graph: bool = ...,
     passes: Passes | None = ...,
     precision: str | None = ...,
+    check: bool = ...,
 ) -> Callable[[Model], Model]: ...
 
 
@@ -72,6 +80,7 @@ def compile(
     full_graph: bool = False,
     passes: Passes | None = None,
     precision: str | None = None,
+    check: bool = False,
 ) -> Callable[..., Any]:
     """Return a faster function or layer that does what `model` does. Also a decorator.
 
@@ -84,10 +93,11 @@ def compile(
         full_graph: raise at a graph break, and where the compiler fails, instead of going eager.
         passes: the passes to run, by name or as rules, in place of the back end's own pipeline.
         precision: a narrower type in which the back end may store and multiply, if it takes one.
+        check: also run each graph op by op, and raise at the first layer whose result differs.
     """
-    cache = new_cache(backend, full_graph, passes, precision)
+    cache = new_cache(backend, full_graph, passes, precision, check)
     if model is None:
-        return lambda model: compile(model, backend, full_graph, passes, precision)
+        return lambda model: compile(model, backend, full_graph, passes, precision, check)
     return wrap(model, cache.call)
 
 

@@ -9,7 +9,8 @@ from paddlefx._api.compile import new_cache
 from paddlefx._api.wrappers import unwrap
 from paddlefx._paddle.executable import Executable
 from paddlefx.frontend.tracer import Break, Cache, Recompilation
-from paddlefx.lowering.timing import kernel_timings
+from paddlefx.lowering.journal import Journal, journaling
+from paddlefx.lowering.timing import Timing, kernel_timings
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.support.errors import Origin
 
@@ -37,11 +38,14 @@ class Report:
     fallbacks: list[Fallback]
     recompilations: list[Recompilation]
     fused: Counter[str]
-    """How often each fusion pass's rule fired. Native code fuses loops besides, without rules."""
+    """The fused ops that ran, and the rules that folded ops. Native code fuses loops besides."""
 
-    _native_kernels: list[tuple[str, ...]]
-    """The ops in each."""
+    backward_graphs: list[Graph]
+    failures: list[str]
+    """What the compiler failed at. That code ran on Paddle."""
 
+    _kernels: list[Timing]
+    _journal: Journal
     _weight_watches: list[str]
 
     def __repr__(self) -> str:
@@ -49,16 +53,23 @@ class Report:
             _count(self.graphs, "graph"),
             _count(self.breaks, "graph break"),
             _count(self.fallbacks, "fallback op"),
+            *([_count(self.failures, "failure")] if self.failures else []),
         ]
+        journal = self._journal
+        unfused = (
+            f"{node.origin}: {node.label} needs {need}" for node, need in journal.unfused.items()
+        )
+        backward = [*map(_summary, self.backward_graphs), *dict.fromkeys(journal.backward_notes)]
         return "\n".join(
             [
                 ", ".join(counts),
+                *_section("Failed to compile", self.failures),
                 *_section("Graphs", map(_summary, self.graphs)),
                 *_section("Fused by passes", _tally(self.fused)),
-                *_section(
-                    f"Fused into {_count(self._native_kernels, 'native kernel')}",
-                    _commonest(f"of {', '.join(ops) or 'copying'}" for ops in self._native_kernels),
-                ),
+                *_section("Not fused after all", unfused),
+                *_generated("Fused into", self._kernels),
+                *_section("Backward", backward),
+                *_generated("Backward is fused into", journal.backward_kernels),
                 *_section("Changes to weights are found by", self._weight_watches),
                 *_section("Graph breaks", self.breaks),
                 *_section("Left to Paddle's kernels", self.fallbacks),
@@ -74,6 +85,11 @@ def _count(items: Sequence[object], noun: str) -> str:
 def _section(title: str, items: Iterable[object]) -> list[str]:
     lines = [f"  {item}" for item in items]
     return [f"\n{title}:", *lines] if lines else []
+
+
+def _generated(title: str, timings: Iterable[Timing]) -> list[str]:
+    kernels = [f"of {', '.join(each.ops) or 'copying'}" for each in timings if each.is_generated]
+    return _section(f"{title} {_count(kernels, 'native kernel')}", _commonest(kernels))
 
 
 def _tally(counts: Counter[str]) -> list[str]:
@@ -93,6 +109,8 @@ def _summary(graph: Graph) -> str:
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Compile and run one call, and report its graphs, fusions, graph breaks and fallback ops.
 
+    Where a backward pass is expected, that is compiled and reported too. No gradient changes.
+
     For a function or layer that is already compiled, the report keeps its back end and passes, and
     also says why its earlier calls recompiled.
     """
@@ -103,17 +121,20 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         if isinstance(earlier, Cache)
         else new_cache()
     )
-    timings = kernel_timings(lambda: cache.call(original, *args, **kwargs))
+    with journaling() as journal:
+        timings = kernel_timings(lambda: cache.call(original, *args, **kwargs))
     segments = list(cache.segments)
     compiled = list(dict.fromkeys(segment.compiled for segment in segments if segment.compiled))
     executables = [each.run for each in compiled if isinstance(each.run, Executable)]
-    nodes = [node for executable in executables for node in executable.fallbacks]
     return Report(
         graphs=[each.graph for each in compiled],
         breaks=list(dict.fromkeys(segment.cause for segment in segments if segment.cause)),
-        fallbacks=[Fallback(node.label, node.origin) for node in nodes],
+        fallbacks=[Fallback(node.label, node.origin) for node in journal.fallbacks],
         recompilations=[*(earlier.recompilations if earlier else ()), *cache.recompilations],
-        fused=sum((e.statistics.fused for e in executables if e.statistics), Counter[str]()),
-        _native_kernels=[each.ops for each in timings if each.is_generated],
+        fused=journal.fused,
+        backward_graphs=journal.backward_graphs,
+        failures=[*cache.failures, *journal.failures],
+        _kernels=timings,
+        _journal=journal,
         _weight_watches=sorted({watch for e in executables if (watch := e.weight_watch)}),
     )

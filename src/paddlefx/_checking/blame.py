@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paddlefx._checking.distance import Expectation, error_of
+from paddlefx._checking.expectation import Expectation
 from paddlefx._checking.running import Inputs, our_engine, seeded, trusted_settings
+from paddlefx._runtime.distance import error_of
 from paddlefx._runtime.pipelines import CONTEXT
 from paddlefx._runtime.settings import Settings
 from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from paddlefx._checking.blame import Culprit, Inquiry, copy_module
-from paddlefx._checking.distance import expect, largest_error
+from paddlefx._checking.expectation import expect
 from paddlefx._checking.running import Engine, Inputs, our_engine, seeded, trusted_settings
+from paddlefx._runtime.distance import largest_error
 from paddlefx._runtime.memories import array_adapter
 from paddlefx._runtime.pipelines import CONTEXT
 from paddlefx._runtime.settings import Settings

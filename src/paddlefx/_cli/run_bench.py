@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from paddlefx._checking.check import truth_for, truth_name
-from paddlefx._checking.distance import Expectation, expect, largest_error
+from paddlefx._checking.expectation import Expectation, expect
 from paddlefx._checking.isolation import Announce, isolated
 from paddlefx._checking.running import Engine, Inputs, our_engine
 from paddlefx._cli.run_options import RunOptions
 from paddlefx._cli.tables import table
+from paddlefx._runtime.distance import largest_error
 from paddlefx.frontend import importer
 from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.paddle_dialect import Module

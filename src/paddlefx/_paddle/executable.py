@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from paddlefx._paddle.autograd import Gradients
+from paddlefx._paddle.autograd import Gradients, Snapshots
+from paddlefx._paddle.checking import CheckingDriver
 from paddlefx._paddle.sequences import Sequences
 from paddlefx._paddle.state import Updates
 from paddlefx._paddle.watch import WeightWatch, kind_of, require_kinds
@@ -11,11 +12,10 @@ from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.state import lift_parameters
 from paddlefx.lowering.paddle.internals import is_grad_enabled
-from paddlefx.lowering.paddle.memory import memory_on
+from paddlefx.lowering.paddle.memory import memory_on, place_of_memory
 from paddlefx.lowering.paddle.tensors import place_among
-from paddlefx.paddle_dialect import Graph, Node
+from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.ir.weights import Live, live_sources
-from paddlefx.paddle_dialect.passes.pipelines import Statistics
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 from paddlefx.paddle_dialect.support.stats import COUNTERS
@@ -40,18 +40,10 @@ class Executable:
         self._driver: Driver | None = None
         self._forward: Callable[..., list[Any]] | None = None
         self._gradients: Gradients | None = None
+        self._snapshots: Snapshots | None = None
         self._watch: WeightWatch | None = None
         self._kinds = [kind_of(weight.tensor) for weight in self._live.values()]
         self._lock = fork_safe_lock()
-
-    @property
-    def statistics(self) -> Statistics | None:
-        """What the passes did, once the graph has run."""
-        return self._driver.statistics if self._driver else None
-
-    @property
-    def fallbacks(self) -> list[Node]:
-        return self._driver.fallbacks if self._driver else []
 
     @property
     def weight_watch(self) -> str | None:
@@ -83,9 +75,11 @@ class Executable:
         kinds = [0] * len(self.graph.outputs) + self._updated
         tracked = [position for position, kind in enumerate(kinds) if isinstance(kind, int)]
         with self._lock:
-            self._driver = self._driver or self._new_driver(inputs)
+            self._driver = driver = self._driver or self._new_driver(inputs)
             pure = lift_parameters(self.graph, self._live)
-            self._gradients = Gradients(pure, tracked, updated, self._driver, self._run)
+            folded = [None if name in self._updated else w for name, w in self._live.items()]
+            self._snapshots = self._snapshots or Snapshots(folded, place_of_memory(driver.memory))
+            self._gradients = Gradients(pure, tracked, updated, driver, self._run, self._snapshots)
             return self._gradients
 
     def _compile(self, inputs: Sequence[Any]) -> Callable[..., list[Any]]:
@@ -103,8 +97,14 @@ class Executable:
         folded = live_sources(graph.weights[name] for name in graph.parameters)
         if not lifted and not folded:
             return driver.compile(graph).run
+
+        def reload() -> None:
+            reload_weights()
+            if self._snapshots:
+                self._snapshots.forget()
+
         # Another thread may change the weights while they are being compiled.
-        self._watch = watch = WeightWatch(folded, lambda: reload_weights())
+        self._watch = watch = WeightWatch(folded, reload)
         run, reload_weights = driver.compile(graph)
         kinds = [kind_of(weight.tensor) for weight in lifted]
 
@@ -120,4 +120,6 @@ class Executable:
 
     def _new_driver(self, inputs: Sequence[Any]) -> Driver:
         place = place_among([*inputs, *(weight.tensor for weight in self._live.values())])
-        return Driver(self._settings, memory_on(place))
+        return (CheckingDriver if self._settings.check else Driver)(
+            self._settings, memory_on(place)
+        )

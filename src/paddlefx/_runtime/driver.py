@@ -13,9 +13,11 @@ from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.specialization import specializing
 from paddlefx.lowering import registry
 from paddlefx.lowering.backend import CompileOptions, Memory, Runner
-from paddlefx.paddle_dialect import Graph, Node, Tensor
+from paddlefx.lowering.journal import JOURNAL, note_failure, note_fallbacks
+from paddlefx.paddle_dialect import Graph, Tensor
+from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.ir.interpret import rebuild
-from paddlefx.paddle_dialect.passes.pipelines import Statistics
+from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.errors import (
     CompileError,
@@ -25,7 +27,6 @@ from paddlefx.paddle_dialect.support.errors import (
 )
 from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed
-from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 
 class Driver:
@@ -35,11 +36,6 @@ class Driver:
         self.settings, self.memory = settings, memory
         self.backend = registry.backend_for(settings.backend, memory.device)
         self._options = CompileOptions(memory, settings.precision, settings.full_graph)
-        self.statistics: Statistics | None = None
-        """What the passes did to the latest graph."""
-
-        self.fallbacks: list[Node] = []
-        """Its nodes that the back end left to Paddle."""
 
     def compile(self, graph: Graph) -> Runner:
         """Takes the graph over. Inputs are not checked against the sizes that it fixes."""
@@ -54,14 +50,22 @@ class Driver:
             return control_runner(graph, build, self.memory)
         backend, passes = self.backend, self.settings.passes
         passes = backend.passes(self.memory.device, graph) if passes is None else passes
-        self.statistics = pipelines.optimize(graph, passes)
-        self.fallbacks = [node for node in graph.nodes() if not backend.supports(node)]
-        if not self.fallbacks:
-            return self._on_backend(graph)
-        require_paddle_for(self.fallbacks, backend)
-        COUNTERS.fallback_ops.update(node.label for node in self.fallbacks)
-        pieces = partition(graph, backend.supports)
-        return chain(graph, pieces, [self._piece(piece) for piece in pieces])
+        statistics = pipelines.optimize(graph, passes)
+        fallbacks = [node for node in graph.nodes() if not backend.supports(node)]
+        require_paddle_for(fallbacks, backend)
+        if fallbacks:
+            pieces = partition(graph, backend.supports)
+            runner = chain(graph, pieces, [self._piece(piece) for piece in pieces])
+        else:
+            runner = self._on_backend(graph)
+        note_fallbacks(fallbacks)
+        if journal := JOURNAL.get():
+            # A rule that makes a fused op has that op's name, and counts only if the op runs.
+            fired = statistics.fused
+            journal.fused.update(
+                {name: fired[name] for name in fired if OPS.get(name) not in FUSIONS}
+            )
+        return runner
 
     def _piece(self, piece: Piece) -> Runner:
         if not piece.is_ours:
@@ -70,7 +74,12 @@ class Driver:
         return specializing(piece.graph, functools.partial(self._or_eager, self._on_backend))
 
     def _on_backend(self, graph: Graph) -> Runner:
-        return self.backend.compile(graph, self._options)
+        fused = [node.label for node in graph.nodes() if node.op in FUSIONS]
+        runner = self.backend.compile(graph, self._options)
+        # Paddle's back end may yet take a fused op apart, so it keeps this account itself.
+        if (journal := JOURNAL.get()) and not self.backend.uses_paddle_kernels:
+            journal.fused.update(fused)
+        return runner
 
     def _on_paddle(self, graph: Graph) -> Runner:
         return registry.fallback_backend().compile(graph, replace(self._options, precision=None))
@@ -90,7 +99,7 @@ class Driver:
                 # Folding met a failing check. Unfolded, it fails if and when the graph gets to it.
                 return Driver(replace(self.settings, passes=()), self.memory).compile(graph)
             self.report_failure(error)
-            COUNTERS.fallback_ops.update(node.label for node in graph.nodes())
+            note_fallbacks(graph.nodes())
             return self._on_paddle(graph)
 
     def report_failure(self, error: Exception) -> None:
@@ -99,4 +108,5 @@ class Driver:
         message = f"the {self.backend.name} back end failed to compile a graph: {cause}"
         if self.settings.full_graph or not is_paddle_installed():
             raise CompileError(message) from error
+        note_failure(message)
         warnings.warn(f"paddlefx: {message}. It runs eagerly.", RuntimeWarning, stacklevel=2)

@@ -16,6 +16,8 @@ class Settings:
 
     precision: str | None = None
     full_graph: bool = False
+    check: bool = False
+    """Compare each run with Paddle's own kernels."""
 
     def __post_init__(self) -> None:
         is_auto = self.backend == registry.AUTO

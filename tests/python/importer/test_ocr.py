@@ -9,8 +9,8 @@ import safetensors.numpy
 from PIL import Image, ImageDraw, ImageFont
 
 import paddlefx
-from paddlefx._checking.distance import error_of
 from paddlefx._checking.on_paddle import paddle_engine
+from paddlefx._runtime.distance import error_of
 from paddlefx._runtime.specialization import Specializations
 from paddlefx.frontend.importer import locate
 

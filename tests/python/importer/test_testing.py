@@ -4,8 +4,8 @@ import pytest
 
 import paddlefx
 from harness.saved_models import SmallNet, floats, save, save_small_net
-from paddlefx._checking.distance import error_of
 from paddlefx._runtime import driver
+from paddlefx._runtime.distance import error_of
 from paddlefx._runtime.settings import Settings
 from paddlefx.paddle_dialect import ops
 from paddlefx.paddle_dialect.patterns import op, rule, v

@@ -7,6 +7,7 @@ from cases.fused_cases import CASES, Example, assert_close
 from paddlefx._paddle.executable import Executable
 from paddlefx._runtime.settings import Settings
 from paddlefx.lowering import paddle as kernels
+from paddlefx.lowering.journal import journaling
 from paddlefx.paddle_dialect import Module, Tensor
 from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
@@ -28,8 +29,10 @@ def test_our_own_back_ends_agree_with_paddle(case, backend):
     example = Example(CASES[case], dynamic=True)
     executable = Executable(example.graph, Settings(backend, passes=[], full_graph=True))
     expected = kernels.replay(example.graph, example.tensors())
-    assert_close(executable(*example.tensors()), expected, 1e-3 if "int8" in case else 2e-5)
-    assert not executable.fallbacks
+    with journaling() as journal:
+        results = executable(*example.tensors())
+    assert_close(results, expected, 1e-3 if "int8" in case else 2e-5)
+    assert not journal.fallbacks
 
 
 @pytest.mark.parametrize("case", CASES)

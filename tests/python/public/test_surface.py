@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[3]
 # A line for each name of a module, and an indented line for each member of a class.
 MODULES = {
     paddlefx: """
-compile(model=None, backend='auto', full_graph=False, passes=None, precision=None)
+compile(model=None, backend='auto', full_graph=False, passes=None, precision=None, check=False)
 optimize(model=None, *, backend='auto')
 disable(model)
 explain(model, /, *args, **kwargs)
@@ -41,6 +41,7 @@ Program
     save(self, path)
 PaddlefxError
 GraphBreakError
+MismatchError
 symbolic_trace(root, concrete_args=None)
 wrap(function)
 propagate_shapes(layer, *args, **kwargs)
@@ -145,7 +146,7 @@ simplification(name, summary, *rules)
 
 # What the functions return. Only these attributes are public, not the classes or where they are.
 RESULTS = {
-    Report: "graphs breaks fallbacks recompilations fused",
+    Report: "graphs breaks fallbacks recompilations fused backward_graphs failures",
     Break: "origin reason advice",
     Fallback: "op origin",
     Recompilation: "origin reason",
@@ -154,7 +155,7 @@ RESULTS = {
     KernelProfile: "name ops layer place seconds gflops limit share_of_limit",
     paddlefx.Program: "inputs outputs",
     TensorSpec: "name shape dtype",
-    Stats: "traces graph_runs fallback_ops",
+    Stats: "traces graph_runs fallback_ops failures",
     testing.Outcome: "ops_before ops_after fused refusals fallback_ops error tolerance",
     SubgraphMatch: "anchor nodes_map",
 }
@@ -189,6 +190,7 @@ ENVIRONMENT = {
     "NVIDIA_TF32_OVERRIDE",
     "OMP_NUM_THREADS",
     "PADDLEFX_CACHE_DIR",
+    "PADDLEFX_CHECK",
     "PADDLEFX_PAGE_WATCH",
     "PADDLEFX_WINOGRAD",
     "XDG_CACHE_HOME",

@@ -15,6 +15,7 @@ from paddlefx._paddle.autograd.wiring import Request
 from paddlefx._runtime import pipelines
 from paddlefx._runtime.driver import Driver
 from paddlefx.lowering.host import heap
+from paddlefx.lowering.journal import JOURNAL, Journal
 from paddlefx.lowering.paddle.autograd import Pullback
 from paddlefx.lowering.paddle.internals import version_of
 from paddlefx.lowering.paddle.memory import place_of_memory
@@ -45,6 +46,9 @@ class CompiledPair:
         results = self._forward(*inputs)
         slots = [*inputs, *results]
         pullbacks = [_CompiledPullback(call, *stage, slots) for stage in enumerate(self._backwards)]
+        if journal := JOURNAL.get():
+            for pullback in pullbacks:
+                pullback.rehearse(journal)
         return results[: self._result_count], pullbacks
 
 
@@ -122,6 +126,14 @@ class _CompiledPullback(RematerializingPullback):
         if is_last:
             self._release()
         return self._graph(kept, seeds)
+
+    def rehearse(self, journal: Journal) -> None:
+        """Run on gradients of zero, and drop the results."""
+        graph = self._graph.backward.graph
+        assert self._tensors is not None
+        seeds = [None] * (len(graph.inputs) - len(self._tensors) - len(self._sizes))
+        with paddle.no_grad():
+            journal.rehearse_backward(graph, lambda: self(seeds, False, False))
 
     def _release(self) -> None:
         super()._release()

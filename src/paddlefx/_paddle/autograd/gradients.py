@@ -1,5 +1,6 @@
 """Chooses how a call that may be asked for gradients runs."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -15,6 +16,7 @@ from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.specialization import specializing
 from paddlefx.lowering import paddle as kernels
 from paddlefx.lowering.backend import Runner
+from paddlefx.lowering.journal import JOURNAL, note_fallbacks
 from paddlefx.lowering.paddle.autograd import can_attach
 from paddlefx.lowering.paddle.graphs import without_amp
 from paddlefx.lowering.paddle.memory import place_of_memory
@@ -24,15 +26,15 @@ from paddlefx.paddle_dialect.ir.interpret import rebuild
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
-from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 Run: TypeAlias = Callable[..., list[Any]]
 
-_LEADING_TO_A_CLONE = (ops.detach, ops.transpose, ops.reshape, ops.slice, ops.strided_slice)
-
 
 class Gradients:
-    """`graph` is pure and takes its parameters as inputs. `infer` runs it at inference speed."""
+    """`graph` is pure and takes its parameters as inputs. `infer` runs it at inference speed.
+
+    `snapshot` then gives a copy of each parameter as that call saw it, or None if it is updated.
+    """
 
     def __init__(
         self,
@@ -41,8 +43,10 @@ class Gradients:
         updated: Sequence[int],
         driver: Driver,
         infer: Run,
+        snapshot: Callable[[], Sequence[Any]],
     ) -> None:
         inputs = graph.inputs
+        self._snapshot = snapshot
         self._graph, self._driver, self._infer = graph, driver, infer
         self._tracked = tuple(tracked)
         self._updated = tuple(i for i in updated if not _is_running_statistic(inputs[i]))
@@ -62,12 +66,17 @@ class Gradients:
         strategies = self._strategies.get(wanted) or self._add_strategies(wanted, inputs)
         if not strategies.stage_count:
             return self._infer(*inputs)
-        if strategies.needs_paddles_autograd or self._predictor.differentiates_twice:
-            return strategies.under_autograd(*everything)
+        if strategies.obstacle:
+            return strategies.under_autograd(strategies.obstacle, *everything)
+        if self._predictor.differentiates_twice:
+            return strategies.under_autograd("it is differentiated again", *everything)
         if not self._predictor.expects_backward():
-            return strategies.rematerializing(everything, lambda: self._infer(*inputs))
+            _note("is not expected. If it comes, the graph and its gradient run on eager ops")
+            return strategies.rematerializing(
+                everything, lambda: (self._infer(*inputs), self._snapshot())
+            )
         if self._driver.backend.uses_paddle_kernels:
-            return strategies.under_autograd(*everything)
+            return strategies.under_autograd("the back end is Paddle's", *everything)
         return strategies.compiled(*everything)
 
     def _add_strategies(self, wanted: tuple[int, ...], inputs: Sequence[Any]) -> "_Strategies":
@@ -80,6 +89,11 @@ class Gradients:
         return self._strategies.setdefault(wanted, strategies)
 
 
+def _note(backward: str) -> None:
+    if journal := JOURNAL.get():
+        journal.backward_notes.append(backward)
+
+
 def _is_running_statistic(given: object) -> bool:
     """In training, they do not reach batch norm's output."""
 
@@ -88,15 +102,6 @@ def _is_running_statistic(given: object) -> bool:
         return is_training and given in (user["mean"], user["variance"])
 
     return isinstance(given, Tensor) and {*map(only_updates, given.users)} == {True}
-
-
-def _is_cloned(given: object) -> bool:
-    """Code clones a buffer when it means to overwrite it before backward."""
-    users = given.users if isinstance(given, Tensor) else ()
-    return any(
-        user.op is ops.assign or (user.op in _LEADING_TO_A_CLONE and _is_cloned(user.result))
-        for user in users
-    )
 
 
 class _Strategies:
@@ -115,28 +120,29 @@ class _Strategies:
         self._prepared = request.prepared(graph)
         stages = request.stages(self._prepared)
         self.stage_count = len(stages)
-        self.needs_paddles_autograd = not can_attach() or any(
-            needs_eager_gradient(node) for stage in stages for node in stage.nodes
-        )
+        nodes = (node for stage in stages for node in stage.nodes if needs_eager_gradient(node))
+        self.obstacle = next((f"no graph can give the gradient of {n.label}" for n in nodes), None)
+        if not can_attach():
+            self.obstacle = "this release of Paddle is not the tested one"
         self._wiring = Wiring(self._prepared, stages)
-        self._rematerializer = Rematerializer(self._prepared, request, self._place, predictor)
-        arguments = [index for index in self._rematerializer.tensors if index < argument_count]
-        cloned = [
-            index for index in self._rematerializer.tensors if _is_cloned(graph.inputs[index])
-        ]
-        self._may_be_overwritten = sorted({*arguments, *request.updated, *cloned})
+        self._rematerializer = Rematerializer(self._prepared, request, driver, predictor)
+        self._arguments = [i for i in self._rematerializer.tensors if i < argument_count]
         self._compiled: Run | None = None
         self._kernels: Run | None = None
         self._lock = fork_safe_lock()
 
-    def rematerializing(self, inputs: Sequence[Any], infer: Callable[[], list[Any]]) -> list[Any]:
+    def rematerializing(
+        self, inputs: Sequence[Any], infer: Callable[[], tuple[list[Any], Sequence[Any]]]
+    ) -> list[Any]:
         """Runs as inference does, and rematerializes if backward comes."""
-        call = CallRecord(self._rematerializer, inputs, self._may_be_overwritten)
+        call = CallRecord(self._rematerializer, inputs, self._arguments)
+        results, call.snapshot = infer()
         pullbacks = [RematerializingPullback(call, stage) for stage in range(self.stage_count)]
-        return self._wiring.connect(inputs, infer(), pullbacks)
+        return call.watching(self._wiring.connect(inputs, results, pullbacks))
 
-    def under_autograd(self, *given: Any) -> list[Any]:
+    def under_autograd(self, reason: str, *given: Any) -> list[Any]:
         """Runs Paddle's kernels, and leaves it to Paddle to pair them with its gradient kernels."""
+        _note(f"runs on Paddle's gradient kernels, since {reason}")
         inputs = list(given)
         for index in self._request.updated:
             inputs[index] = inputs[index].clone()
@@ -163,16 +169,15 @@ class _Strategies:
         except Exception as error:
             propagate_interrupt(error)
             self._driver.report_failure(error)
-            return Runner(self.under_autograd, lambda: None)
+            return Runner(functools.partial(self.under_autograd, "compiling failed"), lambda: None)
 
         def run(*inputs: Any) -> list[Any]:
-            call = CallRecord(self._rematerializer, inputs, self._request.updated)
-            return self._wiring.connect(inputs, *pair(call, inputs))
+            call = CallRecord(self._rematerializer, inputs)
+            return call.watching(self._wiring.connect(inputs, *pair(call, inputs)))
 
         return Runner(run, lambda: None)
 
     def _make_kernels(self) -> Run:
         if not self._driver.backend.uses_paddle_kernels:
-            self._driver.fallbacks = list(self._graph.nodes())
-            COUNTERS.fallback_ops.update(node.label for node in self._driver.fallbacks)
+            note_fallbacks(self._graph.nodes())
         return kernels.Replay(self._graph, self._place)

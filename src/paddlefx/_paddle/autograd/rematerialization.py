@@ -4,22 +4,29 @@ Paddle's autograd sees those ops, so it serves `create_graph`. It also serves a 
 for inference until its backward came.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import weakref
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import paddle
 
 from paddlefx._paddle.autograd.prediction import BackwardPredictor
 from paddlefx._paddle.autograd.wiring import Request
+from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.specialization import specializing
 from paddlefx.lowering import paddle as kernels
 from paddlefx.lowering.backend import Runner
+from paddlefx.lowering.journal import note_fallbacks
+from paddlefx.lowering.paddle.autograd import attach
 from paddlefx.lowering.paddle.internals import version_of
+from paddlefx.lowering.paddle.memory import place_of_memory
+from paddlefx.lowering.paddle.randomness import random_state
 from paddlefx.paddle_dialect import Graph, Tensor
-from paddlefx.paddle_dialect.autodiff import pull_back
+from paddlefx.paddle_dialect.autodiff import GradientStage, replaying_pullback
 from paddlefx.paddle_dialect.ir.interpret import rebuild
+
+Positions: TypeAlias = tuple[int, ...]
 
 
 def overwritten(tensor: Any) -> RuntimeError:
@@ -38,62 +45,123 @@ def walked_twice() -> SystemError:
 
 
 class Rematerializer:
-    """Builds, for each stage of a prepared graph, the program that recomputes its gradients."""
+    """Keeps, for each stage of a prepared graph, the programs that recompute its gradients."""
 
     def __init__(
-        self, graph: Graph, request: Request, place: Any, predictor: BackwardPredictor
+        self, graph: Graph, request: Request, driver: Driver, predictor: BackwardPredictor
     ) -> None:
-        self.predictor = predictor
+        self.graph, self.request, self.driver, self.predictor = graph, request, driver, predictor
         self.tensors = [i for i, given in enumerate(graph.inputs) if isinstance(given, Tensor)]
         self.is_random = any(node.has_effects for node in graph.nodes())
-        self._graph, self._request, self._place = graph, request, place
-        self._programs: dict[tuple[int, tuple[int, ...]], Callable[..., list[Any]]] = {}
+        self._programs: dict[object, _Program] = {}
 
-    def __call__(self, stage: int, inputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
-        key = stage, tuple(position for position, seed in enumerate(seeds) if seed is not None)
-        if key not in self._programs:
-            self._programs[key] = self._program(*key)
-        return self._programs[key](*inputs, *(seed for seed in seeds if seed is not None))
+    def program(self, stage: int, seeded: Positions, known: Positions) -> "_Program":
+        """For seeds at these outputs of the stage, and with these results given."""
+        key = stage, seeded, known
+        return self._programs.get(key) or self._programs.setdefault(key, _Program(self, *key))
 
-    def _program(self, number: int, seeded: Sequence[int]) -> Callable[..., list[Any]]:
-        def build(graph: Graph) -> Runner:
-            stage = self._request.stages(graph)[number]
-            stage = replace(stage, outputs=[stage.outputs[position] for position in seeded])
-            seeds = list(map(graph.tensor, graph.block.args[len(self._graph.inputs) :]))
-            graph.set_outputs(pull_back(graph, stage, seeds))
-            graph.erase_dead_nodes()
-            return Runner(kernels.Replay(graph, self._place), lambda: None)
 
-        graph = rebuild(self._graph)
-        outputs = self._request.stages(graph)[number].outputs
-        for position in seeded:
-            graph.add_input(outputs[position].shape, outputs[position].dtype)
-        return specializing(graph, build).run
+class _Program:
+    """Runs on a call's inputs, each tensor among them as forward saw it, results, and seeds."""
+
+    def __init__(
+        self, owner: Rematerializer, stage: int, seeded: Positions, known: Positions
+    ) -> None:
+        self._request, self._driver, self._tensors = owner.request, owner.driver, owner.tensors
+        self._stage_number, self._seeded, self._known = stage, seeded, known
+        self.kept: set[int] = set()
+        """Once it has run: the inputs that the gradient rules read, which eager code keeps too."""
+
+        graph = rebuild(owner.graph)
+        self._input_count = len(graph.inputs)
+        for like in *self._sources(graph), *self._results(graph), *self._stage(graph).outputs:
+            graph.add_input(like.shape, like.dtype)
+        self.run = specializing(graph, self._build).run
+
+    def _sources(self, graph: Graph) -> list[Tensor]:
+        return [graph.tensor(graph.block.args[position]) for position in self._tensors]
+
+    def _results(self, graph: Graph) -> list[Tensor]:
+        return [graph.results[position] for position in self._known]
+
+    def _stage(self, graph: Graph) -> GradientStage:
+        stage = self._request.stages(graph)[self._stage_number]
+        return replace(stage, outputs=[stage.outputs[position] for position in self._seeded])
+
+    def _build(self, graph: Graph) -> Runner:
+        added = map(graph.tensor, graph.block.args[self._input_count :])
+        earlier = {source: next(added) for source in self._sources(graph)}
+        known = {result: next(added) for result in self._results(graph)}
+        graph = replaying_pullback(graph, self._stage(graph), list(added), earlier, known)
+        sources = zip(self._tensors, self._sources(graph), strict=True)
+        self.kept.update(position for position, source in sources if source.users)
+        if not self._driver.backend.uses_paddle_kernels:
+            note_fallbacks(graph.nodes())
+        return Runner(kernels.Replay(graph, place_of_memory(self._driver.memory)), lambda: None)
 
 
 class CallRecord:
-    """What it takes to run one call again. The inputs at `copied` are cloned."""
+    """What it takes to run one call again. The inputs at `copied` may be overwritten meanwhile."""
 
     def __init__(
-        self, rematerializer: Rematerializer, inputs: Sequence[Any], copied: Sequence[int]
+        self, rematerializer: Rematerializer, inputs: Sequence[Any], copied: Sequence[int] = ()
     ) -> None:
         self._rematerializer, self._tracker = rematerializer, rematerializer.predictor.track(self)
         self._random_state = paddle.get_rng_state() if rematerializer.is_random else None
         self._inputs = held = list(inputs)
-        for index in copied:
+        for index in rematerializer.request.updated:
             held[index] = inputs[index].clone()
+        self._copies = {index: held[index].clone() for index in copied}
         self._versions = [version_of(held[index]) for index in rematerializer.tensors]
+        self._results: list[tuple[weakref.ref[Any], int]] = []
+        self.snapshot: Sequence[Any] = ()
+        """Copies of the last inputs, or None for some. They are not in Paddle's autograd."""
+
+    def watching(self, results: list[Any]) -> list[Any]:
+        """A result points to this record, which therefore must not keep it alive."""
+        self._results = [(weakref.ref(result), version_of(result)) for result in results]
+        return results
 
     def note_backward(self, create_graph: bool) -> None:
         self._tracker = None
         self._rematerializer.predictor.note_backward(create_graph)
 
-    def replay(self, stage: int, seeds: Sequence[Any]) -> list[Any]:
-        for index, version in zip(self._rematerializer.tensors, self._versions, strict=True):
-            if version_of(self._inputs[index]) != version:
-                raise overwritten(self._inputs[index])
-        with _random_state(self._random_state):
-            return self._rematerializer(stage, self._inputs, seeds)
+    def replay(self, stage: int, seeds: Sequence[Any], create_graph: bool) -> list[Any]:
+        tensors, inputs = self._rematerializer.tensors, self._inputs
+        earlier = {index: self._earlier(index, create_graph) for index in tensors}
+        versions = zip(tensors, self._versions, strict=True)
+        changed = [index for index, version in versions if version_of(inputs[index]) != version]
+        for index in changed:
+            if earlier[index] is inputs[index] or earlier[index].shape != inputs[index].shape:
+                raise overwritten(inputs[index])
+        # The gradient may be differentiated by a result, so it must be computed from that tensor.
+        known = self._live_results() if create_graph else {}
+        seeded = {position: seed for position, seed in enumerate(seeds) if seed is not None}
+        program = self._rematerializer.program(stage, tuple(seeded), tuple(known))
+        with random_state(self._random_state):
+            gradients = program.run(*inputs, *earlier.values(), *known.values(), *seeded.values())
+        for index in program.kept.intersection(changed):
+            raise overwritten(inputs[index])
+        return gradients
+
+    def _earlier(self, index: int, create_graph: bool) -> Any:
+        """An input as forward saw it."""
+        given, place = self._inputs[index], index - len(self._inputs) + len(self.snapshot)
+        if place < 0 or (copy := self.snapshot[place]) is None:
+            return self._copies.get(index, given)
+        if not create_graph or given.stop_gradient:
+            return copy
+        return attach(lambda seeds, *_: seeds, [given], [copy.detach()])[0]
+
+    def _live_results(self) -> dict[int, Any]:
+        """Those that the caller still holds, with their values and their places in autograd."""
+        return {
+            position: result
+            for position, (reference, version) in enumerate(self._results)
+            if (result := reference()) is not None
+            and not result.stop_gradient
+            and version_of(result) == version
+        }
 
 
 class RematerializingPullback:
@@ -107,24 +175,10 @@ class RematerializingPullback:
         if self._call is None:
             raise walked_twice()
         self._call.note_backward(create_graph)
-        gradients = self._call.replay(self._stage, seeds)
+        gradients = self._call.replay(self._stage, seeds, create_graph)
         if is_last:
             self._release()
         return gradients
 
     def _release(self) -> None:
         self._call = None
-
-
-@contextmanager
-def _random_state(state: Any) -> Iterator[None]:
-    """Draw the numbers that forward drew, and leave the user's stream where it is."""
-    if state is None:
-        yield
-        return
-    current = paddle.get_rng_state()
-    paddle.set_rng_state(state)
-    try:
-        yield
-    finally:
-        paddle.set_rng_state(current)

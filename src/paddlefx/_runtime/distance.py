@@ -1,13 +1,10 @@
-"""How far results lie from those expected."""
+"""How far results lie from those expected, and how far rounding alone may take them."""
 
 import math
-import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from paddlefx._checking.running import Engine, Inputs
 from paddlefx.paddle_dialect import DType, Graph
 from paddlefx.paddle_dialect.ir.weights import Array
 
@@ -15,47 +12,21 @@ _TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
 _PRECISION_TOLERANCES = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
 """TF32 has float16's ten bits."""
 _USUAL_TOLERANCE = 2e-4
-_MARGIN = 10
+
+MARGIN = 10
+"""A result may be this many times as far off as a nudge to the inputs moves it."""
 
 
-@dataclass(frozen=True)
-class Expectation:
-    """The right outputs, and how far from each a result may lie."""
-
-    outputs: list[Array]
-    tolerance: float
-    tolerances: list[float]
-    """Above `tolerance` for an output that magnifies rounding errors."""
-
-    def is_met(self, got: Sequence[Array]) -> bool:
-        errors = map(error_of, got, self.outputs)
-        return len(got) == len(self.outputs) and all(map(operator.le, errors, self.tolerances))
-
-
-def expect(
-    graph: Graph, truth: Engine, inputs: Inputs, tolerance: float | None, precision: str | None
-) -> Expectation:
-    """Unless a tolerance is given, no output need be more exact than Paddle's own is."""
-    outputs = truth(inputs)
-    base = _tolerance_for(graph, precision) if tolerance is None else tolerance
-    is_repeatable = not graph.updates and not any(node.has_effects for node in graph.nodes())
-    if tolerance is not None or not is_repeatable:
-        return Expectation(outputs, base, [base] * len(outputs))
-    noises = map(error_of, truth([_nudged(each) for each in inputs]), outputs)
-    tolerances = [max(base, _MARGIN * noise) if noise < math.inf else base for noise in noises]
-    return Expectation(outputs, base, tolerances)
-
-
-def _tolerance_for(graph: Graph, precision: str | None) -> float:
+def tolerance_for(graph: Graph, precision: str | None) -> float:
     """That of the narrowest dtype in which anything is, or may be, computed."""
     dtypes = {result.dtype for node in graph.nodes() for result in node.results}
     least = _USUAL_TOLERANCE if precision is None else _PRECISION_TOLERANCES[precision]
     return max([least, *(_TOLERANCES.get(dtype, 0.0) for dtype in dtypes)])
 
 
-def _nudged(value: Array | int) -> Array | int:
+def nudged(value: Array) -> Array:
     """Floats one step nearer to 0. Whole ones stay, since they may be masks or sizes."""
-    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+    if value.dtype.kind != "f":
         return value
     return np.where(value == np.trunc(value), value, np.nextafter(value, np.zeros_like(value)))
 

@@ -1,0 +1,59 @@
+"""What became of each graph. It is kept only while `explain` makes its call."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from paddlefx.lowering.timing import Timing, kernel_timings
+from paddlefx.paddle_dialect import Graph, Node, ops
+from paddlefx.paddle_dialect.support.stats import COUNTERS
+
+
+@dataclass
+class Journal:
+    fused: Counter[str] = field(default_factory=Counter)
+    """The fused ops that ran as such, and the rules that folded ops into plain ones."""
+
+    unfused: dict[Node, str] = field(default_factory=dict)
+    """The fused ops that ran as their parts after all, and what the kernel needed."""
+
+    fallbacks: list[Node] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    backward_graphs: list[Graph] = field(default_factory=list)
+    backward_kernels: list[Timing] = field(default_factory=list)
+    backward_notes: list[str] = field(default_factory=list)
+    """How backward runs where it has no compiled graph, and why."""
+
+    def rehearse_backward(self, graph: Graph, run: Callable[[], object]) -> None:
+        """Only running a backward graph shows what becomes of it, since it is compiled then."""
+        if graph not in self.backward_graphs:
+            self.backward_graphs.append(graph)
+            self.backward_kernels += kernel_timings(run)
+
+
+JOURNAL: ContextVar[Journal | None] = ContextVar("journal", default=None)
+
+
+@contextmanager
+def journaling() -> Iterator[Journal]:
+    token = JOURNAL.set(journal := Journal())
+    try:
+        yield journal
+    finally:
+        JOURNAL.reset(token)
+
+
+def note_fallbacks(nodes: Iterable[Node]) -> None:
+    """Count ops that Paddle's kernels run in a back end's place."""
+    kernels = [node for node in nodes if node.op not in (ops.parameter, ops.constant)]
+    COUNTERS.fallback_ops.update(node.label for node in kernels)
+    if journal := JOURNAL.get():
+        journal.fallbacks += kernels
+
+
+def note_failure(message: str) -> None:
+    COUNTERS.failures += 1
+    if journal := JOURNAL.get():
+        journal.failures.append(message)
