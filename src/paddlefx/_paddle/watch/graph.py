@@ -1,14 +1,22 @@
 """The check of one graph's weights, which runs before each of its calls."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter, call
 from typing import Any
 
-from paddlefx._paddle.watch.tensor import LOCK, Seal, TensorMonitor
+import paddle
+from paddle import Tensor
+
+from paddlefx._paddle.watch.tensor import LOCK, Layout, Seal, TensorMonitor
 from paddlefx.lowering.host import page_watch
+from paddlefx.lowering.paddle.tensors import cpu_place
 from paddlefx.paddle_dialect.ir.weights import Live
 from paddlefx.paddle_dialect.support.errors import ParameterRetyped
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
+
+_dtype_of = attrgetter("dtype")
 
 
 class WeightWatch:
@@ -70,29 +78,49 @@ class _Check:
     """The quick test that nothing has changed. It holds the seals, and so their memory."""
 
     def __init__(
-        self, weights: Sequence[Live], layouts: Sequence[tuple[Any, ...]], seals: Sequence[Seal]
+        self, weights: Sequence[Live], layouts: Sequence[Layout], seals: Sequence[Seal]
     ) -> None:
-        pairs = zip(weights, layouts, strict=True)
-        self._layouts = [(weight.reference, *layout) for weight, layout in pairs]
+        self._references = [weight.reference for weight in weights]
+        self._answers = [
+            *(layout.address for layout in layouts),
+            *(layout.dtype for layout in layouts),
+            *(layout.strides is None for layout in layouts),
+            *(True for _ in layouts),
+        ]
+        blank = functools.cache(_blank)
+        self._shaped = [blank(*layout.shape) for layout in layouts]
+        self._tests: list[Callable[[], bool]] = [
+            functools.partial(_has_strides, weight, layout.strides)
+            for weight, layout in zip(weights, layouts, strict=True)
+            if layout.strides is not None
+        ]
         self._seals: dict[str, list[Seal]] = defaultdict(list)
         for seal in seals:
             self._seals[seal.device].append(seal)
-        self._tests = [group[0].joint_test(group) for group in self._seals.values()]
+        self._tests += [group[0].joint_test(group) for group in self._seals.values()]
 
     def passes(self) -> bool:
-        # `layout_of`, written out: a small model's whole call takes only microseconds.
-        for reference, address, dtype, shape, strides in self._layouts:
-            if (tensor := reference()) is None or not (
-                tensor.data_ptr() == address
-                and tensor.dtype is dtype
-                and tensor.shape == shape
-                and tensor.strides == strides
-            ):
-                return False
-        for test in self._tests:  # noqa: SIM110
-            if not test():
-                return False
-        return True
+        # A loop in Python would take twice as long, and so would asking for the shapes.
+        tensors = [*map(call, self._references)]
+        try:
+            answers = [
+                *map(Tensor.data_ptr, tensors),
+                *map(_dtype_of, tensors),
+                *map(Tensor.is_contiguous, tensors),
+                *map(Tensor.is_same_shape, tensors, self._shaped),
+            ]
+        except TypeError:  # a tensor has died
+            return False
+        return answers == self._answers and (not self._tests or all(map(call, self._tests)))
+
+
+def _blank(*shape: int) -> Any:
+    """A tensor of that shape, whose memory is never touched."""
+    return paddle._C_ops.empty(list(shape), paddle.bool, cpu_place())
+
+
+def _has_strides(weight: Live, strides: list[int]) -> bool:
+    return bool(weight.tensor.strides == strides)
 
 
 def kind_of(tensor: Any) -> object:

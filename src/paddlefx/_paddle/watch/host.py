@@ -14,7 +14,7 @@ from paddlefx.lowering.host.page_watch import PAGE, Protection, Unwatchable
 from paddlefx.lowering.host.pages import aligned
 from paddlefx.paddle_dialect.ir.weights import Array
 
-_FEWEST_PAGES = 4  # a checksum of fewer is quicker than a system call
+_FEWEST_PAGES = 8  # a checksum of fewer is quicker than a system call
 
 
 class HostSeal:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from paddlefx._paddle.watch.device import DeviceSeal
 from paddlefx._paddle.watch.host import HostSeal
@@ -45,9 +45,19 @@ class Subscriber(Protocol):
         """A monitor's layout or seal is about to change."""
 
 
-def layout_of(tensor: Any) -> tuple[Any, ...]:
-    """Where the elements lie and how they are read. Tensors on two devices share no address."""
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.strides
+class Layout(NamedTuple):
+    """Where a tensor's elements lie and how they are read. No two devices share an address."""
+
+    address: int | None
+    dtype: Any
+    shape: list[int]
+    strides: list[int] | None
+    """None if it is contiguous."""
+
+
+def layout_of(tensor: Any) -> Layout:
+    strides = None if tensor.is_contiguous() else tensor.strides
+    return Layout(tensor.data_ptr(), tensor.dtype, tensor.shape, strides)
 
 
 class TensorMonitor:
