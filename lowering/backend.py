@@ -22,6 +22,8 @@ class Device:
     """Either "cpu", or "gpu" for a CUDA device, or Paddle's name for another accelerator."""
 
     index: int = 0
+    is_paddles: bool = True
+    """Paddle's kernels can run on the tensors there, as they cannot on CuPy's."""
 
     def __str__(self) -> str:
         return self.kind if self == CPU else f"{self.kind}:{self.index}"
@@ -31,9 +33,12 @@ CPU = Device("cpu")
 
 
 class Memory(Protocol):
-    """One type of tensor on one device. Compiled code is kept for each, so it must be hashable."""
+    """One type of tensor on one device. Compiled code is kept for each."""
 
     device: Device
+
+    def __hash__(self) -> int:
+        return id(self)
 
     def stream(self) -> int:
         """The handle of the caller's current CUDA stream."""
@@ -77,6 +82,16 @@ class Memory(Protocol):
 
     def to_array(self, value: Value, /) -> Array:
         """The result may share the tensor's memory."""
+
+
+class ForeignMemory(Memory, Protocol):
+    """Holds views of other libraries' arrays. Its own tensors offer DLPack in turn."""
+
+    def borrow(self, foreign: Any) -> Value:
+        """A view of an object that offers DLPack."""
+
+    def wait(self) -> None:
+        """Until all work on this memory's tensors is done."""
 
 
 class Runner(NamedTuple):

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from paddlefx.lowering.backend import Backend, Device
+from paddlefx.lowering.backend import Backend, Device, ForeignMemory
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.errors import PaddlefxError, Unavailable
 from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed, require_paddle
@@ -21,6 +21,7 @@ class _Entry(NamedTuple):
 
 _ENTRIES = {
     "native": _Entry("cpu", "llvmlite"),
+    "cuda": _Entry("cuda", "paddlefx[cuda]"),
     "paddle": _Entry("paddle", "paddlepaddle", require_paddle),
     "reference": _Entry("reference", "paddlefx"),
 }
@@ -47,12 +48,20 @@ def backend_named(name: str) -> Backend:
 
 def backend_for(name: str, device: Device) -> Backend:
     """The back end that `name`, which may be "auto", stands for on tensors that lie on `device`."""
-    automatic = "native" if device.kind == "cpu" else "paddle"
+    automatic = "native" if device.kind == "cpu" else "paddle" if device.is_paddles else "cuda"
     backend = backend_named(automatic if name == AUTO else name)
     if not backend.takes(device):
         advice = f'use backend="{automatic}"'
         raise PaddlefxError(f"the {name} back end cannot run on tensors on {device}: {advice}")
     return backend
+
+
+def device_array_memory(index: int) -> ForeignMemory:
+    """The memory for other libraries' arrays on one GPU."""
+    backend_named("cuda")  # which says what is not installed
+    module = importlib.import_module("paddlefx.lowering.cuda.runtime.arrays")
+    memory: ForeignMemory = module.device_memory(index)
+    return memory
 
 
 def fallback_backend() -> Backend:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
 
 from paddlefx.lowering.loops.buffers import Buffer, Temporary, estimate
+from paddlefx.lowering.loops.stages import Flow, leaves
 
 
 @dataclass(eq=False)
@@ -16,8 +18,17 @@ class Region:
     typical_bytes: int = 0
 
 
-def plan_regions(uses: Sequence[Iterable[Buffer]]) -> list[Region]:
-    """Assign regions like registers, given the buffers that are touched at each moment."""
+class _UsesBuffers(Protocol):
+    @property
+    def buffers(self) -> Sequence[Buffer]: ...
+
+
+_Leaf = TypeVar("_Leaf", bound=_UsesBuffers)
+
+
+def plan_regions(actions: Sequence[Flow[_Leaf]]) -> list[Region]:
+    """Assign regions like registers. All of a loop's buffers are live together, as it repeats."""
+    uses = [[buffer for leaf in leaves([action]) for buffer in leaf.buffers] for action in actions]
     moments = [[b for b in dict.fromkeys(used) if isinstance(b, Temporary)] for used in uses]
     last_use = {buffer: moment for moment, used in enumerate(moments) for buffer in used}
     homes: dict[Buffer, Region] = {}

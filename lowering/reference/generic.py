@@ -17,7 +17,8 @@ from xdsl.ir.affine import (
     AffineMap,
 )
 
-from paddlefx.lowering.reference.scalars import FUNCTIONS, apply, unsigned
+from paddlefx.lowering.linalg.functions import NUMPY_FUNCTIONS, unsigned
+from paddlefx.lowering.reference.scalars import apply
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.support.errors import run_time_fault
 
@@ -178,7 +179,7 @@ def _reduce(
     if combiner.name in _UNSIGNED_REDUCERS:
         total = _UNSIGNED_REDUCERS[combiner.name].reduce(unsigned(terms), reduced)
     else:
-        reducer = FUNCTIONS[combiner.name]
+        reducer = NUMPY_FUNCTIONS[combiner.name]
         assert isinstance(reducer, np.ufunc)
         exact = np.float64 if combiner.name == "arith.addf" else terms.dtype
         total = reducer.reduce(terms, reduced, exact)

@@ -56,6 +56,10 @@ class BackendRaised(PaddlefxError):
     """Carries an exception of a user's own back end, its cause, past the recovery from faults."""
 
 
+class OutOfDeviceMemory(Unavailable, MemoryError):
+    """A GPU has too little memory left. Smaller calls can still run."""
+
+
 class SizeOverflow(PaddlefxError, MemoryError):
     """More bytes than an int64 counts. Eager Paddle would wrap round, and allocate too few."""
 

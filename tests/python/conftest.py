@@ -42,6 +42,10 @@ def kernel_cache(tmp_path_factory):
 def pytest_addoption(parser):
     help = "run native code with inaccessible pages round every buffer"
     parser.addoption("--guard-pages", action="store_true", help=help)
+    help = "run the cuda back end on the real GPU, and not in Triton's interpreter"
+    parser.addoption("--gpu", action="store_true", help=help)
+    help = "also compile each interpreted kernel for this compute capability, such as 90"
+    parser.addoption("--capability", type=int, help=help)
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +54,14 @@ def guard_pages_if_asked(request, monkeypatch):
         from harness import guard_pages  # which imports Paddle
 
         guard_pages.install(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def gpu_if_needed(request, monkeypatch):
+    """For the tests in cuda/, and any whose parameter `backend` is "cuda"."""
+    parameters = getattr(getattr(request.node, "callspec", None), "params", {})
+    if request.path.parent.name == "cuda" or parameters.get("backend") == "cuda":
+        from harness import interpreted_gpu
+
+        if not request.config.getoption("--gpu"):
+            interpreted_gpu.install(monkeypatch, request.config.getoption("--capability"))

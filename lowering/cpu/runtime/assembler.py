@@ -65,12 +65,6 @@ def _repeats(actions: Sequence[Action], outer: Size = 1) -> Iterator[Size]:
             yield outer
 
 
-def _moments(actions: Sequence[Action]) -> Iterator[list[Buffer]]:
-    """The buffers that are live together. All those of a loop are, since it comes round again."""
-    for action in actions:
-        yield [buffer for launch in leaves([action]) for buffer in launch.buffers]
-
-
 class _Assembler:
     """Its methods take and return the numbers of slots."""
 
@@ -144,7 +138,7 @@ class _Assembler:
         self.emit(Opcode.ADD, Slot.SCRATCH, Slot.WORKSPACE, self._rounded(frame_bytes))
         all_scratch = self._apply(Opcode.MULTIPLY, scratch, Slot.THREADS)
         end = self._apply(Opcode.ADD, Slot.SCRATCH, all_scratch)
-        for region in plan_regions(list(_moments(actions))):
+        for region in plan_regions(actions):
             room = self._room_for((buffer.bytes for buffer in region.buffers), _SKEW)
             self._centre(region.buffers, end, room)
             end = self._apply(Opcode.ADD, end, room)

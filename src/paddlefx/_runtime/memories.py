@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from paddlefx._runtime.adapter import ARRAY_TYPES, Adapter
+from paddlefx._runtime.device_arrays import device_array_adapter
 from paddlefx.lowering import registry
 from paddlefx.lowering.host.arrays import ARRAYS
 from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed, require_paddle
@@ -23,6 +24,8 @@ def adapter_for(arguments: Sequence[object], backend: str) -> Adapter:
     may_have_tensors = has_others and "paddle" in sys.modules
     if (has_arrays or has_others) and not may_have_tensors:
         return array_adapter(backend)
+    if adapter := device_array_adapter(arguments):
+        return adapter
     for_tensors = _paddle_adapters()
     return for_tensors(arguments, False) if for_tensors else _ARRAY_ADAPTER
 

@@ -47,7 +47,7 @@ def test_equal_layers_share_code_and_memory():
 
     launches = compiled(function, (4, 16)).routine.launches
     assert len({launch.text for launch in launches}) == 1
-    assert len(plan_regions([launch.buffers for launch in launches])) == 2
+    assert len(plan_regions(launches)) == 2
 
 
 def test_a_weight_that_is_used_twice_is_packed_once():

@@ -14,7 +14,7 @@ from cases.op_inputs import SIZES
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
-BACKENDS = ["reference", "native", "paddle"]
+BACKENDS = ["reference", "native", "cuda", "paddle"]
 TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1e-2}
 
 # These have tests of their own.
@@ -99,7 +99,7 @@ def test_a_position_out_of_range_raises_what_eager_raises(name, backend):
     assert_same(compiled(x, good), function(x, good), False, "after the fault")
 
 
-@pytest.mark.parametrize("backend", ["reference", "native"])
+@pytest.mark.parametrize("backend", ["reference", "native", "cuda"])
 @pytest.mark.parametrize("divide", [paddle.floor_divide, paddle.remainder])
 def test_integer_division_never_traps(divide, backend):
     compiled = paddlefx.compile(lambda a, b: divide(a, b), backend=backend, full_graph=True)

@@ -1,5 +1,7 @@
 """Every gradient rule gives eager's gradient in float64, for static and changing shapes."""
 
+import itertools
+
 import numpy as np
 import paddle
 import paddle.nn.functional as F
@@ -138,7 +140,10 @@ IN_NATIVE_CODE = [
 
 @pytest.mark.parametrize(
     ("name", "backend"),
-    [*((name, "reference") for name in CASES), *((name, "native") for name in IN_NATIVE_CODE)],
+    [
+        *itertools.product(CASES, ["reference", "cuda"]),
+        *itertools.product(IN_NATIVE_CODE, ["native"]),
+    ],
 )
 def test_gradient(name, backend, monkeypatch):
     case, tolerance = CASES[name], 1e-6 if name in IN_SINGLE_PRECISION else 1e-9

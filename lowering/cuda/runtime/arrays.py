@@ -1,0 +1,193 @@
+"""Arrays on a GPU, such as CuPy's and PyTorch's, as a memory. They pass by DLPack."""
+
+from __future__ import annotations
+
+import functools
+import math
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paddlefx.lowering.backend import Device, ForeignMemory
+from paddlefx.lowering.cuda.runtime import dlpack
+from paddlefx.lowering.cuda.runtime.devices import Arena, arena_on
+from paddlefx.lowering.cuda.runtime.gpu import Allocation, Copy, Gpu
+from paddlefx.lowering.cuda.runtime.strided import copy_strided
+from paddlefx.lowering.host.arrays import in_native_layout
+from paddlefx.lowering.loops.buffers import contiguous_strides
+from paddlefx.paddle_dialect import DType
+from paddlefx.paddle_dialect.ir.weights import Array
+from paddlefx.paddle_dialect.support.errors import InvalidOp
+from paddlefx.paddle_dialect.support.locks import fork_safe_lock
+
+_MOST_IDLE_BYTES = 256 << 20
+_LEGACY_STREAM, _NO_STREAM = 1, -1
+
+
+@dataclass(eq=False)
+class DeviceArray:
+    memory: DeviceMemory
+    address: int
+    shape: tuple[int, ...]
+    dtype_name: str
+    strides: tuple[int, ...]
+    """In elements."""
+
+    owner: object = None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * DType(self.dtype_name).itemsize
+
+    def __bool__(self) -> bool:
+        return bool(self.memory.to_array(self))
+
+    def __int__(self) -> int:
+        return int(self.memory.to_array(self).item())
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.memory.device.index
+
+    def __dlpack__(self, *, stream: int | None = None, **_: object) -> object:
+        """Work that the consumer puts on its stream from now on comes after ours."""
+        if stream != _NO_STREAM:
+            with self.memory.gpu.turn(stream or _LEGACY_STREAM):
+                pass
+        dtype, index = DType(self.dtype_name).numpy, self.memory.device.index
+        return dlpack.capsule_for(self, self.address, self.shape, dtype, index)
+
+
+def _row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(int, contiguous_strides(tuple(shape), range(len(shape)))))
+
+
+class _Pool:
+    """Keeps the memory of dead results, since the driver's allocator waits for the whole GPU.
+
+    A block is reused only by a later call, whose inputs have made it wait for the caller's stream.
+    """
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._lock = gpu, fork_safe_lock()
+        self._idle: dict[int, list[Allocation]] = defaultdict(list)
+        self._idle_bytes = self._largest = 0
+        self.dead: deque[Allocation] = deque()
+        """An array may die on any thread and at any moment, so it only leaves its block here."""
+
+    def collect(self) -> None:
+        with self._lock:
+            while self.dead:
+                block = self.dead.popleft()
+                self._idle[block.size].append(block)
+                self._idle_bytes += block.size
+            if self._idle_bytes > _MOST_IDLE_BYTES + 2 * self._largest:
+                self._empty()
+
+    def _empty(self) -> None:
+        self._idle.clear()
+        self._idle_bytes = self._largest = 0
+
+    def take(self, size: int) -> Allocation:
+        grain = max(512, 1 << max(size.bit_length() - 3, 0))  # so that near sizes share blocks
+        size = max(-(-size // grain), 1) * grain
+        with self._lock:
+            self._largest = max(self._largest, size)
+            if self._idle[size]:
+                self._idle_bytes -= size
+                return self._idle[size].pop()
+            try:
+                return self._gpu.allocate(size)
+            except MemoryError:
+                self._empty()
+                return self._gpu.allocate(size)
+
+
+class DeviceMemory(ForeignMemory):
+    """Its work goes to our own stream, which DLPack puts in order with the caller's."""
+
+    def __init__(self, index: int, gpu: Gpu) -> None:
+        self.device, self.gpu = Device("gpu", index, is_paddles=False), gpu
+        self._pool = _Pool(gpu)
+
+    def borrow(self, foreign: Any) -> DeviceArray:
+        """A view of another library's array, ready once the work queued for it is done."""
+        if (index := foreign.__dlpack_device__()[1]) != self.device.index:
+            raise InvalidOp(f"the inputs are on two GPUs, {self.device.index} and {index}")
+        self._pool.collect()
+        capsule = foreign.__dlpack__(stream=self.gpu.stream)
+        address, shape, dtype_name, strides = dlpack.describe(capsule)
+        return DeviceArray(self, address, shape, dtype_name, strides or _row_major(shape), capsule)
+
+    def wait(self) -> None:
+        with self.gpu.turn(self.gpu.stream):
+            self.gpu.wait()
+
+    def stream(self) -> int:
+        return self.gpu.stream
+
+    def holds(self, value: object, /) -> bool:
+        return isinstance(value, DeviceArray)
+
+    def dtype_name(self, value: DeviceArray, /) -> str:
+        return value.dtype_name
+
+    def address(self, value: DeviceArray, /) -> int:
+        return value.address
+
+    def is_contiguous(self, value: DeviceArray, /) -> bool:
+        steps = zip(value.shape, value.strides, _row_major(value.shape), strict=True)
+        return 0 in value.shape or all(size == 1 or got == wanted for size, got, wanted in steps)
+
+    def contiguous(self, value: DeviceArray, /) -> DeviceArray:
+        return value if self.is_contiguous(value) else self.copy(value)
+
+    def allocator(self, dtype: DType) -> Callable[[list[int]], DeviceArray]:
+        return functools.partial(self._allocate, dtype)
+
+    def _allocate(self, dtype: DType, shape: Sequence[int]) -> DeviceArray:
+        block = self._pool.take(math.prod(shape) * dtype.itemsize)
+        array = DeviceArray(self, block.address, tuple(shape), dtype.value, _row_major(shape))
+        weakref.finalize(array, self._pool.dead.append, block).atexit = False
+        return array
+
+    def copy(self, value: DeviceArray, /) -> DeviceArray:
+        result = self._allocate(DType(value.dtype_name), value.shape)
+        self.write(result, value)
+        return result
+
+    def write(self, target: DeviceArray, value: DeviceArray, /) -> None:
+        if self.is_contiguous(target) and self.is_contiguous(value):
+            with self.gpu.turn(self.gpu.stream):
+                self.gpu.copy(target.address, value.address, value.nbytes, Copy.ON_DEVICE)
+        else:
+            places = (target.address, target.strides), (value.address, value.strides)
+            copy_strided(self, DType(value.dtype_name), value.shape, *places)
+
+    def from_array(self, array: Array, /) -> DeviceArray:
+        array = in_native_layout(array)
+        result = self._allocate(DType.of_numpy(array.dtype), array.shape)
+        self._transfer(result.address, array.ctypes.data, array.nbytes, Copy.TO_DEVICE)
+        return result
+
+    def to_array(self, value: DeviceArray, /) -> Array:
+        value, array = self.contiguous(value), np.empty(value.shape, DType(value.dtype_name).numpy)
+        self._transfer(array.ctypes.data, value.address, array.nbytes, Copy.TO_HOST)
+        return array
+
+    def _transfer(self, target: int, source: int, size: int, direction: Copy) -> None:
+        with self.gpu.turn(self.gpu.stream):
+            self.gpu.copy(target, source, size, direction)
+            self.gpu.wait()
+
+
+def device_memory(index: int) -> DeviceMemory:
+    return _memory(index, arena_on(index))
+
+
+@functools.cache
+def _memory(index: int, arena: Arena) -> DeviceMemory:
+    return DeviceMemory(index, arena.gpu)
