@@ -31,6 +31,8 @@ class Card:
     """The compute capability, as in 90 for 9.0."""
 
     multiprocessors: int
+    largest_block: int = 1024
+    """The most elements for one program of a loop nest: eight for each thread."""
 
     @property
     def shared_bytes(self) -> int:

@@ -32,8 +32,8 @@ from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
 
 class InterpretedGpu(Gpu):
-    # So few multiprocessors get large tiles, and the interpreter's time goes by the tile.
-    card = Card(capability=90, multiprocessors=2)
+    # Its time goes by the number of blocks, so it asks for few and large ones.
+    card = Card(capability=90, multiprocessors=1, largest_block=1 << 15)
     stream = 1
 
     def __init__(self) -> None:

@@ -10,7 +10,6 @@ from paddlefx.paddle_dialect import DType
 
 
 def widen_on_load(steps: Sequence[Step]) -> list[Step]:
-    """Runs before fusion, which then drops the copies."""
     stores = Counter(stage.targets[0].buffer for stage in leaves(steps))
     copies: dict[Buffer, Stage] = {}
     for stage in leaves(steps):
@@ -23,7 +22,8 @@ def widen_on_load(steps: Sequence[Step]) -> list[Step]:
             return copies[load.buffer].value_at(indices)
         return None
 
-    return expand(steps, lambda stage: [stage.rewrite(widened)])
+    dropped = set(copies.values())
+    return expand(steps, lambda stage: [] if stage in dropped else [stage.rewrite(widened)])
 
 
 def _only_widens(stage: Stage) -> bool:

@@ -27,7 +27,6 @@ from paddlefx.lowering.loops.order import in_memory_order, order_of
 from paddlefx.lowering.loops.scalars import Constant, points
 from paddlefx.paddle_dialect import DType
 
-_MOST_POINTS = 64  # queries or keys in a block
 _BLOCK_BYTES = 16 << 10
 
 _MAXIMUM, _SUM = (expression(name, DType.FLOAT32) for name in ("maximumf", "addf"))
@@ -44,7 +43,8 @@ def attention_kernels(found: Attention, card: Card, precision: Precision) -> lis
         for axes in (order_of(found.product), columns)
     )
     row_bytes = max(depth.width * scoring.dtype.itemsize, head.width * mixing.dtype.itemsize)
-    most = min(max(_BLOCK_BYTES // row_bytes, SHORTEST_SIDE), _MOST_POINTS)
+    # The queries, the scores and the sums are all in registers at once.
+    most = min(max(_BLOCK_BYTES // row_bytes, SHORTEST_SIDE), scoring.widest // 2)
     over = found.mixture.over
     keys = Span(over, power_of_two(points(over), SHORTEST_SIDE, most), COLUMNS)
 

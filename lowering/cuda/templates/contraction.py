@@ -77,7 +77,8 @@ def contraction_kernels(
         return Template("matmul", count_of(grid), emit, warps, tile.pipeline_depth)
 
     is_fast = card.has_tensor_cores and multiplier.dtype is not DType.FLOAT64
-    tiles = _TILES if is_fast else _TILES_WITHOUT_TENSOR_CORES
+    fitting = [tile for tile in _TILES if tile.rows <= multiplier.widest]
+    tiles = fitting if is_fast else _TILES_WITHOUT_TENSOR_CORES
     return choose_tiles(list(map(template, tiles)), card)
 
 

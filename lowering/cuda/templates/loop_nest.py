@@ -25,7 +25,7 @@ from paddlefx.lowering.loops.packing import Packer
 from paddlefx.lowering.loops.scalars import Axis, Load, Reduce, axes_of, points, row_major
 from paddlefx.lowering.loops.stages import Stage
 
-_FEWEST_ELEMENTS, _MOST_ELEMENTS = 128, 1024  # of a block: from one to eight for each thread
+_SMALLEST_BLOCK = 128  # an element for each thread
 _LONGEST_ROW = 4096
 _LINE = 32  # elements that are worth reading together
 _LARGEST_WINDOW = 128
@@ -52,13 +52,13 @@ def _leading_access(stage: Stage) -> Load:
 
 
 def block_elements(elements: int, card: Card) -> int:
-    return power_of_two(elements // (4 * card.multiprocessors), _FEWEST_ELEMENTS, _MOST_ELEMENTS)
+    return power_of_two(elements // (4 * card.multiprocessors), _SMALLEST_BLOCK, card.largest_block)
 
 
 def pointwise_spans(stage: Stage, order: Sequence[Axis], card: Card) -> list[Span]:
     """A block that is long in each axis along which something is read or written contiguously."""
     total = points(order)
-    elements = block_elements(total, card) if isinstance(total, int) else _MOST_ELEMENTS // 2
+    elements = block_elements(total, card) if isinstance(total, int) else card.largest_block // 2
     outer, inner = list(order[:-1]), order[-1:]
     crossing = [
         axis
@@ -83,7 +83,7 @@ def _is_worth_sharing(whole: Reduce, stage: Stage, card: Card) -> bool:
         return True
     is_sliding = any(estimate(points(axes_of(x))) > estimate(x.buffer.count) for x in stage.loads)
     if is_sliding or not is_contiguous(whole):
-        is_wide = card.is_filled_by(estimate(points(stage.axes)) // _MOST_ELEMENTS)
+        is_wide = card.is_filled_by(estimate(points(stage.axes)) // card.largest_block)
         return terms > (_LARGEST_WINDOW if is_sliding or is_wide else _LINE)
     return terms >= _LINE // 2
 
@@ -98,13 +98,15 @@ def _row_reduction(stage: Stage, order: Sequence[Axis], whole: Reduce, card: Car
         height = power_of_two(points(rows), most=max(elements // lanes, 1))
     else:
         height = power_of_two(points(rows), most=_LINE)
-        lanes = power_of_two(points(whole.over), 2, 2 * _MOST_ELEMENTS // height)
+        lanes = power_of_two(points(whole.over), 2, 2 * card.largest_block // height)
     grid = [Span(rows, height, ROWS)]
 
     def emit(program: Block) -> None:
         point = Point(program.writer, bind_all(grid, program), lanes)
         point.hoist(stage.values)
-        with sweep(point.writer, Span(rest, snug_width(points(rest), lanes), COLUMNS)) as bindings:
+        with sweep(
+            point.writer, Span(rest, power_of_two(points(rest), most=lanes), COLUMNS)
+        ) as bindings:
             point.at(bindings).store(stage.targets[0], stage.values[0])
 
     return Template("reduction", count_of(grid), emit, warps=8 if lanes >= _LONGEST_ROW else 4)

@@ -12,7 +12,7 @@ from paddlefx.lowering.cuda.templates.arithmetic import (
     expression_of,
     register_type,
 )
-from paddlefx.lowering.cuda.templates.template import COLUMNS, Bindings, Span, snug_width, sweep
+from paddlefx.lowering.cuda.templates.template import COLUMNS, Bindings, Span, power_of_two, sweep
 from paddlefx.lowering.cuda.templates.writer import (
     Block,
     Carried,
@@ -165,7 +165,7 @@ class Point:
     def _across_columns(self, whole: Reduce, combiner: str, rows: int) -> Block:
         """Each column keeps a partial result of its own."""
         let, combine = self.writer.let, expression(combiner, whole.dtype)
-        span = Span(order_of(whole), snug_width(points(whole.over), self._lanes), COLUMNS)
+        span = Span(order_of(whole), power_of_two(points(whole.over), most=self._lanes), COLUMNS)
         partial = Carried(self[identity(whole)].spread((rows, span.width)))
         with sweep(self.writer, span) as bindings:
             before = partial.value

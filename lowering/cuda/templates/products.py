@@ -42,6 +42,9 @@ class Multiplier:
     mode: str
     """Triton's `input_precision`."""
 
+    widest: int
+    """The longest side of a tile whose operands and sums stay in registers."""
+
     @staticmethod
     def of(left: Scalar, right: Scalar, card: Card, precision: Precision) -> Multiplier:
         first, second = (s.load.dtype if (s := _as_stored(x)) else x.dtype for x in (left, right))
@@ -49,9 +52,14 @@ class Multiplier:
             dtype = left.dtype if left.dtype is DType.FLOAT64 else first
         else:
             dtype = precision.storage
-        if dtype is not DType.FLOAT32 or not card.has_tensor_cores:
-            return Multiplier(dtype, "ieee")
-        return Multiplier(dtype, "tf32" if precision is Precision.TF32 else "tf32x3")
+        if dtype is DType.FLOAT64 or not card.has_tensor_cores:
+            return Multiplier(dtype, "ieee", widest=32)
+        if dtype is not DType.FLOAT32:
+            return Multiplier(dtype, "ieee", widest=128)
+        if precision is Precision.TF32:
+            return Multiplier(dtype, "tf32", widest=128)
+        # Only `wgmma` can leave some of the halves of its operands in shared memory.
+        return Multiplier(dtype, "tf32x3", widest=128 if card.capability == 90 else 64)
 
     def operand(self, point: Point, scalar: Scalar, shape: Shape, terms: frozenset[Block]) -> Block:
         """A block of an operand, with zeros where the masks `terms` leave the sum."""

@@ -183,11 +183,12 @@ FLAGS = {
 }
 CHOICES = {
     opt: "--emit {mlir,paddle,dot,svg}",
-    run: "--backend {auto,native,paddle,reference}",
+    run: "--backend {auto,native,cuda,paddle,reference}",
 }
 
 ENVIRONMENT = {
     "NVIDIA_TF32_OVERRIDE",
+    "TRITON_INTERPRET",
     "OMP_NUM_THREADS",
     "PADDLEFX_CACHE_DIR",
     "PADDLEFX_CHECK",

@@ -13,7 +13,7 @@ from paddlefx.lowering import linalg
 from paddlefx.lowering.cuda import backend
 from paddlefx.lowering.cuda.binaries import compile_kernels
 from paddlefx.lowering.cuda.runtime import routine
-from paddlefx.lowering.cuda.runtime.interpreter import interpret
+from paddlefx.lowering.cuda.runtime.interpreter import InterpretedGpu, interpret
 from paddlefx.lowering.cuda.runtime.plan import Plan
 from paddlefx.lowering.cuda.target import Card, Precision
 from paddlefx.lowering.host.arrays import ARRAYS
@@ -24,6 +24,7 @@ from paddlefx.paddle_dialect.sizes.expressions import evaluate
 def install(monkeypatch, capability=None):
     """With a `capability`, every kernel is also compiled for it."""
     monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr(InterpretedGpu, "card", Card(90, multiprocessors=2))  # with real blocks
     monkeypatch.setattr(routine, "Plan", GuardedPlan)
     monkeypatch.setattr(GuardedPlan, "capability", capability)
 
