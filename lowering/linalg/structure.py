@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 
 from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, i64
-from xdsl.dialects.linalg.ops import TransposeOp
 from xdsl.ir import Block, Region, SSAValue
 
+from paddlefx.lowering.linalg import upstream
 from paddlefx.lowering.linalg.scope import SCOPE
 from paddlefx.lowering.linalg.types import number_attribute, tensor_type
-from paddlefx.lowering.linalg.upstream import ReshapeOp
 from paddlefx.lowering.linalg.values import Splat, Value, emit, empty, generic
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, replaced
@@ -36,14 +35,14 @@ def reshape(x: Value, shape: Sizes) -> Value:
     scope = SCOPE.get()
     sizes = scope.add(tensor.FromElementsOp(*map(scope.index, shape))).results[0]
     scope.shapes[sizes] = (len(shape),)
-    return emit(ReshapeOp(x.ssa, sizes, tensor_type(shape, x.dtype)), shape, x.dtype)
+    return emit(upstream.ReshapeOp(x.ssa, sizes, tensor_type(shape, x.dtype)), shape, x.dtype)
 
 
 def transpose(x: Value, permutation: Ints) -> Value:
     if list(permutation) == sorted(permutation):
         return x
     result = empty([x.shape[axis] for axis in permutation], x.dtype)
-    return emit(TransposeOp(x.ssa, result.ssa, _static(permutation)), result.shape, x.dtype)
+    return emit(upstream.transpose(x.ssa, result.ssa, _static(permutation)), result.shape, x.dtype)
 
 
 def flip(x: Value, axes: Sequence[int]) -> Value:

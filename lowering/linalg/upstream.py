@@ -1,9 +1,13 @@
-"""Where xDSL falls short of upstream MLIR: a missing op, a wrong verifier and lossy constants."""
+"""Where xDSL falls short of upstream MLIR: a missing op, a wrong verifier, lossy constants, and
+constructors that are not safe on threads.
+"""
 
 import io
+from typing import TypeVar
 
 from xdsl.dialects import arith, builtin, tensor
-from xdsl.ir import Attribute, Operation
+from xdsl.dialects.linalg.ops import FillOp, NamedOperation, TransposeOp, YieldOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import irdl_op_definition, traits_def
 from xdsl.printer import Printer
 from xdsl.traits import Pure
@@ -23,6 +27,31 @@ class ReshapeOp(tensor.ReshapeOp):
         types = self.source.type, self.result.type
         if all(isinstance(t, builtin.TensorType) and t.has_static_shape() for t in types):
             super().verify_()
+
+
+def fill(filler: SSAValue, output: SSAValue) -> FillOp:
+    return _moving(FillOp, filler, output, {})
+
+
+def transpose(x: SSAValue, output: SSAValue, permutation: Attribute) -> TransposeOp:
+    return _moving(TransposeOp, x, output, {"permutation": permutation})
+
+
+_Named = TypeVar("_Named", FillOp, TransposeOp)
+
+
+def _moving(
+    op: type[_Named], source: SSAValue, output: SSAValue, properties: dict[str, Attribute]
+) -> _Named:
+    """xDSL builds this body with an implicit builder, which captures every thread's new ops."""
+    body = Block(arg_types=NamedOperation.body_arg_types((source, output)))
+    body.add_op(YieldOp(body.args[0]))
+    return op.build(
+        operands=[[source], [output]],
+        result_types=[[output.type]],
+        properties=properties,
+        regions=[Region(body)],
+    )
 
 
 class _ExactPrinter(Printer):

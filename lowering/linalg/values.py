@@ -19,6 +19,7 @@ from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
+from paddlefx.lowering.linalg import upstream
 from paddlefx.lowering.linalg.scalars import Index, Operand, Scalar, as_index, number, select
 from paddlefx.lowering.linalg.scope import BODY, SCOPE, Body, entering
 from paddlefx.lowering.linalg.types import (
@@ -81,7 +82,7 @@ class Splat(Value):
         if not isinstance(self.element, int | float):
             return generic(self.shape, self.dtype, self.__getitem__).ssa
         filler = SCOPE.get().add(arith.ConstantOp(number_attribute(self.element, self.dtype)))
-        fill = linalg.FillOp(filler.results, [empty(self.shape, self.dtype).ssa])
+        fill = upstream.fill(filler.results[0], empty(self.shape, self.dtype).ssa)
         return emit(fill, self.shape, self.dtype).ssa
 
     def __getitem__(self, position: Position) -> Scalar:

@@ -6,6 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects import arith, builtin, cf, func, linalg, math, scf, tensor
 from xdsl.parser import Parser
 
+from harness.native_harness import Case, randn
 from paddlefx.lowering.linalg import lower, supports, to_linalg
 from paddlefx.lowering.reference import evaluate
 from paddlefx.lowering.reference.interpreter import interpret
@@ -128,3 +129,10 @@ def test_results_are_new_arrays():
     [result] = evaluate(build(ops.assign, (3,)), [x])
     result += 1
     assert not x.any()
+
+
+def test_lowering_leaves_the_ops_of_other_threads_alone(monkeypatch):
+    """xDSL's implicit builder patches every op's constructor, in all threads."""
+    monkeypatch.delattr("xdsl.builder.ImplicitBuilder")
+    case = Case(lambda weight, x: ops.sum(ops.transpose(x, (1, 0)), (0,)), randn(2, 3))
+    assert {"linalg.fill", "linalg.transpose"} <= {op.name for op in case.lowered.function.walk()}
