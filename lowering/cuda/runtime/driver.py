@@ -49,8 +49,9 @@ def _call(function: Any, *arguments: object) -> Any:
 
 
 def _card(device: Any) -> Card:
+    attributes = cu.CUdevice_attribute
     major, minor, multiprocessors = (
-        _call(cu.cuDeviceGetAttribute, cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)
+        _call(cu.cuDeviceGetAttribute, getattr(attributes, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
         for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
     )
     if 10 * major + minor < OLDEST_CAPABILITY:

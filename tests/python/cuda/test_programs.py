@@ -3,6 +3,7 @@
 import pytest
 
 from cases.native_programs import PROGRAMS, build, other_inputs
+from fuzz import differential
 from fuzz.native_fuzz import random_case
 from harness.interpreted_gpu import on_cuda
 
@@ -22,3 +23,8 @@ def test_one_routine_serves_every_shape(name):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_graphs_of_views_and_products(seed):
     on_cuda(random_case(seed)).check(tolerance=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_graphs_of_awkward_sizes_dtypes_and_values(seed):
+    assert differential.check(seed, backends=["cuda"])["cuda after passes"]

@@ -9,6 +9,7 @@ import safetensors.numpy
 from PIL import Image, ImageDraw, ImageFont
 
 import paddlefx
+from harness.processes import assert_runs_without
 from paddlefx._checking.on_paddle import paddle_engine
 from paddlefx._runtime.distance import error_of
 from paddlefx._runtime.specialization import Specializations
@@ -118,3 +119,33 @@ def test_the_classifier_sees_what_is_upside_down(agree, page):
     batches = [batch_of(pair, 192, 48), batch_of(pair * 3, 250, 48), batch_of(pair[:1], 177, 48)]
     for scores in agree("ch_ppocr_mobile_v2_cls_infer", batches):
         assert scores.argmax(1).tolist() == ([0, 1] * 3)[: len(scores)]
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("ch_PP-OCRv4_det_infer", [(160, 64), (96, 96)]),
+        ("ch_PP-OCRv4_rec_infer", [(150, 48), (67, 48)]),
+        ("ch_ppocr_mobile_v2_cls_infer", [(192, 48), (77, 48)]),
+    ],
+)
+def test_on_cuda_with_neither_paddle_nor_llvmlite(
+    name, sizes, package, page, tmp_path, monkeypatch, request
+):
+    if not request.config.getoption("--gpu"):
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    folder = package / "models" / name
+    paddlefx.load(folder).save(tmp_path / "model.mlir")
+    truth = paddle_engine(locate(folder), ["x"])
+    for count, size in enumerate(sizes, 1):
+        batch = batch_of([page.crop((0, 22, *np.add(size, (0, 22))))] * count, *size)
+        np.savez(tmp_path / f"{count}.npz", x=batch, y=truth([batch])[0])
+    code = """
+        import numpy as np, paddlefx
+        program = paddlefx.load("model.mlir", backend="cuda")
+        for case in map(np.load, ["1.npz", "2.npz"]):
+            assert case["y"].max() > 0.5
+            np.testing.assert_allclose(program(case["x"]), case["y"], rtol=0, atol=1e-3)
+        assert paddlefx.stats().graph_runs == 2 and not paddlefx.stats().fallback_ops
+    """
+    assert_runs_without(["paddle", "llvmlite"], code, tmp_path)

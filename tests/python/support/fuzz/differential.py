@@ -1,7 +1,9 @@
-"""Compares the three back ends on random graphs, before and after random orders of passes.
+"""Compares the back ends on random graphs, before and after random orders of passes.
 
 python dev.py fuzz differential 0 20000     # prints each failure, and a tally per chunk
 python dev.py fuzz differential 1234        # shows one graph, and fails where it fails
+
+With `cuda` after the seeds, that back end runs in their place, and its kernels are compiled too.
 """
 
 import gc
@@ -17,7 +19,7 @@ import paddle
 import pytest
 
 from fuzz.graph_fuzz import WildSample
-from harness import guard_pages
+from harness import guard_pages, interpreted_gpu
 from paddlefx._checking.isolation import Died, isolated
 from paddlefx._paddle.executable import Executable
 from paddlefx._runtime.pipelines import optimize
@@ -36,7 +38,7 @@ TOLERANCES = {"float64": 1e-9, "float32": 2e-4, "float16": 2e-2, "bfloat16": 1e-
 FAULTS = (ValueError, IndexError, ZeroDivisionError, OSError)
 
 
-def check(seed, announce=lambda stage: None, is_thorough=True):
+def check(seed, announce=lambda stage: None, is_thorough=True, backends=("native", "paddle")):
     """Raise if the back ends disagree. Returns what happened, for the tally.
 
     The reference's results on the graph as built are the standard. Unless `is_thorough`, one of
@@ -48,9 +50,9 @@ def check(seed, announce=lambda stage: None, is_thorough=True):
     tensors = [*graph.inputs, *(result for node in graph.nodes() for result in node.results)]
     tolerance = max(TOLERANCES.get(str(tensor.dtype), 0) for tensor in tensors)
     forms = {"as built": graph, "after passes": _after_passes(graph, dice)}
-    runs = list(itertools.product(forms, ["reference", "native", "paddle"]))[1:]
+    runs = list(itertools.product(forms, ["reference", *backends]))[1:]
     if not is_thorough:
-        runs = list(zip(dice.sample(list(forms), 2), ["native", "paddle"], strict=True))
+        runs = list(zip(dice.sample(list(forms), 2), backends, strict=False))
         runs += [("after passes", "reference")] * (dice.random() < 0.1)
 
     expected, tally = outcomes_of(graph, "reference", calls), Counter(graphs=1)
@@ -124,12 +126,12 @@ def _assert_agree(got, wanted, tolerance, where):
         np.testing.assert_allclose(a, b, tolerance, tolerance * scale, err_msg=place)
 
 
-def _survey(seeds, announce):
+def _survey(seeds, backends, announce):
     tally, failures = Counter(), []
     for seed in seeds:
         announce(f"{seed} generator")
         try:
-            tally += check(seed, announce, is_thorough=False)
+            tally += check(seed, announce, is_thorough=False, backends=backends)
         except Exception as error:
             failures.append(
                 f"FAIL {seed} {type(error).__name__}: {' '.join(str(error).split())[:300]}"
@@ -137,24 +139,26 @@ def _survey(seeds, announce):
     return tally, failures
 
 
-def _survey_in_a_child(seeds):
+def _survey_in_a_child(seeds, backends):
     """A crash costs only its seed: those before it and those after it run again."""
     stages = []
     try:
-        return isolated(lambda announce: _survey(seeds, announce), 3600, stages.append)
+        return isolated(lambda announce: _survey(seeds, backends, announce), 3600, stages.append)
     except Died as death:
         culprit = int(stages[-1].split()[0])
-        tally, failures = _survey_in_a_child([seed for seed in seeds if seed != culprit])
+        tally, failures = _survey_in_a_child([seed for seed in seeds if seed != culprit], backends)
         return tally, [*failures, f"FAIL {culprit} {death}"]
 
 
-def main(start, stop=None):
+def main(start, stop=None, backends=("native", "paddle")):
     guard_pages.install(pytest.MonkeyPatch())
+    if "cuda" in backends:
+        interpreted_gpu.install(pytest.MonkeyPatch(), capability=90)
     warnings.simplefilter("ignore")
     if stop is None:
         sample = WildSample(start)
         print(sample.graph, *sample.arrays, sep="\n")
-        print(dict(check(start, print)))
+        print(dict(check(start, print, backends=backends)))
         return 0
     status = 0
     for seed in range(50):  # so that each child starts with imports and op classes in place
@@ -162,11 +166,12 @@ def main(start, stop=None):
     gc.freeze()
     for first in range(start, stop, CHUNK):
         seeds = range(first, min(first + CHUNK, stop))
-        tally, failures = _survey_in_a_child(seeds)
+        tally, failures = _survey_in_a_child(seeds, backends)
         print(*failures, f"{seeds}: {dict(tally)}", sep="\n", flush=True)
         status |= bool(failures)
     return status
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    seeds = [int(word) for word in sys.argv[1:] if word != "cuda"]
+    sys.exit(main(*seeds, backends=["cuda"]) if "cuda" in sys.argv else main(*seeds))

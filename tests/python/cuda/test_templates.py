@@ -1,0 +1,170 @@
+"""Which kernels a graph becomes, and that each is right where its blocks do not fit evenly."""
+
+import numpy as np
+import pytest
+
+from cases import cuda_programs as programs
+from cases.native_programs import conv
+from harness.interpreted_gpu import on_cuda
+from harness.native_harness import Case, assert_close, randint, randn
+from paddlefx.lowering import reference
+from paddlefx.lowering.cuda.runtime import routine
+from paddlefx.lowering.loops.buffers import Temporary, Weight
+from paddlefx.paddle_dialect import DType, ops
+
+HALVES = {"float16": 3e-3, "bfloat16": 3e-2}
+
+
+def buffers(case, kind):
+    used = (buffer for launch in case.routine.launches for buffer in launch.buffers)
+    return {buffer for buffer in used if isinstance(buffer, kind)}
+
+
+def test_padding_and_epilogues_take_no_kernel():
+    case = on_cuda(programs.network(dynamic=(2, 13, 17))).check(tolerance=1e-4)
+    assert case.kernels == [
+        "matmul",
+        "window",
+        "matmul",
+        "window",
+        "reduction",
+        "matmul",
+        "reduction",
+    ]
+
+
+def test_a_pad_that_is_a_result_or_is_padded_again():
+    def function(weight, x):
+        padded = ops.pad(ops.exp(x), (0, 0, 0, 0, 1, 2, 0, 3), -1.5)
+        return padded, conv(weight, padded, 6, 3)
+
+    on_cuda(Case(function, randn(2, 4, 5, 6))).check()
+
+
+@pytest.mark.parametrize("dynamic", [(), (2, 70)])
+def test_attention_is_one_kernel(dynamic):
+    case = on_cuda(programs.attention(dynamic=dynamic)).check()
+    assert case.kernels == ["attention"]
+    if dynamic:
+        case.check(*programs.attention(length=131).inputs)
+
+
+@pytest.mark.parametrize("length", [72, 70])  # Paddle's softmax differs by this on masked rows
+@pytest.mark.parametrize("fill", [-np.inf, np.finfo("float32").min, np.inf, np.nan])
+def test_attention_with_masked_keys_and_rows(fill, length):
+    q, k, v, _ = programs.attention(length=length).inputs
+    mask = np.zeros((length, length), "float32")
+    mask[1], mask[2, :66], mask[3, 2:] = fill, fill, fill
+    for dynamic in ((), (length,)):
+        case = Case(lambda weight, *x: programs.attend(*x), q, k, v, mask, dynamic=dynamic)
+        assert on_cuda(case).check().kernels[-1:] == ["attention"]
+
+
+def test_attention_of_one_query_and_of_shared_keys():
+    for q, k in ((2, 3, 1, 16), (2, 3, 9, 16)), ((2, 4, 5, 16), (2, 1, 9, 16)):
+        case = Case(lambda weight, *x: programs.attend(*x), randn(*q), randn(*k), randn(*k[:3], 7))
+        assert on_cuda(case).check().kernels == ["attention"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda s, v: ops.matmul(ops.softmax(s, -2), v),
+        lambda s, v: (ops.matmul(ops.softmax(s), v), s),
+        lambda s, v: ops.matmul(p := ops.softmax(s), p),
+        lambda s, v: ops.matmul(ops.softmax(s), v, transpose_x=True),
+        lambda s, v: ops.matmul(ops.softmax(ops.add(s, ops.transpose(s, (1, 0)))), v),
+        lambda s, v: ops.matmul(ops.softmax(ops.concat([s, v], 1)), ops.concat([v, v], 0)),
+        lambda s, v: ops.matmul(ops.divide(ops.exp(s), ops.sum(ops.exp(v), (1,), keepdim=True)), v),
+    ],
+)
+def test_what_only_looks_like_attention(function):
+    case = Case(lambda weight, q, v: function(ops.matmul(q, v), v), randn(9, 9), randn(9, 9))
+    assert "attention" not in on_cuda(case).check().kernels
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_16_bit_models_are_multiplied_as_they_are_stored(dtype):
+    for case in programs.product(dtype), programs.attention(dtype):
+        on_cuda(case).check(tolerance=5 * HALVES[dtype])
+        assert len(case.kernels) == 1
+        assert {weight.dtype for weight in buffers(case, Weight)} <= {DType(dtype)}
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("tf32", 2e-3), *HALVES.items()])
+def test_precision_narrows_only_what_is_multiplied(precision, tolerance):
+    case = on_cuda(programs.network(), precision).check(tolerance=tolerance)
+    stored = DType.FLOAT32 if precision == "tf32" else DType(precision)
+    dtypes = [launch.stage.targets[0].dtype for launch in case.routine.launches]
+    assert dtypes[1:] == [stored, DType.FLOAT32, DType.FLOAT32, stored, *[DType.FLOAT32] * 2]
+    assert max(buffers(case, Weight), key=lambda weight: weight.count).dtype is stored
+    on_cuda(programs.attention(), precision).check(tolerance=tolerance)
+
+
+def test_a_large_mask_survives_float16():
+    q, k, v, mask = programs.attention().inputs
+    case = Case(
+        lambda w, q, k, v, m: programs.attend(q, k, v, ops.scale(ops.exp(m), -1e9)), q, k, v, mask
+    )
+    assert np.isfinite(on_cuda(case, "float16").run()[0]).all()
+
+
+def test_tf32_is_rounded_to_nearest():
+    """Cutting the bits off, as the tensor cores do, would make each product 7e-4 too small."""
+    w, x = np.abs(randn(256, 256)), np.abs(randn(32, 256))
+    case = Case(lambda weight, x: ops.matmul(ops.matmul(x, weight(w)), weight(w)), x)
+    (got,), (exact,) = on_cuda(case, "tf32").run(), reference.evaluate(case.graph, [x])
+    assert 1e-7 < np.abs(got / exact - 1).max() and abs((got / exact).mean() - 1) < 5e-5
+    x[0, 0] = np.array(0x7FFFFFFF, "int32").view("float32")  # the NaN that a card makes
+    assert np.isnan(case.run(x)[0][0]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16", "int64", "uint8"])
+def test_a_scatter_is_one_launch(dtype):
+    case = on_cuda(programs.scatter(dtype)).check(tolerance=HALVES.get(dtype, 0))
+    _arrays, words = case.arguments(case.inputs)
+    assert sum(timing.repeats for timing in case.routine.profile(*words)) < 5
+
+
+def test_scans():
+    assert set(on_cuda(programs.scans()).check().kernels) == {"scan"}
+
+
+def test_long_reductions_are_cut_into_parts():
+    case = on_cuda(programs.long_reductions()).check(tolerance=1e-4)
+    assert len(buffers(case, Temporary)) >= 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_function(dtype):
+    on_cuda(programs.mathematics(dtype)).check(tolerance=1e-6)
+
+
+def test_the_first_failed_check_is_the_one_raised():
+    def function(weight, x, first, second):
+        return ops.gather(x, first, 0), ops.index_select(x, second, 0)
+
+    good, bad = randint(0, 4, 200), np.arange(200) // 199 * 4
+    case = on_cuda(Case(function, randn(4, 3), good, good))
+    for indices, fault in ((bad, bad), IndexError), ((good, bad), ValueError):
+        with pytest.raises(fault, match="out of range"):
+            case.run(case.inputs[0], *indices)
+    case.check()
+
+
+def test_a_call_too_large_for_32_bit_indices_gets_64(monkeypatch):
+    monkeypatch.setattr(routine, "NARROW_LIMIT", 30_000)
+    case = on_cuda(programs.network(dynamic=(2,))).check(tolerance=1e-4)
+    assert list(case.routine._programs) == [False]
+    case.check(randn(5, 3, 13, 17), tolerance=1e-4)
+    assert all("i32" not in source.types for source in case.routine._programs[True].kernels)
+    monkeypatch.setattr(routine, "NARROW_LIMIT", 0)
+    for build in programs.attention, programs.scatter, programs.scans:
+        on_cuda(build()).check()
+
+
+def test_positions_that_are_data_keep_64_bits():
+    case = Case(
+        lambda weight, x: ops.add(ops.arange(2**40, 2**40 + 5, 1, DType.INT64), x), np.arange(5)
+    )
+    assert_close(on_cuda(case).run()[0], 2**40 + 2 * np.arange(5), 0)
