@@ -1,10 +1,12 @@
 """Times kernels, for as long as a profile is being taken."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from paddlefx.paddle_dialect import Graph, Origin, ops
+from paddlefx.lowering.linalg.lowered import Source
+from paddlefx.paddle_dialect import Graph, Origin, Size, ops
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
 
 
 @dataclass(frozen=True)
@@ -57,3 +59,21 @@ def whole_graph_timing(name: str, graph: Graph, seconds: float) -> Timing:
     labels = tuple(dict.fromkeys(node.label for node in nodes))
     origin = nodes[0].origin if nodes else Origin()
     return Timing(name, labels, origin, seconds, is_generated=False)
+
+
+def kernel_timing(
+    name: str,
+    sources: Sequence[Source],
+    seconds: float,
+    costs: tuple[Size, Size, Size],
+    known: Mapping[Symbol, int],
+    limits: Callable[[], Limits] | None = None,
+) -> Timing:
+    """`costs` are its flops, bytes and repeats. A loop's counter in them is taken to be 0."""
+    flops, moved, repeats = (
+        evaluate(size, {symbol: known.get(symbol, 0) for symbol in symbols_of(size)})
+        for size in costs
+    )
+    labels = tuple(dict.fromkeys(source.op for source in sources))
+    origin = sources[0].origin if sources else Origin()
+    return Timing(name, labels, origin, seconds, flops, moved, repeats, limits)

@@ -6,7 +6,7 @@ import io
 from typing import TypeVar
 
 from xdsl.dialects import arith, builtin, tensor
-from xdsl.dialects.linalg.ops import FillOp, NamedOperation, TransposeOp, YieldOp
+from xdsl.dialects.linalg.ops import FillOp, TransposeOp, YieldOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import irdl_op_definition, traits_def
 from xdsl.printer import Printer
@@ -44,7 +44,7 @@ def _moving(
     op: type[_Named], source: SSAValue, output: SSAValue, properties: dict[str, Attribute]
 ) -> _Named:
     """xDSL builds this body with an implicit builder, which captures every thread's new ops."""
-    body = Block(arg_types=NamedOperation.body_arg_types((source, output)))
+    body = Block(arg_types=FillOp.body_arg_types((source, output)))
     body.add_op(YieldOp(body.args[0]))
     return op.build(
         operands=[[source], [output]],

@@ -21,10 +21,10 @@ from paddlefx.lowering.llvm import jit
 from paddlefx.lowering.llvm.target import Target
 from paddlefx.lowering.progress import with_progress
 from paddlefx.lowering.store import Lease
-from paddlefx.lowering.timing import Timing
-from paddlefx.paddle_dialect import Origin, Size
+from paddlefx.lowering.timing import Timing, kernel_timing
+from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.ir.weights import Array
-from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
+from paddlefx.paddle_dialect.sizes.expressions import Symbol
 from paddlefx.paddle_dialect.support.errors import run_time_fault
 
 # One for each call that has been in flight at once, shared by all routines. A call that needs more
@@ -67,15 +67,9 @@ class NativeRoutine:
         self(*arguments, times=nanoseconds.ctypes.data)
         known = dict(zip(reversed(self._symbols), reversed(arguments), strict=False))
 
-        def value(size: Size) -> int:
-            """A loop's counter is taken to be 0."""
-            return evaluate(size, {symbol: known.get(symbol, 0) for symbol in symbols_of(size)})
-
         def timing(launch: Launch, repeats: Size, seconds: float) -> Timing:
-            labels = tuple(dict.fromkeys(source.op for source in launch.sources))
-            origin = launch.sources[0].origin if launch.sources else Origin()
-            costs = value(launch.work.flops), value(launch.bytes_moved), value(repeats)
-            return Timing(launch.name, labels, origin, seconds, *costs, limits=host_limits)
+            costs = launch.work.flops, launch.bytes_moved, repeats
+            return kernel_timing(launch.name, launch.sources, seconds, costs, known, host_limits)
 
         return list(map(timing, self.launches, self._program.repeats, (nanoseconds / 1e9).tolist()))
 

@@ -13,7 +13,7 @@ _PATIENCE = 256  # calls in a row that need under a quarter of the arena, before
 
 
 class ArenaUser(Protocol):
-    def forget_arena(self) -> None: ...
+    def forget_addresses(self) -> None: ...
 
 
 class Arena:
@@ -31,7 +31,7 @@ class Arena:
         self._small_calls = self._small_calls + 1 if 4 * size < capacity else 0
         if self._memory is None or size > capacity or self._small_calls > _PATIENCE:
             for each in list(self._users):
-                each.forget_arena()
+                each.forget_addresses()
             self._memory, self._small_calls = None, 0  # the card may not hold both
             try:
                 self._memory = self.gpu.allocate(size + size // 8)  # shapes may grow

@@ -52,12 +52,13 @@ def _combined(combine: Any, left: Array, right: Array, dtype: Any) -> Array:
     return result
 
 
-def reduce(x: Any, axis: int, combine: Any, keep_dims: bool) -> Any:
-    assert axis == 1 and keep_dims
+def reduce(x: Any, axis: int, combine: Any, keep_dims: bool = False) -> Any:
     data = x.handle.data
-    while half := data.shape[1] // 2:
-        data = _combined(combine, data[:, :half], data[:, half:], x.dtype)
-    return tensor_of(data, x.dtype)
+    while data.shape[axis] > 1:
+        first, second = np.split(data, 2, axis)
+        data = _combined(combine, first, second, x.dtype)
+    is_scalar = data.ndim == 1 and not keep_dims
+    return tensor_of(data if keep_dims or is_scalar else data.squeeze(axis), x.dtype, is_scalar)
 
 
 def associative_scan(x: Any, axis: int, combine: Any) -> Any:

@@ -27,7 +27,6 @@ from paddlefx.lowering.cuda.runtime.gpu import (
     LoadedKernel,
 )
 from paddlefx.lowering.cuda.target import Card
-from paddlefx.lowering.host.pages import Pages
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
 
@@ -43,9 +42,9 @@ class InterpretedGpu(Gpu):
         return self._lock
 
     def allocate(self, size: int) -> Allocation:
-        pages = Pages(size)
-        allocation = Allocation(pages.address, size)
-        weakref.finalize(allocation, id, pages)  # which holds the pages until then
+        memory = np.empty(size, np.uint8)
+        allocation = Allocation(memory.ctypes.data, size)
+        weakref.finalize(allocation, id, memory)  # which holds the memory until then
         return allocation
 
     def load(self, sources: Iterable[KernelSource]) -> Mapping[KernelSource, LoadedKernel]:

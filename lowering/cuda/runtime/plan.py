@@ -28,9 +28,10 @@ class Plan:
         _, *offsets, self.arena_bytes = offsets_of(sizes)
         self.offsets = {x: at for home, at in zip(homes, offsets, strict=True) for x in home}
         self._homes = {buffer: home[0] for home in homes for buffer in home}
-        self.forget_arena()
+        self._weights: dict[Buffer, int] = {}
+        self.forget_addresses()
 
-    def forget_arena(self) -> None:
+    def forget_addresses(self) -> None:
         self.calls: list[KernelCall] = []
         self._graph: CallGraph | None = None
         self._has_run = False
@@ -40,7 +41,10 @@ class Plan:
         self._addresses: dict[int, int] = {}
         self._changed: set[int] = set()
 
-    def bind(self, arena: int, addresses: Sequence[int]) -> None:
+    def bind(self, arena: int, weights: dict[Buffer, int], addresses: Sequence[int]) -> None:
+        if weights is not self._weights and weights != self._weights:
+            self.forget_addresses()
+        self._weights = weights
         if not self.calls:
             self._uses.clear()
             self.calls = [self._call(*each, arena) for each in enumerate(self.launches)]
@@ -78,7 +82,7 @@ class Plan:
                 self._uses[operand.position].append((number, len(words)))
                 words.append(0)
             else:
-                words.append(program.weights[operand])
+                words.append(self._weights[operand])
         return KernelCall(program.kernels[sized.variant.source], sized.programs, words)
 
     def _dependencies(self) -> Iterator[list[int]]:

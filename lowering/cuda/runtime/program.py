@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from paddlefx.lowering.cuda.launches import KernelLaunch, Variant
-from paddlefx.lowering.cuda.runtime.gpu import Copy, Gpu
+from paddlefx.lowering.cuda.runtime.gpu import Allocation, Copy, Gpu
 from paddlefx.lowering.loops.arena import plan_regions
-from paddlefx.lowering.loops.buffers import Argument, Buffer, Weight, estimate
+from paddlefx.lowering.loops.buffers import Argument, Buffer, Weight
+from paddlefx.lowering.loops.recipes import entry_for
 from paddlefx.lowering.loops.stages import Flow, Fork, Loop, leaves
+from paddlefx.lowering.store import Lease
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, source
 
@@ -40,6 +43,11 @@ class SizedLaunch(NamedTuple):
     """The values of those operands that are sizes."""
 
 
+class DeviceWeights(NamedTuple):
+    addresses: dict[Buffer, int]
+    copies: list[Allocation]
+
+
 class GpuProgram:
     def __init__(
         self, actions: Sequence[Flow[KernelLaunch]], symbols: Sequence[Symbol], gpu: Gpu
@@ -57,22 +65,34 @@ class GpuProgram:
         counts = itertools.accumulate(len(launch.messages) for launch in reversed(self.launches))
         self.fault_codes = dict(zip(reversed(self.launches), counts, strict=True))
 
-        self._weights = weights = [buffer for buffer in buffers if isinstance(buffer, Weight)]
-        *offsets, total = offsets_of(estimate(weight.bytes) for weight in weights)
-        self._weight_memory = gpu.allocate(total)
-        addresses = (self._weight_memory.address + offset for offset in offsets)
-        self.weights: dict[Buffer, int] = dict(zip(weights, addresses, strict=True))
+        self._weights = [buffer for buffer in buffers if isinstance(buffer, Weight)]
+        self._lease: Lease[DeviceWeights] = Lease()
+        self._functions: dict[object, Callable[..., list[int]]] = {}
         self.reload_weights()
 
-        self._functions: dict[object, Callable[..., list[int]]] = {}
+    @property
+    def weights(self) -> DeviceWeights:
+        return self._lease.loaded or self.reload_weights()
 
-    def reload_weights(self) -> None:
+    def reload_weights(self) -> DeviceWeights:
+        """Upload those that have changed. Graphs share their copies through the store."""
+        return self._lease.load(self._link)
+
+    def _link(self) -> DeviceWeights:
+        copies = [
+            entry_for(weight, self._lease, id(self._gpu)).current(partial(self._upload, weight))
+            for weight in self._weights
+        ]
+        pairs = zip(self._weights, copies, strict=True)
+        return DeviceWeights({weight: copy.address for weight, copy in pairs}, copies)
+
+    def _upload(self, weight: Weight, stale: Allocation | None) -> Allocation:
+        array = np.asarray(weight.fetch(), weight.dtype.numpy, order="C")
+        copy = stale or self._gpu.allocate(array.nbytes)
         with self._gpu.turn(self._gpu.stream):
-            for weight in self._weights:
-                address = self.weights[weight]
-                array = np.asarray(weight.fetch(), weight.dtype.numpy, order="C")
-                self._gpu.copy(address, array.ctypes.data, array.nbytes, Copy.TO_DEVICE)
-                self._gpu.wait()
+            self._gpu.copy(copy.address, array.ctypes.data, array.nbytes, Copy.TO_DEVICE)
+            self._gpu.wait()
+        return copy
 
     def _sizes(
         self, key: object, sizes: Iterable[Size], symbols: Sequence[Symbol], values: Sequence[int]

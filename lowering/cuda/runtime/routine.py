@@ -17,8 +17,8 @@ from paddlefx.lowering.cuda.target import Precision
 from paddlefx.lowering.loops.buffers import estimate
 from paddlefx.lowering.loops.scalars import axes_of, points
 from paddlefx.lowering.loops.stages import Loop, Stage, Step
-from paddlefx.lowering.timing import Timing
-from paddlefx.paddle_dialect import Origin, Size
+from paddlefx.lowering.timing import Timing, kernel_timing
+from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, symbols_of
 from paddlefx.paddle_dialect.support.errors import SizeOverflow, run_time_fault
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
@@ -98,9 +98,10 @@ class CudaRoutine:
         (program, plan), gpu, is_on_host = self._plan(arguments), self._gpu, self._is_on_host
         inward, outward = (Copy.TO_DEVICE, Copy.TO_HOST) if is_on_host else (Copy.ON_DEVICE,) * 2
         fault, has_checks = ctypes.c_int32(), len(program.messages) > 1
+        weights = program.weights
         with gpu.turn(gpu.stream if is_on_host else self._memory.stream()):
             arena = self._arena.reserve(plan.arena_bytes, plan)
-            plan.bind(arena, arguments)
+            plan.bind(arena, weights.addresses, arguments)
             if has_checks:
                 gpu.clear_word(arena)
             for buffer, size in plan.staged.items():
@@ -132,12 +133,7 @@ def _bounds(steps: Sequence[Step], counters: dict[Symbol, Size]) -> Iterator[Siz
 
 
 def _timing(launch: KernelLaunch, seconds: Sequence[float], known: dict[Symbol, int]) -> Timing:
-    def value(size: Size) -> int:
-        return evaluate(size, {symbol: known.get(symbol, 0) for symbol in symbols_of(size)})
-
     stage = launch.stage
-    labels = tuple(dict.fromkeys(source.op for source in stage.sources))
-    origin = stage.sources[0].origin if stage.sources else Origin()
-    terms = sum(value(points([*axes_of(whole), *whole.over])) for whole in stage.reductions)
-    costs = 2 * terms, value(stage.bytes_moved), len(seconds)
-    return Timing(launch.name, labels, origin, sum(seconds), *costs)
+    terms = sum(points([*axes_of(whole), *whole.over]) for whole in stage.reductions)
+    costs = 2 * terms, stage.bytes_moved, len(seconds)
+    return kernel_timing(launch.name, stage.sources, sum(seconds), costs, known)

@@ -29,7 +29,16 @@ from paddlefx.lowering.loops.buffers import Weight
 from paddlefx.lowering.loops.contractions import Contraction, weight_in
 from paddlefx.lowering.loops.order import in_memory_order, loads_in
 from paddlefx.lowering.loops.packing import Packer
-from paddlefx.lowering.loops.scalars import Axis, Constant, Load, Op, Scalar, points, row_major
+from paddlefx.lowering.loops.scalars import (
+    Axis,
+    Constant,
+    Load,
+    Op,
+    Reduce,
+    Scalar,
+    points,
+    row_major,
+)
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.ir.weights import Array
 
@@ -119,9 +128,20 @@ def _emit(
         right = operand(found.right, ROWS, (inner.width, width))
         total.value = multiplier.multiply(left, right, total.value)
     product = total.value.under(joint_masks(bindings.values()))
+    if clipped := found.clipped_sum:
+        product = _mended(product, point, clipped)
     if not whole.starts_afresh:
         product = writer.let("{} + {}", point[whole.initial], product)
     point.at({whole: product}).store(found.stage.targets[0], found.stage.values[0])
+
+
+def _mended(product: Block, point: Point, clipped: Reduce) -> Block:
+    """A block that holds a NaN is summed again, term by term and without the padding."""
+    writer, result = product.writer, Carried(product)
+    is_nan, either = writer.let("{0} != {0}", product), writer.combiner("{0} | {1}")
+    with writer.nested(f"if reduce(reduce({{}}, 1, {either}), 0, {either}):", is_nan):
+        result.value = writer.let("tl.where({}, {}, {})", is_nan, point.at({})[clipped], product)
+    return result.value
 
 
 def _packed(right: Scalar, order: Sequence[Axis], multiplier: Multiplier, packer: Packer) -> Scalar:

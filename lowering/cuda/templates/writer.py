@@ -135,9 +135,14 @@ class KernelWriter:
             yield self.size(0)
             return
         counter, function = f"i{len(self._lines)}", "tl.static_range" if is_unrolled else "range"
-        self.do(f"for {counter} in {function}({{}}):", self.size(count))
+        with self.nested(f"for {counter} in {function}({{}}):", self.size(count)):
+            yield self.index(counter)
+
+    @contextmanager
+    def nested(self, heading: str, *operands: Block) -> Iterator[None]:
+        self.do(heading, *operands)
         self._known = self._known.new_child()
-        yield self.index(counter)
+        yield
         self._known = self._known.parents
 
     def index(self, text: str, shape: Shape = ()) -> Block:

@@ -107,7 +107,7 @@ def test_a_shape_that_comes_again_is_one_graph_and_a_new_one_compiles_nothing(on
         for count in (300, 2, 300, 5, 5):  # the arena moves
             assert_right(program(rows(count)), rows(count), load)
         assert driver.calls["cuModuleLoadData"] == modules
-        assert len(driver.blocks) == 2  # the weights and the arena
+        assert len(driver.blocks) == 13  # six weights, six biases and the arena
 
 
 def test_graphs_are_bounded_and_everything_goes_with_the_program(on_driver):

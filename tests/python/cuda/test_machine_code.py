@@ -35,6 +35,7 @@ def test_every_template_compiles_and_fits(capability):
     card = Card(capability, multiprocessors=80)
     plain = [programs.network((2, 13)), programs.scatter(), programs.scans()]
     plain += [programs.long_reductions(), programs.mathematics(), programs.product("float64")]
+    plain.append(programs.transposed_convolution())
     sources = [source for case in plain for source in sources_of(case, card)]
     sources += sources_of(programs.attention(head=256), card, is_wide=True)
     for precision in (None, "tf32", "float16", "bfloat16"):

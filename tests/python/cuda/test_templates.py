@@ -114,7 +114,7 @@ def test_tf32_is_rounded_to_nearest():
     w, x = np.abs(randn(256, 256)), np.abs(randn(32, 256))
     case = Case(lambda weight, x: ops.matmul(ops.matmul(x, weight(w)), weight(w)), x)
     (got,), (exact,) = on_cuda(case, "tf32").run(), reference.evaluate(case.graph, [x])
-    assert 1e-7 < np.abs(got / exact - 1).max() and abs((got / exact).mean() - 1) < 5e-5
+    assert np.abs(got / exact - 1).max() > 1e-7 and abs((got / exact).mean() - 1) < 5e-5
     x[0, 0] = np.array(0x7FFFFFFF, "int32").view("float32")  # the NaN that a card makes
     assert np.isnan(case.run(x)[0][0]).all()
 
@@ -168,3 +168,8 @@ def test_positions_that_are_data_keep_64_bits():
         lambda weight, x: ops.add(ops.arange(2**40, 2**40 + 5, 1, DType.INT64), x), np.arange(5)
     )
     assert_close(on_cuda(case).run()[0], 2**40 + 2 * np.arange(5), 0)
+
+
+def test_an_infinite_weight_of_a_transposed_convolution_stays_near_its_pixels():
+    case = on_cuda(programs.transposed_convolution(np.inf)).check()
+    assert "matmul" in case.kernels and np.isfinite(case.run()[0][0, 0]).any()

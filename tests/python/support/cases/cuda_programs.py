@@ -64,3 +64,9 @@ def mathematics(dtype="float32"):
         return ops.stack(results, 0), ops.floor_divide(whole, ops.full((), 7, DType.INT32))
 
     return Case(function, np.tanh(randn(40, dtype=dtype)) / 2)
+
+
+def transposed_convolution(corner=1.0):
+    filters = randn(3, 6, 3, 3)
+    filters[0, 0, 0, 0] = corner
+    return Case(lambda weight, x: ops.conv2d_transpose(x, weight(filters)), randn(1, 3, 4, 5))

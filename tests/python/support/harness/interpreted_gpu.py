@@ -44,8 +44,8 @@ class GuardedPlan(Plan):
         if self.capability:
             compile_kernels(program.kernels, Card(self.capability, 1))
 
-    def bind(self, arena, addresses):
-        super().bind(arena, addresses)
+    def bind(self, arena, *addresses):
+        super().bind(arena, *addresses)
         ctypes.memset(arena, 0xFF, self.arena_bytes)
 
     def run(self, gpu):
