@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from paddlefx.paddle_dialect.support.interrupts import tolerating
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt, tolerating
 
 MOST_BYTES = 256 << 20
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -55,7 +55,8 @@ def _private_folder() -> Path | None:
         folder = Path(chosen or Path(caches) / "paddlefx") / "kernels"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
-    except (OSError, RuntimeError):  # the latter if there is no home
+    except (OSError, RuntimeError) as error:  # the latter if there is no home
+        propagate_interrupt(error)
         return None
     is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     return folder if status.st_uid == os.geteuid() and not is_shared else None

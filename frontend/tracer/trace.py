@@ -15,6 +15,7 @@ from paddlefx.frontend.tracer.guards.arrays import as_input, constant_array
 from paddlefx.frontend.tracer.guards.heap import Deferred, DynamicScalar, ExternalObject, LazyValue
 from paddlefx.frontend.tracer.guards.storage import ContainerHeap
 from paddlefx.frontend.tracer.interpreter.bytecode import decode
+from paddlefx.frontend.tracer.interpreter.eager import add_to_traceback
 from paddlefx.frontend.tracer.interpreter.frames import ENTRY_CODE, Frame, bind
 from paddlefx.frontend.tracer.interpreter.generators import Generator
 from paddlefx.frontend.tracer.interpreter.machine import Machine, Paused
@@ -81,6 +82,8 @@ class Trace(Machine):
         if self.handling is None and raised.exception is not self._last_raised:
             self.raised_at, self.raised_in = self._break_frame().step, self.origin
         self._last_raised = raised.exception
+        if frame.current.handler and not self.heap.find(raised.exception):
+            add_to_traceback(raised.exception, frame)  # An `__exit__` may look at it.
 
     def inspect(self, value: Value) -> Value:
         return self.heap.settle(value)

@@ -78,6 +78,9 @@ def _next(trace: Trace, iterator: Value, default: Value = _NO_DEFAULT, /) -> Val
         if _is_native(trace, iterator):
             return trace.native(next, iterator)
         if type(iterator) in ITERATOR_TYPES or type(iterator) is types.GeneratorType:
+            is_explicit = default is not NULL and not trace.in_library  # Loops pass NULL.
+            if is_explicit and trace.heap.history.may_break:
+                raise GraphBreak("next() takes from an iterator that other threads may share")
             return _next_from_outside(trace, iterator)
         if (method := special(trace, iterator, "__next__")) is ABSENT:
             raise Raised(TypeError(f"'{class_of(iterator).__name__}' object is not an iterator"))

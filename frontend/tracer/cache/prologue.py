@@ -34,16 +34,20 @@ def generate(
 
 
 def _check_definitions(guards: Guards, watch_words: WatchWords | None) -> None:
+    """Where the guards have a layer's footprint, the libraries' namespaces join it for nothing."""
     found = list(guards.definitions.values())
-    if len(found) < _WORTH_A_FOOTPRINT:
+    layer = next((each.layer for each in guards.statements if each.layer), None)
+    if not found or (len(found) < _WORTH_A_FOOTPRINT and not layer):
         for namespace, name, value in found:
             now = f"{guards.constant(namespace)}.get({name!r}, ABSENT)"
             guards.refuse_if(f"{now} is not {guards.constant(value)}")
-    else:
-        check = (
-            LayerGuards(Definitions.check, watch_words).accept if watch_words else Definitions.check
-        )
-        guards.refuse_if(f"not {guards.constant(check)}({guards.constant(Definitions(found))})")
+        return
+    definitions, check = Definitions(found), Definitions.check
+    if layer:
+        for namespace in definitions.namespaces:
+            guards.variable(GuardSource((guards.constant(namespace),), "a library", layer=layer))
+    accept = LayerGuards(check, watch_words).accept if watch_words and not layer else check
+    guards.refuse_if(f"not {guards.constant(accept)}({guards.constant(definitions)})", layer)
 
 
 def _by_layer(

@@ -30,7 +30,7 @@ _FUNCTION_FIELDS = (
     *("__defaults__", "__kwdefaults__", "__annotations__"),
 )
 _CANNOT_BE_INSTANTIATED = 1 << 7
-_EXCEPTION_FIELDS = ("args", "__cause__", "__context__", "__traceback__")
+_EXCEPTION_FIELDS = ("args", "__cause__", "__context__")
 
 
 class Reconstruction:

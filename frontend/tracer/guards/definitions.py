@@ -31,10 +31,10 @@ class Definitions:
     """Checks hundreds of them in one loop of C code."""
 
     def __init__(self, definitions: Sequence[Definition]) -> None:
-        self._namespaces, self._names, self._found = zip(*definitions, strict=True)
-        self._distinct = list({id(names): names for names in self._namespaces}.values())
+        self._holders, self._names, self._found = zip(*definitions, strict=True)
+        self.namespaces = list({id(names): names for names in self._holders}.values())
 
     def check(self) -> list[dict[str, Value]] | None:
         """Give None if one has changed, and otherwise the namespaces, for a footprint."""
-        now = map(dict.get, self._namespaces, self._names, itertools.repeat(ABSENT))
-        return self._distinct if all(map(operator.is_, now, self._found)) else None
+        now = map(dict.get, self._holders, self._names, itertools.repeat(ABSENT))
+        return self.namespaces if all(map(operator.is_, now, self._found)) else None

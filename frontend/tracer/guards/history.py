@@ -52,7 +52,7 @@ class History:
         """With `feeds_arrays`, NumPy arguments are taken to change before they are seen to."""
         self._feeds_arrays = feeds_arrays
         self.layer_names = LayerNames() if layer_names is None else layer_names
-        self._may_break = may_break
+        self.may_break = may_break
         self._specializations: dict[str, set[Value]] = defaultdict(set)
         self.has_dynamic_sizes = self._has_fed_arrays = False
         self._first_values: dict[str, Value] = {}
@@ -81,7 +81,7 @@ class History:
 
     def note_specialization(self, path: str, constant: Value) -> None:
         seen = self._specializations[path]
-        if self._may_break and constant not in seen:
+        if self.may_break and constant not in seen:
             if len(seen) >= _SPECIALIZATIONS:
                 raise TooManySpecializations(f"{path} keeps changing", "pass it as a tensor")
             seen.add(constant)

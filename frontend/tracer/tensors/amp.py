@@ -9,6 +9,8 @@ from paddle.base import core
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.passes.mixed_precision import CASTABLE, Policy
 
+_OFF = core.AmpLevel.O0.value
+
 
 @dataclass(frozen=True)
 class AutoCast:
@@ -33,7 +35,7 @@ class AutoCast:
 
 def auto_cast() -> AutoCast | None:
     state = core._get_amp_attrs()
-    if state._amp_level == core.AmpLevel.O0:
+    if state._amp_level.value == _OFF:  # Every call asks, and comparing the members is slow.
         return None
     allowed, blocked = map(frozenset, core._get_amp_op_list())
     return AutoCast(state._amp_level, state._amp_dtype, state._use_promote, allowed, blocked)

@@ -91,6 +91,10 @@ def finish(
     elif tape.keeps_checks:
         outputs.values += outputs_that_check(tape, [*outputs.values, *updates.values()])
     plan.graph, plan.arguments = _trimmed(tape, given, outputs.values, updates, standalone)
+    if not standalone and (
+        silent := [at for at, each in enumerate(updates) if not each.is_versioned]
+    ):
+        plan.graph.marks.function["unversioned"] = tuple(silent)
     plan.written = [
         weakref.ref(each.real) if each.position is None else each.position for each in updates
     ]

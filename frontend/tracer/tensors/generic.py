@@ -18,6 +18,7 @@ from paddlefx.paddle_dialect.ir.arguments import leaves, map_leaves
 from paddlefx.paddle_dialect.sizes.environment import hint_of
 from paddlefx.paddle_dialect.sizes.expressions import Symbol
 from paddlefx.paddle_dialect.support.caching import cached_property
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 # The kernels that talk to other processes, or need more than dense tensors: a LoD, for one.
 _FOREIGN = re.compile(
@@ -123,6 +124,7 @@ class GenericCall:
                     self._data[operand] = self._tape.known.actual(self._tensors[operand])
                 return self._trial.run(self._bindings, self._data)
             except Exception as error:
+                propagate_interrupt(error)
                 failure = type(error).__name__
         raise GraphBreak(f"{self._trial.kernel} raises {failure}", raises=True)
 

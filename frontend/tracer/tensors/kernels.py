@@ -137,8 +137,10 @@ def _clip(tape: Tape, x: object, *bounds: Any) -> Any:
     return compute(tape, "clip", (x, *(map(whole, bounds) if is_float else bounds)))
 
 
-def put_into(tape: Tape, out: TracedTensor, source: TracedTensor) -> TracedTensor:
-    assign(tape, out, tape.read(source), tape.passes_gradient(source))
+def put_into(
+    tape: Tape, out: TracedTensor, source: TracedTensor, *, is_versioned: bool = False
+) -> TracedTensor:
+    assign(tape, out, tape.read(source), tape.passes_gradient(source), is_versioned=is_versioned)
     return out
 
 
@@ -167,7 +169,9 @@ def _batch_norm(
     except InvalidOp as error:
         raise GraphBreak(error.message, raises=True) from None
     for tensor, value in zip((mean, variance), statistics, strict=False):
-        write(tape, tensor, ops.detach(value) if tape.tracks_gradients else value)
+        write(
+            tape, tensor, ops.detach(value) if tape.tracks_gradients else value, is_versioned=False
+        )
     output = tape.fresh(result, x.place, tape.passes_gradient((x, *rest)))
     return output, mean, variance, None, None, None
 
@@ -181,7 +185,9 @@ def _rnn(tape: Tape, x: TracedTensor, states: Any, weights: Any, *rest: Any) -> 
 
 
 _IRREGULAR: dict[str, Callable[..., Any]] = {
-    "assign_out_": lambda tape, x, out: put_into(tape, out, compute(tape, "assign", (x,))),
+    "assign_out_": lambda tape, x, out: put_into(
+        tape, out, compute(tape, "assign", (x,)), is_versioned=True
+    ),
     "assign_value_": _assign_value_,
     "batch_norm": _batch_norm,
     "batch_norm_": _batch_norm,

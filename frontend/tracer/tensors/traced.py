@@ -24,6 +24,9 @@ class ExternalTensor:
     initial: Tensor | None = None
     """Its value when the graph starts, unless it can only be passed along."""
 
+    is_versioned: bool = False
+    """A write has raised the version by which autograd notices it, as `copy_` does not."""
+
     queries: set[str] = field(default_factory=set)
     """Attributes that the trace looked at, which must stay as they are."""
 
@@ -34,7 +37,14 @@ class Storage:
 
     value: Tensor
     external: ExternalTensor | None = None
-    aliases: weakref.WeakSet[TracedTensor] = field(default_factory=weakref.WeakSet)
+    references: dict[int, weakref.ref[TracedTensor]] = field(default_factory=dict)
+    """Not a WeakSet, whose callbacks would swallow the exception of a signal handler."""
+
+    @property
+    def aliases(self) -> list[TracedTensor]:
+        """The tensors on this memory that Python can still reach."""
+        self.references = {key: each for key, each in self.references.items() if each()}
+        return [alias for each in self.references.values() if (alias := each())]
 
 
 class TracedTensor:
@@ -82,10 +92,10 @@ class TracedTensor:
     def attach(self, storage: Storage, path: Path = (), value: Tensor | None = None) -> None:
         """Become the view of `storage` at `path`, which now holds `value`."""
         if self._storage is not None:
-            self._storage.aliases.discard(self)
+            del self._storage.references[id(self)]
         self._storage, self.path = storage, path
         self._seen = storage.value, value or storage.value
-        storage.aliases.add(self)
+        storage.references[id(self)] = weakref.ref(self)
 
     @property
     def value(self) -> Tensor:

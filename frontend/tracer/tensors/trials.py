@@ -21,6 +21,7 @@ from paddlefx.paddle_dialect import DType, Size
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ops.structural import PLACE
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate, product, symbols_of
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +139,8 @@ class Trial:
         """The shapes of the results, or None if the kernel refuses."""
         try:
             return self.run(bindings, data).shapes
-        except Exception:
+        except Exception as error:
+            propagate_interrupt(error)
             return None
 
 

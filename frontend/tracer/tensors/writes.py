@@ -14,7 +14,14 @@ from paddlefx.paddle_dialect.sizes.environment import equal, hint_of
 _USE_A_COPY = "use the op that returns a new tensor, or write to a clone()"
 
 
-def write(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = False) -> None:
+def write(
+    tape: Tape,
+    target: TracedTensor,
+    value: Tensor,
+    has_gradient: bool = False,
+    *,
+    is_versioned: bool = True,
+) -> None:
     """Overwrite a tensor. `has_gradient` says whether autograd records the write."""
     require_shape(value, target.shape, "the result of an in-place op")
     if value.dtype is not target.dtype:
@@ -31,14 +38,25 @@ def write(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = 
         target.attach(storage, target.path, value)
     if storage.external:
         tape.write_count += 1
+        storage.external.is_versioned |= is_versioned or has_gradient
         if storage.external not in tape.written:
             tape.written.append(storage.external)
 
 
-def assign(tape: Tape, target: TracedTensor, value: Tensor, has_gradient: bool = False) -> None:
+def assign(
+    tape: Tape,
+    target: TracedTensor,
+    value: Tensor,
+    has_gradient: bool = False,
+    *,
+    is_versioned: bool = False,
+) -> None:
     """A write that gives the target the type of the value, if that differs."""
     fits = value.ndim == target.ndim and all(map(equal, value.shape, target.shape))
-    (write if fits else _retype)(tape, target, value, has_gradient)
+    if fits:
+        write(tape, target, value, has_gradient, is_versioned=is_versioned)
+    else:
+        _retype(tape, target, value, has_gradient)
 
 
 def _write_with_gradient(
@@ -136,7 +154,7 @@ def _separate_copies(tape: Tape, storage: Storage) -> None:
     Strides decide whether a reshape copies. Only a write can tell, so we ask only then.
     """
     copies: dict[View, Storage] = {}
-    for alias in list(storage.aliases):
+    for alias in storage.aliases:
         position = _last_copy(tape, storage, alias.path)
         if position is not None:
             before, after = alias.path[: position + 1], alias.path[position + 1 :]

@@ -68,9 +68,9 @@ TAKERS = {
 }
 
 
-@pytest.mark.parametrize("kind", TAKERS)
+@pytest.mark.parametrize("kind", [*TAKERS, "iterator"])
 def test_compiled_and_eager_threads_take_each_job_once(kind):
-    make, take = TAKERS[kind]
+    make, take = TAKERS.get(kind, (iter, next))
     jobs = make(range(1000, 1201))
 
     def work(x):
@@ -217,7 +217,7 @@ HANDLERS = [*map(raising, (TimeoutError, ValueError, KeyError, KeyboardInterrupt
         "paddlefx.frontend.tracer.cache.segments.Reconstruction.changes",
         "paddlefx.frontend.tracer.guards.footprints._changeable",
         "paddlefx._runtime.pipelines.optimize",
-        "paddlefx.lowering.cpu.runtime.routine.NativeRoutine._execute",
+        "paddlefx.lowering.cpu.runtime.routine.NativeRoutine.__call__",
     ],
     ids=["tracing", "guards", "compiling", "running"],
 )

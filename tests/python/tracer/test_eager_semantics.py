@@ -129,6 +129,22 @@ def test_a_flat_iterator():
     assert array.tolist() == [1, 0, 0, 0]
 
 
+def test_an_exit_method_is_given_a_traceback():
+    class Quiet:
+        def __enter__(self):
+            return self
+
+        def __exit__(self, kind, error, traceback):
+            return traceback is not None
+
+    def function(x):
+        with Quiet():
+            raise KeyError
+        return x + 1
+
+    assert_close(whole(function)(X), X + 1)
+
+
 def test_a_bare_raise():
     def function(x):
         try:
@@ -251,3 +267,26 @@ def test_a_write_to_an_array_argument():
     for _ in range(3):
         assert_close(compiled(ours), function(theirs))
     assert_close(ours, theirs)
+
+
+WRITES = {
+    "copy_": lambda memory, x: memory.copy_(x, True),
+    "view": lambda memory, x: memory[:2].copy_(x[:2], True),
+    "set_value": lambda memory, x: memory.set_value(x),
+    "out": lambda memory, x: paddle.exp(x, out=memory),
+    "assign": lambda memory, x: paddle.assign(x, memory),
+    "add_": lambda memory, x: memory.add_(x),
+    "both": lambda memory, x: memory.add_(x).copy_(x, True),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("is_buffer", [False, True])
+def test_a_write_raises_the_version_only_if_it_does_eagerly(write, is_buffer):
+    def observe(wrap):
+        layer, memory = nn.Layer(), paddle.zeros([4])
+        layer.register_buffer("memory", memory)
+        wrap(lambda x: WRITES[write](layer.memory if is_buffer else memory, x))(X[0])
+        return memory.numpy().round(4).tolist(), memory.inplace_version > 0
+
+    assert observe(whole) == observe(lambda function: function)
