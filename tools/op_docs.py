@@ -48,7 +48,7 @@ The native and the reference back end hand these to Paddle's kernels, and `expla
 | `softmax` over 8 or more logits with NaN or +inf | May drop them | Gives a row of NaN |
 | `p_norm` of order inf, with NaN | May drop it | Gives NaN |
 | `rnn` with NaN past a sequence's length | Spreads it to the whole sequence | Ignores it |
-| `batch_norm` with an infinite scale or mean | Gives NaN or an infinity, by how it groups the terms | May give the other |
+| `batch_norm` with an infinite scale or mean | Gives NaN or an infinity | May give the other |
 | An exclusive `cumsum` of one element | Gives the element | Gives 0 |
 | An index out of range, where no element that it picks is used | Raises | Does not raise |
 | Integer `matmul` and `trunc` near the largest integer | May be inexact | Is exact, and wraps |
