@@ -12,8 +12,10 @@ import functools
 import mmap
 import os
 import platform
+import re
 import sys
 import weakref
+from pathlib import Path
 
 PAGE = mmap.PAGESIZE
 PAGEMAP_SCAN = 0xC0606610
@@ -110,6 +112,9 @@ class Protection:
         if not self._is_private():
             self.lift()
             raise Unwatchable("the memory is shared or maps a file")
+        if _has_pinned_pages():
+            self.lift()
+            raise Unwatchable("a device may write to pinned memory")
 
     @property
     def request(self) -> tuple[int, ...]:
@@ -147,6 +152,14 @@ class Protection:
         output = (0, 0) if found is None else (ctypes.addressof(found), 1)
         masks = without, wanted | without, 0, wanted
         return 96, flags | _PM_SCAN_CHECK_WPASYNC, self._start, self._end, 0, *output, 0, *masks
+
+
+def _has_pinned_pages() -> bool:
+    """io_uring and RDMA write past the protection. To pin a page later counts as writing to it."""
+    try:
+        return re.search(rb"VmPin:\s*[1-9]", Path("/proc/self/status").read_bytes()) is not None
+    except OSError:
+        return True
 
 
 def _lift(descriptors: _Descriptors, start: int, end: int) -> None:

@@ -26,7 +26,7 @@ def entry_for(buffer: Weight, lease: Lease[T], form: Hashable) -> Entry:
         match part:
             case Weight() if (parameter := parameter_in(part)) is not None:
                 sources.append(parameter)
-                return parameter
+                return part.dtype, parameter
             case Weight(fetch=functools.partial() as fetch):
                 return part.dtype, fetch.func, key(fetch.args)
             case np.ndarray():

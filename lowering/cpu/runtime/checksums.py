@@ -28,7 +28,7 @@ from paddlefx.lowering.llvm.values import I1, I8, I32, I64, PTR, Pointer, Value
 
 _BLOCK = 4096  # bytes, and so many of key
 _STEP = 128
-_AHEAD = 1024
+_AHEAD = 4096
 _ODD = 0x9E37_79B9_7F4A_7C15
 _BYTES_A_CYCLE = 8
 _BYTES_WORTH_THREADS = 256 << 10

@@ -47,8 +47,8 @@ class Net(nn.Layer):
 
     def __init__(self):
         super().__init__()
-        self.conv, self.norm = nn.Conv2D(33, 31, 3), nn.BatchNorm2D(31)
-        self.wide, self.narrow = nn.Linear(31, 301), nn.Linear(301, 5)
+        self.conv, self.norm = nn.Conv2D(33, 61, 3), nn.BatchNorm2D(61)
+        self.wide, self.narrow = nn.Linear(61, 301), nn.Linear(301, 5)
         self.eval()
 
     def forward(self, x):
@@ -81,7 +81,7 @@ def test_a_write_to_one_element_of_a_folded_weight(route, backend):
     compiled = paddlefx.compile(model, backend=backend, full_graph=True)
     before, _, _ = compiled(x)
     traces = paddlefx.stats().traces
-    WRITES[route](model.conv.weight, spiked(model.conv.weight, 3007))
+    WRITES[route](model.conv.weight, spiked(model.conv.weight, 9007))
     assert not np.allclose(before, model(x)[0].numpy(), atol=1e-2)
     assert_agree(compiled, model, x)
     assert paddlefx.stats().traces == traces
@@ -285,3 +285,10 @@ def test_a_refused_system_call_leaves_the_checksum(monkeypatch):
     memory_of(model.conv.weight)[11] = 2
     assert_agree(compiled, model, x)
     assert "checksum (userfaultfd is not available: Operation" in repr(paddlefx.explain(model, x))
+
+
+@needs_page_watch
+def test_a_process_with_pinned_memory_uses_the_checksum(monkeypatch):
+    assert not page_watch._has_pinned_pages()
+    monkeypatch.setattr(page_watch, "_has_pinned_pages", lambda: True)
+    assert "checksum where a device may write" in repr(paddlefx.explain(Net(), image()))

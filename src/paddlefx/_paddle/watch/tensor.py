@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -89,7 +90,7 @@ class TensorMonitor:
             if not is_same:
                 self.release()
             elif self.seal is None:
-                self._invalidate()
+                self.invalidate()
                 self.seal = seal
             return copy
 
@@ -97,13 +98,13 @@ class TensorMonitor:
         """Start a new generation if the tensor has changed."""
         self._follow(self._weight.tensor)
         if (seal := self.seal) is not None and not seal.joint_test([seal])():
-            self._invalidate()
+            self.invalidate()
             if not seal.renew():
                 self.release()
 
     def release(self) -> None:
         """Declare all copies stale."""
-        self._invalidate()
+        self.invalidate()
         self.generation += 1
         seal, self.seal = self.seal, None
         if seal is not None:
@@ -118,7 +119,7 @@ class TensorMonitor:
         memory = self._weight.view()
         return DeviceSeal(self._weight.tensor) if memory is None else HostSeal(memory)
 
-    def _invalidate(self) -> None:
+    def invalidate(self) -> None:
         for subscriber in list(self.subscribers):
             subscriber.invalidate()
 
@@ -129,4 +130,11 @@ def _release_all() -> None:
             monitor.release()
 
 
+def _invalidate_all() -> None:
+    """A forked child has lost the protection of its pages, and must test each seal afresh."""
+    for monitor in list(_monitors):
+        monitor.invalidate()
+
+
 on_refresh(_release_all)
+os.register_at_fork(after_in_child=_invalidate_all)
