@@ -26,6 +26,8 @@ version_of: Callable[[Any], int] = (
 )
 release: Callable[[Any], None] = paddle.Tensor._clear if IS_TESTED else lambda _: None
 """Frees a tensor's memory, though references to it remain."""
+alias_of: Callable[[Any], Any] = paddle.Tensor._new_shared_tensor if IS_TESTED else lambda x: x
+"""Another Python object for the same tensor, with the same place in autograd."""
 
 
 def has_memory(tensor: Any) -> bool:

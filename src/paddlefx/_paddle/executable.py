@@ -11,7 +11,7 @@ from paddlefx._paddle.watch import WeightWatch, kind_of, require_kinds
 from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.state import lift_parameters
-from paddlefx.lowering.paddle.internals import is_grad_enabled
+from paddlefx.lowering.paddle.internals import alias_of, is_grad_enabled
 from paddlefx.lowering.paddle.memory import memory_on, place_of_memory
 from paddlefx.lowering.paddle.tensors import place_among
 from paddlefx.paddle_dialect import Graph
@@ -64,7 +64,9 @@ class Executable:
         return (self._forward or self._compile(inputs))(*inputs)
 
     def _run_for_autograd(self, inputs: Sequence[Any]) -> list[Any]:
-        parameters = [weight.tensor for weight in self._live.values()]
+        # Autograd keeps these. It must not keep the model's own objects, whose death frees what was
+        # derived from them: that would be late, and would run Python in a C++ destructor.
+        parameters = [alias_of(weight.tensor) for weight in self._live.values()]
         require_kinds(parameters, self._kinds)
         return (self._gradients or self._differentiate(inputs))(inputs, parameters)
 

@@ -99,6 +99,20 @@ def test_all_is_freed_with_the_model(backend):
     assert not page_watch._ranges
 
 
+def test_a_result_that_wants_a_gradient_outlives_the_packed_weights():
+    layer, x = nn.Linear(1024, 1024), paddle.randn([2, 1024])
+    layer.eval()
+    with paddle.enable_grad():
+        x.stop_gradient = False
+        expected = (layer.weight.sum(1) * 2).numpy()
+        result = paddlefx.compile(layer, full_graph=True)(x * 2)
+        references = list(map(weakref.ref, [layer.weight, *stored_values()]))
+        del layer
+        assert references[0]() is None and not stored_values() and len(references) > 1
+        result.sum().backward()
+    np.testing.assert_allclose(x.grad[0], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("backend", ["native", "reference", "paddle"])
 def test_refresh_empties_the_store(backend):
     model, x = block(), paddle.randn([1, 32, 5, 5])
