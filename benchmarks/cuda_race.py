@@ -27,7 +27,7 @@ MODELS = {
     "ocr_detector": ((3, 640, 640), "ch_PP-OCRv4_det_infer"),
     "ocr_recogniser": ((3, 48, 320), "ch_PP-OCRv4_rec_infer"),
 }
-TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 2e-2}  # of the error's norm, relatively
+TOLERANCES = {"float32": 1e-4, "tf32": 2e-2, "float16": 2e-2}  # the last two keep the same bits
 PACKAGES = ["immutabledict", "ml_dtypes", "ordered-set", "safetensors", "tabulate", "xdsl"]
 
 

@@ -71,6 +71,11 @@ def associative_scan(x: Any, axis: int, combine: Any) -> Any:
     return tensor_of(data, x.dtype)
 
 
+def _range(count: Any) -> range:
+    """Triton 3.6 cannot take a tensor for an integer under NumPy 2.4."""
+    return range(count if isinstance(count, int) else count.handle.data.item())
+
+
 def _elementwise(function: Callable[..., Array]) -> Callable[..., Any]:
     def call(*operands: Any) -> Any:
         arrays = list(map(_numbers, operands))
@@ -104,6 +109,7 @@ _BY_SHORT_NAME = {name.partition(".")[2]: function for name, function in NUMPY_F
 NAMES = {
     "jit": interpreter.InterpretedFunction,
     "tl": tl,
+    "range": _range,
     "libdevice": SimpleNamespace(
         **{name: _elementwise(_BY_SHORT_NAME[op]) for op, name in LIBRARY.items()}
     ),
