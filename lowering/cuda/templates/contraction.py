@@ -80,7 +80,9 @@ def contraction_kernels(
             Span(rows, _side(rows, tile.rows), ROWS),
             Span(columns, snug_width(points(columns), tile.columns, SHORTEST_SIDE), COLUMNS),
         ]
-        terms = _depth_spans(depth, tile.depth_bytes // multiplier.dtype.itemsize)
+        terms = _depth_spans(
+            depth, max(tile.depth_bytes // multiplier.dtype.itemsize, SHORTEST_SIDE)
+        )
         emit = functools.partial(_emit, replace(found, right=right), multiplier, grid, terms)
         warps = tile.warps if grid[1].width * grid[2].width >= tile.rows * tile.columns else 4
         return Template("matmul", count_of(grid), emit, warps, tile.pipeline_depth)

@@ -98,6 +98,7 @@ class StandInDriver:
             lambda name: ctypes.cast(self._callbacks.get(name), c_void_p).value
         )
         shim = ctypes.CDLL(str(library))
+        self._callbacks[b"cuGetProcAddress"] = shim.cuGetProcAddress_v2
         c_void_p.in_dll(shim, "resolve").value = ctypes.cast(self._resolve, c_void_p).value
         driver.compile_kernels = functools.partial(self._compile, driver.compile_kernels)
 
