@@ -1,11 +1,12 @@
 """How many threads work on the CPU may use."""
 
-import contextlib
 import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from paddlefx.paddle_dialect.support.interrupts import tolerating
 
 _MOST_THREADS = 1024
 
@@ -57,14 +58,14 @@ def _usable_processors() -> int:
 def _container_quotas(root: Path) -> Iterator[int]:
     """The CPU quota, in whole processors, of each control group that holds this process."""
     groups = {Path("/")}
-    with contextlib.suppress(OSError):
+    with tolerating(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             group = Path(line.split(":", 2)[-1])
             groups.update((group, *group.parents))
     versions = ("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
     for group in groups:
         for controller, files in versions:
-            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            with tolerating(OSError, ValueError):  # no such file, or "max"
                 folder = root / "sys/fs/cgroup" / controller / group.relative_to("/")
                 text = " ".join((folder / name).read_text() for name in files)
                 quota, period = map(int, text.split())
