@@ -111,6 +111,7 @@ def test_a_gpu_memory_asks_paddle_for_its_stream_and_its_tf32_switches(monkeypat
         _get_current_stream=lambda index: types.SimpleNamespace(cuda_stream=70 + index),
     )
     monkeypatch.setattr(paddle_memory, "core", core)
+    monkeypatch.setattr("paddlefx.lowering.paddle.internals.core", core)
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     memory = paddle_memory.TensorMemory("Place(gpu:1)")
     assert (memory.device, memory.stream()) == (Device("gpu", 1), 71)
