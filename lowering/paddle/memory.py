@@ -111,11 +111,23 @@ def write_in_place(tensor: PaddleTensor, value: PaddleTensor) -> None:
     # Eager code can have written to a leaf that wants a gradient only under no_grad.
     is_tracked = paddle.is_grad_enabled() and (tensor.stop_gradient or not tensor.is_leaf)
     with paddle.set_grad_enabled(is_tracked):
-        # An index write gives the old elements a gradient of zero, where `assign` gives none.
-        if not tensor.ndim or (is_tracked and not tensor.stop_gradient and tensor.is_contiguous()):
+        if is_tracked and not value.stop_gradient and tensor.is_contiguous() and tensor.is_floating_point():
+            _write_with_gradient(tensor, value)
+        elif not tensor.ndim:
             paddle.assign(value, tensor)
         elif tensor.size:
             tensor[...] = value
+
+
+def _write_with_gradient(tensor: PaddleTensor, value: PaddleTensor) -> None:
+    """An index write would give the old elements a gradient of zero, where they should get none.
+
+    Nor can Paddle differentiate that or `assign` twice. So `assign` only cuts the tensor off from
+    its history, and the value is added to -0.0, which changes no number.
+    """
+    blank = paddle.full_like(value, -0.0)
+    blank.stop_gradient = False
+    paddle._C_ops.add_(paddle.assign(blank, tensor), value)
 
 
 @functools.cache

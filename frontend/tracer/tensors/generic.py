@@ -155,7 +155,11 @@ class GenericCall:
         hides_shape |= bool(family) and any(operand.dtype.is_integer for operand in self._tensors)
         if name in generic_shapes.SIZED_BY_DATA or hides_shape:
             return any(known.value(tensor) is None for tensor in self._tensors.values())
-        for operand in filter(self._is_attribute, list(self._data)):
+        attributes = list(filter(self._is_attribute, self._data))
+        for size in (size for operand in attributes for size in operand.shape):
+            if hint_of(size) is not None:
+                int(size)  # the length of a shape is a rank
+        for operand in attributes:
             numbers = known.numbers(self._tensors[operand])
             if numbers is None:
                 return True

@@ -5,8 +5,9 @@ import paddle.nn.functional as F
 import pytest
 from paddle import nn
 
+import paddlefx
 from cases.training_cases import conv_net, gradients, leaf, mlp, rand
-from harness.training_parity import assert_as_eager
+from harness.training_parity import assert_as_eager, assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -95,3 +96,28 @@ def test_paddle_grad_twice_by_an_intermediate_value(backend):
         return [fast(leaf(3)) for _ in range(2)]
 
     assert_as_eager(scenario, backend, full_graph=False)
+
+
+def test_backward_reads_the_running_statistics_that_forward_read():
+    """Eager code reads them as the later call left them, so the true gradient is the oracle."""
+    norm, x = nn.BatchNorm1D(3).eval(), leaf(4, 3)
+    norm(x).square().sum().backward()
+    expected = x.grad.clone(), norm.weight.grad.clone()
+    fast = paddlefx.compile(norm, full_graph=True)
+    loss = fast(x).square().sum()
+    fast.train()(rand(4, 3) * 9 + 4)
+    assert_same(paddle.grad(loss, [x, norm.weight]), expected)
+
+
+@each_backend
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_an_input_that_was_written_in_place_is_differentiated_twice(shape, backend):
+    def scenario(wrap):
+        x = paddle.full(shape, 0.4)
+        x.stop_gradient = False
+        hidden = x * 2
+        wrap(lambda hidden: hidden.tanh_())(hidden)
+        (slope,) = paddle.grad(hidden.square().sum(), x, create_graph=True)
+        return hidden, slope, paddle.grad(slope.sum(), x)
+
+    assert_as_eager(scenario, backend)

@@ -19,7 +19,7 @@ from paddlefx.lowering.journal import JOURNAL, Journal
 from paddlefx.lowering.paddle.autograd import Pullback
 from paddlefx.lowering.paddle.internals import version_of
 from paddlefx.lowering.paddle.memory import place_of_memory
-from paddlefx.paddle_dialect import Graph, Size, Tensor
+from paddlefx.paddle_dialect import Graph, Size, Tensor, ops
 from paddlefx.paddle_dialect.autodiff import Backward, Splitter, differentiate
 from paddlefx.paddle_dialect.ir.interpret import Values
 from paddlefx.paddle_dialect.sizes.expressions import evaluate
@@ -32,7 +32,7 @@ class CompiledPair:
     def __init__(self, graph: Graph, request: Request, driver: Driver) -> None:
         input_count, self._result_count = len(graph.inputs), len(graph.results)
         splitter = Splitter(graph, differentiate(graph, request.stages(graph)))
-        splitter.borrowable -= set(request.updated)
+        splitter.borrowable -= {*request.updated, *_running_statistics(graph)}
         # The rules restate parts of the forward pass, which CSE finds among primitives.
         pipelines.optimize(graph, ("decompose", "cse", "dce"))
         forward, backwards = splitter.split(channels_last=True)
@@ -139,6 +139,13 @@ class _CompiledPullback(RematerializingPullback):
         super()._release()
         if self._tensors:  # with nothing to lose, Paddle's own nodes can run again too
             self._tensors = None
+
+
+def _running_statistics(graph: Graph) -> list[int]:
+    """A later call in training mode moves these inputs, and leaves their versions as they are."""
+    norms = [node for node in graph.nodes() if node.op is ops.batch_norm]
+    statistics = {node[name] for node in norms for name in ("mean", "variance")}
+    return [position for position, given in enumerate(graph.inputs) if given in statistics]
 
 
 def _state(tensor: Any) -> object:
