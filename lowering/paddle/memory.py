@@ -111,7 +111,12 @@ def write_in_place(tensor: PaddleTensor, value: PaddleTensor) -> None:
     # Eager code can have written to a leaf that wants a gradient only under no_grad.
     is_tracked = paddle.is_grad_enabled() and (tensor.stop_gradient or not tensor.is_leaf)
     with paddle.set_grad_enabled(is_tracked):
-        if is_tracked and not value.stop_gradient and tensor.is_contiguous() and tensor.is_floating_point():
+        if (
+            is_tracked
+            and not value.stop_gradient
+            and tensor.is_contiguous()
+            and tensor.is_floating_point()
+        ):
             _write_with_gradient(tensor, value)
         elif not tensor.ndim:
             paddle.assign(value, tensor)

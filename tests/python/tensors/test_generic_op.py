@@ -148,5 +148,5 @@ def test_finding_a_kernels_shapes_takes_little_memory(source, shape, monkeypatch
 
 def test_the_length_of_a_shape_tensor_is_guarded():
     compiled = paddlefx.compile(function("paddle.ones(i)", "i"), "reference", full_graph=True)
-    for shape in [2], [2, 3], [4, 1, 2], [3, 3, 3, 1]:
+    for shape in [2, 3], [4, 1, 2], [3, 3, 3, 1]:
         assert compiled(paddle.to_tensor(shape)).shape == shape

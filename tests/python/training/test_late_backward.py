@@ -1,5 +1,8 @@
 """A backward pass for which forward saved nothing, or which is itself differentiated."""
 
+import gc
+import weakref
+
 import paddle
 import paddle.nn.functional as F
 import pytest
@@ -8,6 +11,7 @@ from paddle import nn
 import paddlefx
 from cases.training_cases import conv_net, gradients, leaf, mlp, rand
 from harness.training_parity import assert_as_eager, assert_same
+from paddlefx._paddle.autograd import Snapshots
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -121,3 +125,19 @@ def test_an_input_that_was_written_in_place_is_differentiated_twice(shape, backe
         return hidden, slope, paddle.grad(slope.sum(), x)
 
     assert_as_eager(scenario, backend)
+
+
+def test_the_copy_of_the_weights_is_shared_by_calls_and_freed_with_the_model(monkeypatch):
+    copies, call = [], Snapshots.__call__
+    monkeypatch.setattr(Snapshots, "__call__", lambda self: copies.append(call(self)) or copies[-1])
+    fast = paddlefx.compile(mlp().eval(), full_graph=True)
+    fast(rand(2, 3)), fast(rand(2, 3))
+    assert copies[0][0] is copies[1][0]
+    reference = weakref.ref(copies[0][0])
+    copies.clear()
+    gc.disable()
+    try:
+        del fast
+        assert reference() is None
+    finally:
+        gc.enable()
