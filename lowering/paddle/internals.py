@@ -8,6 +8,7 @@ import ctypes
 import functools
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -19,6 +20,9 @@ TESTED_RELEASE = "3.3.1"
 IS_TESTED = paddle.__version__ == TESTED_RELEASE
 
 _CONTEXT_OFFSET = 920  # of the context in that release's GradNodePyLayer
+_REFERENT, _DENSE_TENSOR = 16, 16  # in a weak reference, and in a Python tensor
+_META, _ALLOCATION = 8, 224  # in a phi::DenseTensor, whose meta data ends where the latter starts
+_DATA = 8  # in a phi::Allocation
 
 is_grad_enabled: Callable[[], bool] = core._has_grad if IS_TESTED else paddle.is_grad_enabled
 version_of: Callable[[Any], int] = (
@@ -62,6 +66,25 @@ def _public_static_mode() -> Iterator[None]:
     finally:
         if was_dynamic:
             paddle.disable_static()
+
+
+def layout_words(reference: weakref.ref[Any]) -> dict[int, int] | None:
+    """Words by their addresses, one of which changes if a tensor dies, moves or changes its type.
+
+    Each comes after the one that points to it. Comparing them is ten times as quick as asking.
+    """
+    tensor, words = reference(), dict[int, int]()
+    if not IS_TESTED or tensor is None or not tensor.is_dense() or not has_memory(tensor):
+        return None
+
+    def read(address: int) -> int:
+        return words.setdefault(address, ctypes.c_size_t.from_address(address).value)
+
+    dense = read(read(id(reference) + _REFERENT) + _DENSE_TENSOR)
+    for offset in range(_META, _ALLOCATION, 8):
+        read(dense + offset)
+    start = read(read(dense + _ALLOCATION) + _DATA)
+    return words if start + tensor.offset == tensor.data_ptr() else None
 
 
 # The rest has no stand-in. Without it a GPU's graphs run unfused, and gradients are Paddle's own.

@@ -6,6 +6,7 @@ import mmap
 import multiprocessing
 import random
 import threading
+import weakref
 
 import numpy as np
 import paddle
@@ -17,6 +18,8 @@ from cases.writes import WRITES, memory_of
 from paddlefx._paddle.watch import device, host, tensor
 from paddlefx.lowering.host import page_watch
 from paddlefx.lowering.host.checksums import PortableChecksums
+from paddlefx.lowering.llvm.words import watch_words
+from paddlefx.lowering.paddle import internals
 
 BACKENDS = ["native", "reference", "paddle"]
 needs_page_watch = pytest.mark.skipif(
@@ -292,3 +295,22 @@ def test_a_process_with_pinned_memory_uses_the_checksum(monkeypatch):
     assert not page_watch._has_pinned_pages()
     monkeypatch.setattr(page_watch, "_has_pinned_pages", lambda: True)
     assert "checksum where a device may write" in repr(paddlefx.explain(Net(), image()))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.reshape_([6, 4]),
+        lambda x: x.transpose_([1, 0]),
+        lambda x: x.cast_("int32"),
+        lambda x: paddle.ones([4, 6])._share_buffer_to(x),
+        lambda x: x._clear(),
+    ],
+)
+def test_the_words_of_a_tensor_show_each_change_of_its_layout(change):
+    tensor = paddle.ones([4, 6])
+    reference = weakref.ref(tensor)
+    words_hold = watch_words(internals.layout_words(reference))
+    assert words_hold() and (tensor + 1).sum() == 48 and words_hold()
+    change(tensor)
+    assert not words_hold()
