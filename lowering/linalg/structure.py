@@ -125,11 +125,17 @@ def scatter_add(x: Value, positions: Value, parts: Value, axis: int) -> Value:
     scope = SCOPE.get()
     bounds, initial = [scope.index(n) for n in (0, positions.shape[0], 1)], x.ssa
     block, table = Block(arg_types=[IndexType(), initial.type]), positions.ssa
+    stored, shape = Value(parts.ssa, parts.shape, parts.dtype), replaced(x.shape, axis, 1)
+
+    def sliced(whole: Value, first: Size) -> Value:
+        """Even of a constant, or of an axis of size 1, so that every scatter has one form."""
+        return _slice_op(tensor.ExtractSliceOp, [whole], band(whole, axis, first), shape)
+
     with scope.loop_body(block) as counter:
         read = scope.add(tensor.ExtractOp(table, [block.args[0]], i64)).results[0]
         place = scope.opaque(scope.add(arith.IndexCastOp(read, IndexType())).results[0])
         total = Value(block.args[1], x.shape, x.dtype)
-        old, part = extract(total, band(x, axis, place)), extract(parts, band(parts, axis, counter))
+        old, part = sliced(total, place), sliced(stored, counter)
         new = generic(old.shape, x.dtype, lambda i: old[i] + part[i])
         scope.add(scf.YieldOp(insert(new, total, band(x, axis, place)).ssa))
     return emit(scf.ForOp(bounds[0], bounds[1], bounds[2], [initial], block), x.shape, x.dtype)

@@ -25,6 +25,7 @@ from paddlefx.lowering.linalg.types import computed_as
 from paddlefx.lowering.loops.order import order_of
 from paddlefx.lowering.loops.scalars import (
     Affine,
+    Axis,
     Constant,
     Load,
     Op,
@@ -131,13 +132,16 @@ class Point:
         return self.writer.let(f"cast({{}}, {register_type(dtype)})", loaded) if is_half else loaded
 
     def store(self, target: Load, value: Scalar) -> None:
-        call = "tl.store({}, {}, {})"
+        call, axes = "tl.store({}, {}, {})", []
         if isinstance(value, Op) and value.name == "accumulate":
             call, (value,) = 'tl.atomic_add({}, {}, {}, sem="relaxed")', value.operands
+            # Each point adds, even along an axis that changes neither the place nor the value.
+            axes = [block for scalar, block in self._values.items() if isinstance(scalar, Axis)]
         stored = self.writer.let(f"cast({{}}, {_stored_type(target.dtype)})", self[value])
         address = self._address(target)
-        mask = self.writer.all_of(joint_masks([address, stored])) or Block(self.writer, "None")
-        shape = joint_shape([address, stored, mask])
+        blocks = [address, stored, *axes]
+        mask = self.writer.all_of(joint_masks(blocks)) or Block(self.writer, "None")
+        shape = joint_shape([*blocks, mask])
         self.writer.do(call, address.spread(shape), stored.spread(shape), mask)
 
     # Reductions

@@ -126,6 +126,17 @@ def test_a_scatter_is_one_launch(dtype):
     assert sum(timing.repeats for timing in case.routine.profile(*words)) < 5
 
 
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("count", [1, 8, 11])
+def test_a_scatter_of_a_constant_to_one_place_adds_it_every_time(rows, count):
+    def function(weight, table, index):
+        return ops.index_add(table, ops.expand(index, (count,)), ops.full((count, 4), 1.0), 0)
+
+    case = on_cuda(Case(function, randn(rows, 4), randint(0, rows, 1))).check()
+    _arrays, words = case.arguments(case.inputs)
+    assert sum(timing.repeats for timing in case.routine.profile(*words)) < 5
+
+
 def test_scans():
     assert set(on_cuda(programs.scans()).check().kernels) == {"scan"}
 
