@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import importlib.metadata
+import importlib.util
 import json
 import re
 import tempfile
@@ -114,10 +114,11 @@ def _key(source: KernelSource, card: Card) -> bytes:
 
 
 @functools.cache
-def _toolchain() -> tuple[str, bytes]:
-    return importlib.metadata.version("triton"), hashlib.sha256(
-        Path(__file__).read_bytes()
-    ).digest()
+def _toolchain() -> list[bytes]:
+    """Triton's first file holds its version. Its distribution goes by several names."""
+    triton = importlib.util.find_spec("triton")
+    assert triton is not None and triton.origin is not None
+    return [hashlib.sha256(Path(file).read_bytes()).digest() for file in (triton.origin, __file__)]
 
 
 def _encoded(binary: Binary) -> bytes:
