@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 import weakref
-from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,16 @@ import numpy as np
 from paddlefx.lowering.backend import Device, ForeignMemory
 from paddlefx.lowering.cuda.runtime import dlpack
 from paddlefx.lowering.cuda.runtime.devices import Arena, arena_on
-from paddlefx.lowering.cuda.runtime.gpu import Allocation, Copy, Gpu
+from paddlefx.lowering.cuda.runtime.gpu import Copy, Gpu
+from paddlefx.lowering.cuda.runtime.pool import Pool, Reader
 from paddlefx.lowering.cuda.runtime.strided import copy_strided
 from paddlefx.lowering.host.arrays import in_native_layout
 from paddlefx.lowering.loops.buffers import contiguous_strides
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.support.errors import InvalidOp
-from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
-_MOST_IDLE_BYTES = 256 << 20
-_LEGACY_STREAM, _NO_STREAM = 1, -1
+_NO_STREAM, _LEGACY_STREAM, _PER_THREAD_STREAM = -1, 1, 2
 
 
 @dataclass(eq=False)
@@ -38,6 +37,8 @@ class DeviceArray:
     """In elements."""
 
     owner: object = None
+    readers: set[Reader] = field(default_factory=set)
+    """The streams of other libraries that it has been handed to."""
 
     @property
     def nbytes(self) -> int:
@@ -54,9 +55,11 @@ class DeviceArray:
 
     def __dlpack__(self, *, stream: int | None = None, **_: object) -> object:
         """Work that the consumer puts on its stream from now on comes after ours."""
-        if stream != _NO_STREAM:
-            with self.memory.gpu.turn(stream or _LEGACY_STREAM):
-                pass
+        if (stream := stream or _LEGACY_STREAM) != self.memory.stream():
+            reader = stream, threading.get_ident() if stream == _PER_THREAD_STREAM else None
+            self.readers.add(reader)
+            if stream != _NO_STREAM:
+                self.memory.pool.meet(reader)
         dtype, index = DType(self.dtype_name).numpy, self.memory.device.index
         return dlpack.capsule_for(self, self.address, self.shape, dtype, index)
 
@@ -65,59 +68,17 @@ def _row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(int, contiguous_strides(tuple(shape), range(len(shape)))))
 
 
-class _Pool:
-    """Keeps the memory of dead results, since the driver's allocator waits for the whole GPU.
-
-    A block is reused only by a later call, whose inputs have made it wait for the caller's stream.
-    """
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu, self._lock = gpu, fork_safe_lock()
-        self._idle: dict[int, list[Allocation]] = defaultdict(list)
-        self._idle_bytes = self._largest = 0
-        self.dead: deque[Allocation] = deque()
-        """An array may die on any thread and at any moment, so it only leaves its block here."""
-
-    def collect(self) -> None:
-        with self._lock:
-            while self.dead:
-                block = self.dead.popleft()
-                self._idle[block.size].append(block)
-                self._idle_bytes += block.size
-            if self._idle_bytes > _MOST_IDLE_BYTES + 2 * self._largest:
-                self._empty()
-
-    def _empty(self) -> None:
-        self._idle.clear()
-        self._idle_bytes = self._largest = 0
-
-    def take(self, size: int) -> Allocation:
-        grain = max(512, 1 << max(size.bit_length() - 3, 0))  # so that near sizes share blocks
-        size = max(-(-size // grain), 1) * grain
-        with self._lock:
-            self._largest = max(self._largest, size)
-            if self._idle[size]:
-                self._idle_bytes -= size
-                return self._idle[size].pop()
-            try:
-                return self._gpu.allocate(size)
-            except MemoryError:
-                self._empty()
-                return self._gpu.allocate(size)
-
-
 class DeviceMemory(ForeignMemory):
     """Its work goes to our own stream, which DLPack puts in order with the caller's."""
 
     def __init__(self, index: int, gpu: Gpu) -> None:
         self.device, self.gpu = Device("gpu", index, is_paddles=False), gpu
-        self._pool = _Pool(gpu)
+        self.pool = Pool(gpu)
 
     def borrow(self, foreign: Any) -> DeviceArray:
         """A view of another library's array, ready once the work queued for it is done."""
         if (index := foreign.__dlpack_device__()[1]) != self.device.index:
             raise InvalidOp(f"the inputs are on two GPUs, {self.device.index} and {index}")
-        self._pool.collect()
         capsule = foreign.__dlpack__(stream=self.gpu.stream)
         address, shape, dtype_name, strides = dlpack.describe(capsule)
         return DeviceArray(self, address, shape, dtype_name, strides or _row_major(shape), capsule)
@@ -149,9 +110,9 @@ class DeviceMemory(ForeignMemory):
         return functools.partial(self._allocate, dtype)
 
     def _allocate(self, dtype: DType, shape: Sequence[int]) -> DeviceArray:
-        block = self._pool.take(math.prod(shape) * dtype.itemsize)
+        block = self.pool.take(math.prod(shape) * dtype.itemsize)
         array = DeviceArray(self, block.address, tuple(shape), dtype.value, _row_major(shape))
-        weakref.finalize(array, self._pool.dead.append, block).atexit = False
+        weakref.finalize(array, self.pool.give_back, block, array.readers).atexit = False
         return array
 
     def copy(self, value: DeviceArray, /) -> DeviceArray:

@@ -21,11 +21,11 @@ def adapter_for(arguments: Sequence[object], backend: str) -> Adapter:
             has_arrays = True
         elif not isinstance(argument, int):
             has_others = True
+    if has_others and (adapter := device_array_adapter(arguments)):
+        return adapter
     may_have_tensors = has_others and "paddle" in sys.modules
     if (has_arrays or has_others) and not may_have_tensors:
         return array_adapter(backend)
-    if adapter := device_array_adapter(arguments):
-        return adapter
     for_tensors = _paddle_adapters()
     return for_tensors(arguments, False) if for_tensors else _ARRAY_ADAPTER
 

@@ -13,6 +13,7 @@ import pytest
 import paddlefx
 import stand_in_arrays as device
 from harness.processes import exit_code
+from harness.saved_models import save_static
 from harness.stand_in_driver import StandInDriver, build_library
 from paddlefx.lowering.cuda import binaries
 from paddlefx.lowering.cuda.runtime import devices, routine
@@ -41,6 +42,10 @@ def add_into(x, y):
     x.add_(y)
 
 
+def count_up(x):
+    return paddle.static.nn.while_loop(lambda x: x < 30, lambda x: [x + 1], [x])[0]
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("launch"), paddlefx.varying(paddle.randn([3, 8]), 0)
@@ -48,6 +53,7 @@ def files(tmp_path_factory):
     paddlefx.export(Branches(), rows).save(folder / "branches.mlir")
     table, ids = paddle.nn.Embedding(5, 4), paddle.to_tensor([1, 2])
     paddlefx.export(table, ids).save(folder / "table.mlir")
+    paddlefx.load(save_static(count_up, folder, [1])).save(folder / "count.mlir")
     with paddle.no_grad():
         paddlefx.export(add_into, paddle.ones([4, 3]), paddle.ones([4, 3])).save(
             folder / "add.mlir"
@@ -173,6 +179,34 @@ def test_dead_results_lend_their_memory(on_driver):
         for _ in range(3):
             assert_right([result.get() for result in program(x)], rows(5), load)
         assert driver.calls["cuMemAlloc"] == allocations
+
+
+def test_a_dead_result_is_not_overwritten_while_another_stream_may_read_it(on_driver):
+    @on_driver
+    def _(driver, load):
+        program, first = load("branches"), device.Array.stream
+        copies = [y.copy() for y in program(device.asarray(rows(5)))]
+        device.use(driver)
+        for _ in range(3):
+            program(device.asarray(rows(5, 1)))[0].get()
+        device.Array.stream = first
+        assert_right([y.get() for y in copies], rows(5), load)
+
+
+def test_a_loop_reuses_the_memory_of_its_earlier_steps(on_driver):
+    @on_driver
+    def _(driver, load):
+        assert load("count")(device.asarray(np.zeros(1, "float32"))).get() == 30
+        assert driver.calls["cuMemAlloc"] < 10
+
+
+def test_device_arrays_in_a_process_that_has_not_imported_paddle(on_driver):
+    @on_driver
+    def _(driver, load):
+        del sys.modules["paddle"]
+        results = load("branches", "auto")(device.asarray(rows(5)))
+        assert_right([y.get() for y in results], rows(5), load)
+        assert "paddle" not in sys.modules
 
 
 def test_device_arrays_of_any_layout(on_driver):

@@ -29,6 +29,9 @@ class Array:
         self.driver.stream(self.stream).add(lambda: np.copyto(self.view, values))
         return self
 
+    def copy(self):
+        return asarray(self.view)
+
     def get(self):
         self.driver.stream(self.stream).run()
         return self.view.copy()

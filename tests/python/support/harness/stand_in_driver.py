@@ -20,6 +20,7 @@ import numpy as np
 from paddlefx.lowering.cuda.runtime import driver
 from paddlefx.lowering.cuda.runtime.interpreter import interpret
 from paddlefx.lowering.cuda.target import Card
+from paddlefx.paddle_dialect.support.collector import collector_paused
 
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_DEVICE = 1, 2, 100, 101
 LEGACY_STREAM = 1
@@ -66,6 +67,7 @@ class Stream:
         self.queue.append(work)
         self.queued += 1
 
+    @collector_paused()  # a finalizer would wait for the streams in the middle of a kernel
     def run(self, until=None):
         while self.queue and (until is None or self.queued - len(self.queue) < until):
             self.queue.popleft()()
