@@ -26,11 +26,17 @@ class Journal:
     backward_notes: list[str] = field(default_factory=list)
     """How backward runs where it has no compiled graph, and why."""
 
+    is_rehearsing: bool = False
+
     def rehearse_backward(self, graph: Graph, run: Callable[[], object]) -> None:
         """Only running a backward graph shows what becomes of it, since it is compiled then."""
         if graph not in self.backward_graphs:
             self.backward_graphs.append(graph)
-            self.backward_kernels += kernel_timings(run)
+            self.is_rehearsing = True
+            try:
+                self.backward_kernels += kernel_timings(run)
+            finally:
+                self.is_rehearsing = False
 
 
 JOURNAL: ContextVar[Journal | None] = ContextVar("journal", default=None)

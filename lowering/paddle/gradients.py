@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import paddle
 from paddle import _C_ops
 
+from paddlefx.lowering.journal import JOURNAL
 from paddlefx.lowering.paddle.autograd import after_paddle_grad, attach
 from paddlefx.lowering.paddle.tensors import PaddleTensor
 from paddlefx.paddle_dialect.ir.arguments import leaves
@@ -49,6 +50,9 @@ def kernel_grad(
     out_grads: list[PaddleTensor | None],
 ) -> Sequence[PaddleTensor]:
     """Runs the kernel again under Paddle's autograd, which knows what its gradient needs."""
+    if (journal := JOURNAL.get()) and journal.is_rehearsing:
+        # Nobody has asked for this gradient, and some of Paddle's kernels raise or crash on it.
+        return [paddle.zeros_like(_tensors(arguments)[position]) for position in wanted]
 
     def kernel(stand_ins: Sequence[PaddleTensor]) -> Iterable[PaddleTensor | None]:
         return leaves(forward(*_refilled(arguments, iter(stand_ins))))

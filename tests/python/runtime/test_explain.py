@@ -90,3 +90,9 @@ def test_a_backward_pass_on_eager_ops_is_counted():
 def test_the_report_says_why_paddle_differentiates():
     report = paddlefx.explain(nn.Embedding(4, 2, sparse=True), paddle.to_tensor([1]))
     assert "no graph can give the gradient of embedding" in str(report)
+
+
+def test_no_gradient_kernel_of_paddles_runs_unasked(monkeypatch):
+    monkeypatch.setattr(paddle.autograd, "backward", fail)
+    report = paddlefx.explain(lambda x: x.lgamma(), leaf(3))
+    assert [fallback.op for fallback in report.fallbacks] == ["lgamma", "kernel_grad"]
