@@ -18,7 +18,7 @@ from paddlefx.lowering.loops.stages import Step, expand
 def schedule(steps: Sequence[Step], card: Card, precision: Precision) -> list[Step]:
     """Each stage that is left becomes one kernel."""
     steps = mask_padding(fuse(widen_on_load(steps)))
-    steps = fuse_attention(expand(steps, lambda stage: [split_axes(stage)]))
+    steps = expand(fuse_attention(steps), lambda stage: [split_axes(stage)])
     steps = assign_layouts(forward_copies(steps))
     steps = narrow_operands(expand(steps, lambda stage: [merge_axes(stage)]), precision)
     return expand(steps, lambda stage: list(map(merge_axes, split_long_reductions(stage, card))))

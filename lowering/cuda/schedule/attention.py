@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paddlefx.lowering.loops.axes import split_axes
 from paddlefx.lowering.loops.buffers import Buffer, Temporary
 from paddlefx.lowering.loops.scalars import (
     Axis,
@@ -65,7 +66,7 @@ class Attention:
 def match_attention(stage: Stage) -> Attention | None:
     match stage.reductions:
         case [
-            Reduce(_, "addf", _, Op("mulf", [query, key])) as product,
+            Reduce(_, "addf", _, Op("mulf", [query, key], DType.FLOAT32)) as product,
             Reduce(keys, "addf", _, Op("mulf", [Op("softmax", [weight, gap]), value])) as mixture,
         ]:
             if not query.free.isdisjoint(keys):
@@ -86,7 +87,7 @@ def fuse_attention(steps: Sequence[Step]) -> list[Step]:
     }
     results: dict[Stage, list[Stage]] = {}
     for step in steps:
-        if isinstance(step, Stage) and (joined := _joined(step, private)):
+        if isinstance(step, Stage) and (joined := _joined(split_axes(step), private)):
             stage, absorbed = joined
             results |= {step: [stage]} | {each: [] for each in absorbed}
             private.pop(step.targets[0].buffer, None)
@@ -112,7 +113,8 @@ def _joined(stage: Stage, private: dict[Buffer, Stage]) -> tuple[Stage, list[Sta
     (softmax,) = substitute([softmax], {x: s.value_at(x.indices) for x, s in scores.items()})
     term = Op("mulf", (softmax, value), DType.FLOAT32)
     absorbed = [*scores.values(), normalizing]
-    joined = stage.substitute({mixture: Reduce(mixture.over, "addf", mixture.initial, term)})
+    whole = Reduce(mixture.over, "addf", mixture.initial, term)
+    joined = split_axes(stage.substitute({mixture: whole}))
     joined = replace(joined, sources=tuple(s for each in (*absorbed, stage) for s in each.sources))
     is_read_elsewhere = any(x.buffer is s.targets[0].buffer for x in joined.loads for s in absorbed)
     found = match_attention(joined)

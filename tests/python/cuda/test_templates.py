@@ -66,6 +66,15 @@ def test_attention_of_one_query_and_of_shared_keys():
         assert on_cuda(case).check().kernels == ["attention"]
 
 
+@pytest.mark.parametrize("dynamic", [(), (5, 9)])
+def test_attention_whose_heads_share_keys_in_groups(dynamic):
+    def function(weight, q, *shared):
+        return programs.attend(q, *(ops.repeat_interleave(x, 3, 1) for x in shared))
+
+    inputs = randn(1, 6, 5, 16), randn(1, 2, 9, 16), randn(1, 2, 9, 16)
+    assert on_cuda(Case(function, *inputs, dynamic=dynamic)).check().kernels == ["attention"]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -81,6 +90,13 @@ def test_attention_of_one_query_and_of_shared_keys():
 def test_what_only_looks_like_attention(function):
     case = Case(lambda weight, q, v: function(ops.matmul(q, v), v), randn(9, 9), randn(9, 9))
     assert "attention" not in on_cuda(case).check().kernels
+
+
+def test_attention_whose_scores_are_summed_in_float64():
+    def function(weight, q, v):
+        return ops.matmul(ops.softmax(ops.cast(ops.matmul(q, q), DType.FLOAT32)), v)
+
+    on_cuda(Case(function, randn(9, 9).astype("float64"), randn(9, 8))).check()
 
 
 @pytest.mark.parametrize("dtype", HALVES)
