@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import threading
 import weakref
@@ -27,6 +28,7 @@ from paddlefx.lowering.cuda.target import OLDEST_CAPABILITY, Card
 from paddlefx.paddle_dialect.support.errors import OutOfDeviceMemory, Unavailable
 
 _FORKED = "CUDA cannot be used in a process that was forked after using it: start it with spawn"
+_INSTALL = "the cuda back end needs the NVIDIA driver: libcuda was not found"
 _UPDATE = "the NVIDIA driver is too old for the installed Triton or cuda-bindings: update it"
 _CAUSES = {
     "CUDA_ERROR_NO_DEVICE": "there is no NVIDIA GPU here, or CUDA_VISIBLE_DEVICES hides it",
@@ -39,7 +41,10 @@ _CAUSES = {
 
 
 def _call(function: Any, *arguments: object) -> Any:
-    status, *values = function(*arguments)
+    try:
+        status, *values = function(*arguments)
+    except RuntimeError as error:  # the bindings found no libcuda, or no such function in it
+        raise Unavailable(_INSTALL if function is cu.cuInit else f"{_UPDATE} ({error})") from error
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise OutOfDeviceMemory(f"the GPU has no memory left for {function.__name__}")
     if status != cu.CUresult.CUDA_SUCCESS:
@@ -65,12 +70,7 @@ def _card(device: Any) -> Card:
 
 class DriverGpu(Gpu):
     def __init__(self, index: int) -> None:
-        try:
-            _call(cu.cuInit, 0)
-        except RuntimeError as error:  # of the bindings, which load libcuda on their first call
-            raise Unavailable(
-                "the cuda back end needs the NVIDIA driver: libcuda was not found"
-            ) from error
+        _call(cu.cuInit, 0)
         device = _call(cu.cuDeviceGet, index)
         self.card = _card(device)
         # Frameworks use the primary context, so their pointers and streams are valid in it.
@@ -113,6 +113,13 @@ class DriverGpu(Gpu):
         weakref.finalize(owner, finalize).atexit = False
 
     def allocate(self, size: int) -> Allocation:
+        try:
+            return self._allocate(size)
+        except OutOfDeviceMemory:
+            gc.collect()  # dead graphs lie in reference cycles, and still hold their weights
+        return self._allocate(size)
+
+    def _allocate(self, size: int) -> Allocation:
         with self._current():
             try:
                 address = int(_call(cu.cuMemAlloc, min(max(size, 1), 1 << 62)))

@@ -88,8 +88,8 @@ def compile(
     it is. Compiling happens on the first call, and again when a guard finds that it must.
 
     Args:
-        backend: "native", "paddle", "reference", or "auto": native for CPU tensors, else paddle.
-            Or a function `backend(graph_layer, example_inputs)` that returns what is to run.
+        backend: "native", "cuda", "paddle", "reference", or "auto": native for CPU tensors, else
+            paddle. Or a function `backend(graph_layer, example_inputs)` that returns what to run.
         full_graph: raise at a graph break, and where the compiler fails, instead of going eager.
         passes: the passes to run, by name or as rules, in place of the back end's own pipeline.
         precision: a narrower type in which the back end may store and multiply, if it takes one.

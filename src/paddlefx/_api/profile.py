@@ -92,8 +92,7 @@ def profile(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     # A call that branches on data may run other kernels each time: keep those like the last.
     names = [timing.name for timing in calls[-1][1]]
     alike = [timings for _, timings in calls if [timing.name for timing in timings] == names]
-    measure = next((timing.limits for timing in calls[-1][1] if timing.limits), _host_limits)
-    limits = measure()
+    limits = _limits(calls[-1][1])
     return Profile(
         [_kernel(_median(each)) for each in zip(*alike, strict=True)],
         statistics.median(seconds for seconds, _ in calls),
@@ -112,9 +111,11 @@ def _compiled(model: Callable[..., Any]) -> Callable[..., Any]:
     return model if unwrap(model)[1] is not None else compile(model)
 
 
-def _host_limits() -> Limits | None:
-    """The probe is native code, so it needs llvmlite."""
-    try:
+def _limits(timings: list[Timing]) -> Limits | None:
+    """Those of the device that generated kernels ran on, if it can tell, and else the host's."""
+    if generated := next((timing for timing in timings if timing.is_generated), None):
+        return generated.limits() if generated.limits else None
+    try:  # the probe is native code, so it needs llvmlite
         from paddlefx.lowering.cpu.probe import host_limits
     except ImportError:
         return None

@@ -249,7 +249,9 @@ def test_threads_share_the_arena(on_driver):
 def test_a_profile_times_each_kernel(on_driver):
     @on_driver
     def _(driver, load):
-        kernels = paddlefx.profile(load("table"), np.array([1, 2])).kernels
+        profile = paddlefx.profile(load("table"), np.array([1, 2]))
+        kernels = profile.kernels
+        assert "Limits" not in repr(profile)  # those would be the CPU's
         assert [(kernel.ops, kernel.seconds) for kernel in kernels] == [(("embedding",), 0.00025)]
 
 
@@ -273,6 +275,14 @@ def test_no_memory_left_raises_and_a_smaller_call_works(on_driver):
         assert_right(program(rows(5)), rows(5), load)
 
 
+def test_dead_programs_make_room_for_a_new_one(on_driver):
+    @on_driver(memory=6000)
+    def _(driver, load):
+        gc.disable()
+        for _ in range(8):
+            assert_right(load("branches")(rows(2)), rows(2), load)
+
+
 @pytest.mark.parametrize(
     ("card", "message"),
     [
@@ -288,6 +298,13 @@ def test_a_card_that_will_not_do(on_driver, card, message):
         for call in (lambda: load("branches")(rows(2)), lambda: layer(paddle.ones([2, 8]))) * 2:
             with paddle.no_grad(), pytest.raises(paddlefx.PaddlefxError, match=message):
                 call()
+
+
+def test_a_driver_that_lacks_a_function_is_called_too_old(on_driver):
+    @on_driver(lacks="cuEventElapsedTime")
+    def _(driver, load):
+        with pytest.raises(paddlefx.PaddlefxError, match="driver is too old"):
+            paddlefx.profile(load("table"), np.array([1, 2]))
 
 
 def test_a_forked_child_is_told_why_it_cannot_use_the_card(on_driver):

@@ -86,7 +86,7 @@ def entry(*types, needs_context=True):
 
 
 class StandInDriver:
-    def __init__(self, library, capability=90, memory=1 << 30, cards=1):
+    def __init__(self, library, capability=90, memory=1 << 30, cards=1, lacks=None):
         self.card, self.memory, self.cards = Card(capability, 4), memory, cards
         self.calls, self.violations, self.pointers_seen = Counter(), [], set()
         self.blocks, self.objects, self.compiled = {}, {LEGACY_STREAM: Stream()}, {}
@@ -95,6 +95,7 @@ class StandInDriver:
         self._callbacks = {
             name.encode(): ctypes.CFUNCTYPE(c_int, *types)(self._checked(name, needs_context))
             for name, (types, needs_context) in _ENTRY_POINTS.items()
+            if name != lacks
         }
         self._resolve = ctypes.CFUNCTYPE(c_void_p, c_char_p)(
             lambda name: ctypes.cast(self._callbacks.get(name), c_void_p).value
