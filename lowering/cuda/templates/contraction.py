@@ -68,7 +68,7 @@ def contraction_kernels(
 ) -> list[Template]:
     multiplier = Multiplier.of(found.left, found.right, card, precision)
     target = found.stage.targets[0]
-    guide = [*loads_in(found.left), target][-2:][0]
+    *_, guide = target, *loads_in(found.left)
     rows, depth = (in_memory_order(axes, guide) for axes in (found.rows, found.reduction.over))
     columns = in_memory_order(found.columns, target)
     batch = [axis for axis in found.stage.axes if axis not in (*rows, *columns)]

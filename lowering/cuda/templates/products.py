@@ -48,11 +48,10 @@ class Multiplier:
     @staticmethod
     def of(left: Scalar, right: Scalar, card: Card, precision: Precision) -> Multiplier:
         first, second = (s.load.dtype if (s := _as_stored(x)) else x.dtype for x in (left, right))
-        if left.dtype is DType.FLOAT64 or first is second is not DType.FLOAT32:
-            dtype = left.dtype if left.dtype is DType.FLOAT64 else first
-        else:
-            dtype = precision.storage
-        if dtype is DType.FLOAT64 or not card.has_tensor_cores:
+        if left.dtype is DType.FLOAT64:
+            return Multiplier(DType.FLOAT64, "ieee", widest=32)
+        dtype = first if first is second and first.itemsize == 2 else precision.storage
+        if not card.has_tensor_cores:
             return Multiplier(dtype, "ieee", widest=32)
         if dtype is not DType.FLOAT32:
             return Multiplier(dtype, "ieee", widest=128)

@@ -1,11 +1,13 @@
 """Every template compiles for each generation of cards, to the instructions that make it fast."""
 
+import importlib.metadata
 import re
 
 import pytest
 
 from cases import cuda_programs as programs
 from harness.native_harness import Case, randn
+from paddlefx.lowering.cuda import binaries
 from paddlefx.lowering.cuda.binaries import build, compile_kernels
 from paddlefx.lowering.cuda.launches import generate
 from paddlefx.lowering.cuda.schedule import schedule
@@ -41,10 +43,10 @@ def test_every_template_compiles_and_fits(capability):
     for precision in (None, "tf32", "float16", "bfloat16"):
         sources += sources_of(large_convolution(), card, precision)[-1:]
         sources += sources_of(programs.attention(head=64, dynamic=(70,)), card, precision)[-1:]
-    binaries = compile_kernels(sources, card).values()
+    compiled = compile_kernels(sources, card).values()
     names = {"attention", "loops", "matmul", "reduction", "scan", "window"}
-    assert {binary.name for binary in binaries} == names
-    for binary in binaries:
+    assert {binary.name for binary in compiled} == names
+    for binary in compiled:
         assert binary.cubin.startswith(b"\x7fELF") and binary.shared_bytes <= card.shared_bytes
 
 
@@ -59,3 +61,9 @@ def test_a_convolution_of_open_size_is_pipelined_on_tensor_cores(
     ptx = build(source, card, source.pipeline_depth).asm["ptx"]
     assert product in ptx
     assert set(re.findall(r"cp\.async\.c[ag]|ld\.global", ptx)) == {"cp.async.cg"}  # 16 bytes each
+
+
+def test_triton_may_be_installed_under_another_name(monkeypatch):
+    """As PyTorch's nightly builds install it."""
+    monkeypatch.setattr(importlib.metadata.Distribution, "discover", lambda **_: iter(()))
+    assert binaries._toolchain.__wrapped__() == binaries._toolchain()
