@@ -1,9 +1,10 @@
 """What the runtime asks of a back end, and of the memory that a call's tensors lie in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
+from paddlefx.lowering.writes import NO_WRITES, Writes
 from paddlefx.paddle_dialect import DType, Graph, Node
 from paddlefx.paddle_dialect.ir.weights import Array
 
@@ -12,6 +13,9 @@ Value: TypeAlias = Any
 
 The runtime itself reads only its `shape`, and applies `bool` and `int` to one of a single element.
 """
+
+Region: TypeAlias = tuple[slice, ...]
+"""A slice of each axis, in range and with a positive step. With none, it is the whole tensor."""
 
 Contraction: TypeAlias = Literal["matmul", "convolution"]
 
@@ -30,6 +34,26 @@ class Device:
 
 
 CPU = Device("cpu")
+
+
+class Patch(NamedTuple):
+    """What a `Write` comes to in one call."""
+
+    region: Region
+    """It spans each axis that has positions."""
+
+    positions: dict[int, Value]
+    values: Value
+    accumulates: bool
+
+    def regions(self, memory: "Memory") -> Iterator[Region]:
+        """The one for each of the positions, and so for each row of the values."""
+        vectors = [memory.to_array(vector).tolist() for vector in self.positions.values()]
+        for place in zip(*vectors, strict=True):
+            named = {
+                axis: slice(at, at + 1, 1) for axis, at in zip(self.positions, place, strict=True)
+            }
+            yield tuple(named.get(axis, whole) for axis, whole in enumerate(self.region))
 
 
 class Memory(Protocol):
@@ -74,8 +98,11 @@ class Memory(Protocol):
 
     def copy(self, value: Value, /) -> Value: ...
 
-    def write(self, target: Value, value: Value, /) -> None:
-        """Overwrite the elements of `target`, through its strides."""
+    def write(self, target: Value, value: Value, region: Region = (), /) -> None:
+        """Overwrite a region of `target`, through its strides, and touch no other element."""
+
+    def scatter(self, target: Value, patch: Patch, /) -> None:
+        """Likewise, for a patch that has positions."""
 
     def from_array(self, array: Array, /) -> Value:
         """Takes any layout and byte order. The result may share the array's memory."""
@@ -115,6 +142,9 @@ class CompileOptions:
     strict: bool = False
     """A fault that the back end could work round with a warning is an error."""
 
+    writes: Writes = NO_WRITES
+    """Only for a back end that `takes_writes`."""
+
 
 class Backend(Protocol):
     """Each is the `BACKEND` of its folder's `backend.py`, and has a line in `registry.py`."""
@@ -125,6 +155,13 @@ class Backend(Protocol):
 
     uses_paddle_kernels: bool = False
     """Then it runs best on Paddle's tensors, and Paddle's autograd can differentiate it."""
+
+    takes_writes: bool = False
+    """It compiles a graph together with its `Writes`."""
+
+    def store_alignment(self, device: Device) -> int | None:
+        """Its kernels can store into tensors there whose addresses are multiples of this."""
+        return None
 
     def takes(self, device: Device) -> bool:
         """Whether it runs on tensors that lie there."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -10,6 +10,7 @@ from paddlefx.lowering.backend import Memory, Runner
 from paddlefx.lowering.linalg import Lowered
 from paddlefx.lowering.timing import TIMINGS, Timing
 from paddlefx.paddle_dialect import DType, Graph, Size, Tensor
+from paddlefx.paddle_dialect.ir.graph import State
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, source
 
 T = TypeVar("T", covariant=True)
@@ -45,8 +46,9 @@ class Phase(Generic[T]):
 
 
 def routine_runner(graph: Graph, lowered: Lowered, routine: Routine, memory: Memory) -> Runner:
-    tensors = [given for given in graph.inputs if isinstance(given, Tensor)]
-    whole = Phase(routine, range(len(tensors) + len(graph.results)))
+    inputs, results = _interface(graph, lowered)
+    tensors = [given for given in inputs if isinstance(given, Tensor)]
+    whole = Phase(routine, range(len(tensors) + len(results)))
     return phased_runner(graph, lowered, [whole], memory)
 
 
@@ -65,11 +67,12 @@ def phased_runner(
         "release": memory.release,
         "current_timings": TIMINGS.get,
     }
-    inputs = [f"x{index}" for index, given in enumerate(graph.inputs) if isinstance(given, Tensor)]
+    passed, returned = _interface(graph, lowered)
+    inputs = [f"x{index}" for index, given in enumerate(passed) if isinstance(given, Tensor)]
     carried = [Tensor([size], DType.UINT8) for phase in phases for size in phase.carried]
-    unallocated = {f"y{index}": like for index, like in enumerate([*graph.results, *carried])}
+    unallocated = {f"y{index}": like for index, like in enumerate([*returned, *carried])}
     names = [*inputs, *unallocated]
-    results = list(unallocated)[: len(graph.results)]
+    results = list(unallocated)[: len(returned)]
     released = {*(f"x{index}" for index in graph.donated), *unallocated} - {*results}
     last_phase = {names[position]: phase for phase in phases for position in phase.arguments}
 
@@ -83,7 +86,7 @@ def phased_runner(
         return f"{name} = new_{name}()"
 
     symbols = [symbol.name for symbol in lowered.symbols]
-    lines = ["timings = current_timings()", *_reading_inputs(graph)]
+    lines = ["timings = current_timings()", *_reading_inputs(passed, _unread(graph, lowered))]
     for number, phase in enumerate(phases):
         used = [names[position] for position in phase.arguments]
         lines += [allocation(name) for name in used if name in unallocated]
@@ -94,7 +97,7 @@ def phased_runner(
         lines += [f"release({x})" for x in used if x in released and last_phase[x] is phase]
     lines += map(allocation, list(unallocated))  # these have no elements
     lines.append(f"return [{', '.join(results)}]")
-    header = f"def run({', '.join(f'x{index}' for index in range(len(graph.inputs)))}):"
+    header = f"def run({', '.join(f'x{index}' for index in range(len(passed)))}):"
     exec("\n    ".join([header, *lines]), namespace)
     routines = [phase.work for phase in phases]
 
@@ -105,12 +108,32 @@ def phased_runner(
     return Runner(namespace["run"], reload_weights)
 
 
-def _reading_inputs(graph: Graph) -> Iterator[str]:
-    for index, given in enumerate(graph.inputs):
+def _interface(graph: Graph, lowered: Lowered) -> tuple[list[Tensor | Size], list[Tensor]]:
+    """The inputs that a call passes, and the results that it gets."""
+    inputs, results, writes = graph.inputs, graph.results, lowered.writes
+    return (
+        inputs[: len(inputs) - writes.hidden_inputs],
+        results[: len(results) - writes.hidden_results],
+    )
+
+
+def _unread(graph: Graph, lowered: Lowered) -> set[State]:
+    """The inputs that are only written to. Their strides do not matter."""
+    inputs, writes = graph.inputs, lowered.writes.in_order
+    read = {write.state for write in writes if write.version is not None}
+    read |= {
+        at for at, x in enumerate(inputs) if isinstance(x, Tensor) and (x.users or x.is_returned)
+    }
+    return {write.state for write in writes} - read
+
+
+def _reading_inputs(inputs: Sequence[Tensor | Size], unread: Collection[State]) -> Iterator[str]:
+    for index, given in enumerate(inputs):
         if isinstance(given, Symbol):
             yield f"{given.name} = x{index}"
         elif isinstance(given, Tensor):
             if not given.is_static:
                 names = [size.name if isinstance(size, Symbol) else "_" for size in given.shape]
                 yield f"[{', '.join(names)}] = x{index}.shape"
-            yield f"if not is_contiguous(x{index}): x{index} = contiguous(x{index})"
+            if index not in unread:
+                yield f"if not is_contiguous(x{index}): x{index} = contiguous(x{index})"

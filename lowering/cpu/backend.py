@@ -21,6 +21,10 @@ from paddlefx.paddle_dialect.passes import pipelines
 
 class NativeBackend(Backend):
     name = "native"
+    takes_writes = True
+
+    def store_alignment(self, device: Device) -> int | None:
+        return 1
 
     def takes(self, device: Device) -> bool:
         return device.kind == "cpu"
@@ -32,7 +36,7 @@ class NativeBackend(Backend):
         return linalg.supports(node)
 
     def compile(self, graph: Graph, options: CompileOptions) -> Runner:
-        lowered = linalg.lower(graph)
+        lowered = linalg.lower(graph, options.writes)
         if not graph.donated:
             return routine_runner(graph, lowered, compile_routine(lowered), options.memory)
         tensors = [index for index, given in enumerate(graph.inputs) if isinstance(given, Tensor)]

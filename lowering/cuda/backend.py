@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from paddlefx.lowering import linalg
 from paddlefx.lowering.backend import Backend, CompileOptions, Device, Memory, Runner
+from paddlefx.lowering.cuda.binaries import ALIGNMENT
 from paddlefx.lowering.cuda.runtime.devices import arena_on
 from paddlefx.lowering.cuda.runtime.routine import CudaRoutine
 from paddlefx.lowering.cuda.schedule import schedule
@@ -24,6 +25,11 @@ for _package in ("triton", "cuda", "cuda.bindings"):
 class CudaBackend(Backend):
     name = "cuda"
     precisions = tuple(precision.value for precision in Precision if precision.value)
+    takes_writes = True
+
+    def store_alignment(self, device: Device) -> int | None:
+        """The host's tensors are staged, and so are those that are not aligned."""
+        return ALIGNMENT if device.kind == "gpu" else None
 
     def takes(self, device: Device) -> bool:
         return device.kind in ("cpu", "gpu")
@@ -39,7 +45,7 @@ class CudaBackend(Backend):
         follows_tf32 = memory.allows_tf32("matmul") and memory.allows_tf32("convolution")
         if precision is Precision.FLOAT32 and follows_tf32:
             precision = Precision.TF32
-        lowered = linalg.lower(graph)
+        lowered = linalg.lower(graph, options.writes)
         return routine_runner(graph, lowered, compile_routine(lowered, precision, memory), memory)
 
 

@@ -9,10 +9,10 @@ from paddlefx.lowering.cuda.target import Card, Precision
 from paddlefx.lowering.cuda.templates import templates_for
 from paddlefx.lowering.cuda.templates.template import Template
 from paddlefx.lowering.cuda.templates.writer import KernelWriter, Operand
-from paddlefx.lowering.loops.buffers import Buffer
+from paddlefx.lowering.loops.buffers import Argument, Buffer
 from paddlefx.lowering.loops.packing import Packer
 from paddlefx.lowering.loops.scalars import Affine, Axis, Load, Op, points
-from paddlefx.lowering.loops.stages import Flow, Stage, Step, expand
+from paddlefx.lowering.loops.stages import Flow, Stage, Step, expand, leaves
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes.expressions import maximum
 
@@ -44,6 +44,8 @@ class KernelLaunch:
     """The smallest tile first. A call takes the largest that fills the card."""
 
     messages: Sequence[str]
+    is_guarded: bool
+    """It stores into the caller's state, so it waits for every check, and runs only if all pass."""
 
     @property
     def name(self) -> str:
@@ -58,20 +60,25 @@ def generate(
     steps: Sequence[Step], card: Card, precision: Precision, is_wide: bool
 ) -> list[Flow[KernelLaunch]]:
     """Indices have 64 bits if `is_wide`, and otherwise 32, which is faster."""
-    packer = Packer()
+    packer, has_checks = Packer(), any(stage.has_check for stage in leaves(steps))
 
     def launch_of(stage: Stage) -> list[KernelLaunch]:
         messages: list[str] = []
         templates = templates_for(stage, card, precision, packer)
+        target = stage.targets[0].buffer
+        is_guarded = has_checks and target.is_state and isinstance(target, Argument)
         variants = [
-            _variant(each, KernelWriter(each.name, is_wide, messages)) for each in templates
+            _variant(each, KernelWriter(each.name, is_wide, messages), is_guarded)
+            for each in templates
         ]
-        return [KernelLaunch(stage, variants, messages)]
+        return [KernelLaunch(stage, variants, messages, is_guarded)]
 
     return expand(steps, launch_of)
 
 
-def _variant(template: Template, writer: KernelWriter) -> Variant:
+def _variant(template: Template, writer: KernelWriter, is_guarded: bool) -> Variant:
+    if is_guarded:
+        writer.return_after_a_fault()
     template.emit(writer.index("tl.program_id(0)"))
     types, tuning = tuple(writer.operands.values()), (template.warps, template.pipeline_depth)
     source = KernelSource(template.name, writer.finish(), types, *tuning)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlefx.lowering.backend import CPU, Memory
+from paddlefx.lowering.backend import CPU, Memory, Patch, Region
 from paddlefx.lowering.host import heap
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.ir.weights import Array
@@ -37,8 +37,16 @@ class ArrayMemory(Memory):
     def copy(self, value: Array, /) -> Array:
         return value.copy()
 
-    def write(self, target: Array, value: Array, /) -> None:
-        target[...] = value
+    def write(self, target: Array, value: Array, region: Region = (), /) -> None:
+        target[region or ...] = value
+
+    def scatter(self, target: Array, patch: Patch, /) -> None:
+        axes, positions = list(patch.positions), tuple(patch.positions.values())
+        view = np.moveaxis(target[patch.region], axes, range(len(axes)))
+        if patch.accumulates:
+            np.add.at(view, positions, patch.values)
+        else:
+            view[positions] = patch.values
 
     def from_array(self, array: Array, /) -> Array:
         return in_native_layout(array)

@@ -12,6 +12,7 @@ from paddlefx.lowering.linalg.scope import SCOPE, Scope, entering
 from paddlefx.lowering.linalg.types import tensor_type
 from paddlefx.lowering.linalg.upstream import exact_text
 from paddlefx.lowering.linalg.values import Value, empty
+from paddlefx.lowering.writes import NO_WRITES, Writes
 from paddlefx.paddle_dialect import Graph, Module, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
 from paddlefx.paddle_dialect.ir.definition import AnyOp, emitting
@@ -48,7 +49,7 @@ def supports(node: Node) -> bool:
     return survey.lowers
 
 
-def lower(graph: Graph) -> Lowered:
+def lower(graph: Graph, writes: Writes = NO_WRITES) -> Lowered:
     """Lower a graph, all of whose nodes `supports` accepts. The graph is left as it is."""
     if any(node.op.is_composite for node in graph.nodes()):
         graph = rebuild(graph)
@@ -74,7 +75,8 @@ def lower(graph: Graph) -> Lowered:
         scope.shapes,
         scope.sizes,
         scope.sources,
-        fingerprint(graph),
+        fingerprint(graph) + repr(writes).encode(),
+        writes,
     )
 
 

@@ -78,6 +78,7 @@ from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 
+from paddlefx.lowering.writes import Writes
 from paddlefx.paddle_dialect.ir.weights import Weights
 from paddlefx.paddle_dialect.sizes.expressions import Size, Symbol
 from paddlefx.paddle_dialect.support.errors import Origin
@@ -108,6 +109,9 @@ class Lowered:
     sources: Mapping[Operation, Source]
     fingerprint: bytes
     """Equal for two graphs only if they lower alike."""
+
+    writes: Writes
+    """Which results are written to which arguments, and which arguments are versions of others."""
 
     def shape(self, tensor: SSAValue) -> tuple[Size, ...]:
         return self.shapes[tensor]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
-from xdsl.dialects import arith, func, scf, tensor
+from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IntegerType, TensorType
 from xdsl.dialects.linalg.ops import FillOp, GenericOp, TransposeOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from paddlefx.lowering.linalg.lowered import Lowered
 from paddlefx.lowering.linalg.types import dense_array
@@ -20,6 +20,7 @@ from paddlefx.lowering.loops.running import RunningLoop, match_running
 from paddlefx.lowering.loops.scalars import Affine, Load, Scalar, affine, axes_in, counter
 from paddlefx.lowering.loops.scatters import Scatter, atomic_dtype, converted, match_scatter
 from paddlefx.lowering.loops.stages import Loop, Stage, Step
+from paddlefx.lowering.loops.state import StateBuffers
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, product
 
@@ -35,20 +36,21 @@ def bufferize(lowered: Lowered, has_atomics: bool = False) -> tuple[list[Step], 
     bufferizer = _Bufferizer(lowered, has_atomics)
     block = lowered.function.body.block
     inputs = len(block.args) - len(lowered.parameters)
-    tensors = [value for value in block.args[:inputs] if isinstance(value.type, TensorType)]
+    passed = block.args[: inputs - lowered.writes.hidden_inputs]
+    tensors = [value for value in passed if isinstance(value.type, TensorType)]
     for position, value in enumerate(tensors):
         bufferizer.buffers[value] = Argument(lowered.shape(value), dtype_of(value), position)
     for value, name in zip(block.args[inputs:], lowered.parameters, strict=True):
         fetch = functools.partial(lowered.weights.array, name)
         bufferizer.buffers[value] = Weight(lowered.shape(value), dtype_of(value), fetch)
-    assert block.last_op is not None
-    results = block.last_op.operands
+    *body, terminator = block.ops
+    results = terminator.operands[: len(terminator.operands) - lowered.writes.hidden_results]
     for position, result in enumerate(results, len(tensors)):
         bufferizer.outputs[result].append(
             Argument(lowered.shape(result), dtype_of(result), position)
         )
-    bufferizer.deliver(block.args)
-    bufferizer.read(block)
+    bufferizer.deliver([*tensors, *block.args[inputs:]])
+    bufferizer.read(StateBuffers(bufferizer).schedule(body))
     return bufferizer.steps, len(tensors) + len(results)
 
 
@@ -59,21 +61,19 @@ def _counters(shape: Sequence[Size]) -> Indices:
 class _Bufferizer:
     def __init__(self, lowered: Lowered, has_atomics: bool) -> None:
         self.lowered = lowered
-        self._has_atomics = has_atomics
+        self.has_atomics = has_atomics
         self.buffers: dict[SSAValue, Buffer] = {}
         self.outputs: dict[SSAValue, list[Argument]] = defaultdict(list)
         self.steps: list[Step] = []
         self._pads: dict[Hashable, Buffer] = {}
         self._op: Operation | None = None
 
-    def read(self, block: Block) -> list[Buffer]:
-        """Bufferize a block, and return what it returns or yields."""
-        *body, terminator = block.ops
-        for op in body:
+    def read(self, ops: Iterable[Operation]) -> None:
+        for op in ops:
             self._op = op
             if running := match_running(op):
                 self.buffers[op.results[0]] = self._read_running(running)
-            elif self._has_atomics and (scatter := match_scatter(op)):
+            elif self.has_atomics and (scatter := match_scatter(op)):
                 self.buffers[op.results[0]] = self._read_scatter(scatter)
             elif isinstance(op, scf.ForOp):
                 self._read_loop(op)
@@ -81,8 +81,6 @@ class _Bufferizer:
                 self.buffers[op.results[0]] = self._read_op(op)
             self._op = None
             self.deliver(op.results)
-        assert isinstance(terminator, func.ReturnOp | scf.YieldOp)
-        return [self.buffers[value] for value in terminator.operands]
 
     def deliver(self, values: Sequence[SSAValue]) -> None:
         """Copy results out at once. Fusion computes them there, and their operands can die."""
@@ -241,7 +239,9 @@ class _Bufferizer:
             if not isinstance(initial.owner, tensor.EmptyOp):
                 self.copy(self.buffers[initial], state)
         outer_steps, self.steps = self.steps, []
-        yielded = self.read(op.body.block)
+        *body, terminator = op.body.block.ops
+        self.read(body)
+        yielded = [self.buffers[value] for value in terminator.operands]
         # Every new state is complete before an old one, which it may read, is overwritten.
         moves = [
             (new, Temporary(state.shape, state.dtype, is_rewritten=True), state)

@@ -40,6 +40,11 @@ class Buffer:
     dtype: DType
     # Some element is stored twice, so the order of stages matters.
     is_rewritten: bool = field(default=False, kw_only=True)
+    # It is also written after it was read, so no read may move past a store.
+    is_state: bool = field(default=False, kw_only=True)
+
+    def mark_as_state(self) -> None:
+        self.is_rewritten = self.is_state = True
 
     @property
     def count(self) -> Size:

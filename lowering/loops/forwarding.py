@@ -41,6 +41,8 @@ def _forwardable_source(stage: Stage) -> Buffer | None:
     (target,), (value,) = stage.targets, stage.values
     if not isinstance(value, Load) or not isinstance(value.buffer, Temporary):
         return None
+    if value.buffer.is_state or target.buffer.is_state:
+        return None
     is_whole = (
         all(map(is_counter, value.indices))
         and tuple(map(extent_of, value.indices)) == value.buffer.shape

@@ -28,6 +28,7 @@ from paddlefx.lowering.loops.scalars import (
     walk,
 )
 from paddlefx.lowering.loops.stages import Stage, Step, expand, leaves
+from paddlefx.lowering.loops.stores import StoreOrder
 
 _DEEPEST = 64  # bounds a kernel's size, and the recursion that emits it
 _MOST_REPEATS = 3  # a norm reads its input for the mean, the variance and the result
@@ -74,6 +75,7 @@ class _Fusion:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._depths: dict[Buffer, dict[_Use, int]] = defaultdict(dict)
         self._epilogues = _epilogues(stages)
+        self._order = StoreOrder(stages)
         self._roots: dict[Stage, _Root] = {}
 
     def visit(self, steps: Sequence[Step], loop: Step | None) -> None:
@@ -115,6 +117,8 @@ class _Fusion:
 
     def _should_inline(self, stage: Stage, loop: Step | None, uses: dict[_Use, int]) -> bool:
         if not stage.defines or max(uses.values()) > _DEEPEST:
+            return False
+        if not all(self._order.allows(stage, root.stage, load) for root, load in uses):
             return False
         if _is_view(stage) or _is_trivial(stage):
             return True

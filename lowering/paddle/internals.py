@@ -34,6 +34,14 @@ alias_of: Callable[[Any], Any] = paddle.Tensor._new_shared_tensor if IS_TESTED e
 """Another Python object for the same tensor, with the same place in autograd."""
 
 
+def bump_version(tensor: Any) -> None:
+    """Have autograd see that the tensor was written."""
+    if IS_TESTED:
+        tensor._bump_inplace_version()
+    else:
+        tensor.detach().unsqueeze(0)[:0].zero_()  # a view shares the version
+
+
 def has_memory(tensor: Any) -> bool:
     return bool(tensor._is_initialized() if IS_TESTED else tensor.data_ptr())
 

@@ -3,15 +3,23 @@
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import paddle
 from paddle.base import core
 
-from paddlefx.lowering.backend import Contraction, Device, Memory
+from paddlefx.lowering.backend import Contraction, Device, Memory, Patch, Region
 from paddlefx.lowering.host import heap
 from paddlefx.lowering.paddle import internals
-from paddlefx.lowering.paddle.tensors import PaddleTensor, Place, paddle_dtype, to_array, to_tensor
+from paddlefx.lowering.paddle.tensors import (
+    PaddleTensor,
+    Place,
+    copy_of,
+    paddle_dtype,
+    to_array,
+    to_tensor,
+)
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.ir.weights import Array
 
@@ -23,7 +31,6 @@ class TensorMemory(Memory):
     # Paddle's own methods, with no frame of ours around them, since every call goes through these.
     address = staticmethod(paddle.Tensor.data_ptr)
     is_contiguous = staticmethod(paddle.Tensor.is_contiguous)
-    contiguous = staticmethod(paddle.Tensor.contiguous)
     release = staticmethod(internals.release)
 
     def __init__(self, place: Place) -> None:
@@ -47,6 +54,10 @@ class TensorMemory(Memory):
 
     def dtype_name(self, value: PaddleTensor, /) -> str:
         return _name_of(value.dtype)
+
+    def contiguous(self, value: PaddleTensor, /) -> PaddleTensor:
+        """Paddle's own method would move the caller's view to new memory."""
+        return value if value.is_contiguous() else copy_of(value.detach())
 
     def allocator(self, dtype: DType) -> Callable[[list[int]], PaddleTensor]:
         """On a CPU, large results come from the same heap as workspaces, so pages are reused."""
@@ -84,8 +95,35 @@ class TensorMemory(Memory):
     def copy(self, value: PaddleTensor, /) -> PaddleTensor:
         return paddle.assign(value)
 
-    def write(self, target: PaddleTensor, value: PaddleTensor, /) -> None:
-        write_in_place(target, value)
+    def write(self, target: PaddleTensor, value: PaddleTensor, region: Region = (), /) -> None:
+        """As an in-place op does, so autograd sees it."""
+        is_recorded = _is_recorded(target, value)
+        if _needs_views(target, is_recorded):
+            copy_into(target, Patch(region, {}, value, False), self)
+            return
+        with paddle.set_grad_enabled(is_recorded):
+            has_gradient = is_recorded and not value.stop_gradient
+            if not _is_whole(region, target):
+                target[region] = value
+            elif has_gradient and target.is_contiguous() and target.is_floating_point():
+                _write_with_gradient(target, value)
+            elif not target.ndim:
+                paddle.assign(value, target)
+            elif target.size:
+                target[...] = value
+
+    def scatter(self, target: PaddleTensor, patch: Patch, /) -> None:
+        is_recorded = _is_recorded(target, patch.values)
+        if _needs_views(target, is_recorded):
+            copy_into(target, patch, self)
+            return
+        with paddle.set_grad_enabled(is_recorded):
+            if target.is_contiguous():
+                coordinates = _coordinates(patch, target)
+                paddle._C_ops.index_put_(target, coordinates, patch.values, patch.accumulates)
+                return
+            for region, values in _parts(patch, self):  # `index_put_` ignores strides
+                target[region] = target[region] + values if patch.accumulates else values
 
     def from_array(self, array: Array, /) -> PaddleTensor:
         return to_tensor(array, self.place)
@@ -106,22 +144,37 @@ def place_of_memory(memory: Memory) -> Place:
     return memory.place
 
 
-def write_in_place(tensor: PaddleTensor, value: PaddleTensor) -> None:
-    """As an in-place op does: through the tensor's strides, and seen by autograd."""
-    # Eager code can have written to a leaf that wants a gradient only under no_grad.
-    is_tracked = paddle.is_grad_enabled() and (tensor.stop_gradient or not tensor.is_leaf)
-    with paddle.set_grad_enabled(is_tracked):
-        if (
-            is_tracked
-            and not value.stop_gradient
-            and tensor.is_contiguous()
-            and tensor.is_floating_point()
-        ):
-            _write_with_gradient(tensor, value)
-        elif not tensor.ndim:
-            paddle.assign(value, tensor)
-        elif tensor.size:
-            tensor[...] = value
+def copy_into(target: PaddleTensor, patch: Patch, memory: Memory) -> None:
+    """Through views, as `copy_` does: unseen by autograd, and whatever the strides."""
+    with paddle.no_grad():
+        for region, values in _parts(patch, memory):
+            view = target[region] if not _is_whole(region, target) else target
+            view.copy_(view + values if patch.accumulates else values.detach(), False)
+
+
+def _parts(patch: Patch, memory: Memory) -> Iterator[tuple[Region, PaddleTensor]]:
+    if not patch.positions:
+        yield patch.region, patch.values
+        return
+    for row, region in enumerate(patch.regions(memory)):
+        shape = [len(range(part.start, part.stop, part.step)) for part in region]
+        yield region, patch.values[row].reshape(shape)
+
+
+def _is_whole(region: Region, tensor: PaddleTensor) -> bool:
+    return all(part == slice(0, size, 1) for part, size in zip(region, tensor.shape, strict=False))
+
+
+def _is_recorded(target: PaddleTensor, value: PaddleTensor) -> bool:
+    """Eager code can have written to a leaf that wants a gradient only under no_grad."""
+    wants_gradient = not value.stop_gradient if target.stop_gradient else not target.is_leaf
+    return wants_gradient and paddle.is_grad_enabled()
+
+
+def _needs_views(target: PaddleTensor, is_recorded: bool) -> bool:
+    """Paddle's ops write to a strided tensor by copying all of it, there and back."""
+    flag = "FLAGS_use_stride_kernel"
+    return not is_recorded and not target.is_contiguous() and paddle.get_flags(flag)[flag]
 
 
 def _write_with_gradient(tensor: PaddleTensor, value: PaddleTensor) -> None:
@@ -133,6 +186,23 @@ def _write_with_gradient(tensor: PaddleTensor, value: PaddleTensor) -> None:
     blank = paddle.full_like(value, -0.0)
     blank.stop_gradient = False
     paddle._C_ops.add_(paddle.assign(blank, tensor), value)
+
+
+def _coordinates(patch: Patch, target: PaddleTensor) -> list[PaddleTensor]:
+    """For `index_put`: one for each axis, less the last axes if they are taken whole."""
+    region, shape, rank = patch.region, target.shape, target.ndim
+    while rank - 1 not in patch.positions and region[rank - 1] == slice(0, shape[rank - 1], 1):
+        rank -= 1
+    ranges = [axis for axis in range(rank) if axis not in patch.positions]
+    coordinates = []
+    for axis, part in enumerate(region[:rank]):
+        if axis in patch.positions:
+            vector, place = patch.positions[axis], 0
+        else:
+            steps = np.arange(part.start, part.stop, part.step)
+            vector, place = to_tensor(steps, target.place), 1 + ranges.index(axis)
+        coordinates.append(vector.reshape([-1] + [1] * (len(ranges) - place)))
+    return coordinates
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from paddle.base import core
 from paddlefx.paddle_dialect import DType
 from paddlefx.paddle_dialect.ir.arguments import Converter
 from paddlefx.paddle_dialect.sizes.expressions import Expr, Symbol, evaluate
+from paddlefx.paddle_dialect.support import spans
 from paddlefx.paddle_dialect.support.errors import InvalidOp, require
 
 _PADDLE_DTYPES = {dtype: getattr(paddle, dtype.value) for dtype in DType}
@@ -120,15 +121,9 @@ def overlap(written: Iterable[paddle.Tensor], others: Iterable[paddle.Tensor]) -
 
     Addresses decide, since two tensors that wrap one NumPy array are unrelated to Paddle.
     """
-    spans = [(*_span(x), True) for x in written] + [(*_span(x), False) for x in others]
-    reach = written_reach = 0
-    for start, stop, is_written in sorted(spans):
-        if start < (reach if is_written else written_reach) and start < stop:
-            return True
-        reach = max(reach, stop)
-        if is_written:
-            written_reach = max(written_reach, stop)
-    return False
+    return spans.overlap(
+        [*((*_span(x), True) for x in written), *((*_span(x), False) for x in others)]
+    )
 
 
 def _span(x: paddle.Tensor) -> tuple[int, int]:

@@ -91,10 +91,8 @@ def finish(
     elif tape.keeps_checks:
         outputs.values += outputs_that_check(tape, [*outputs.values, *updates.values()])
     plan.graph, plan.arguments = _trimmed(tape, given, outputs.values, updates, standalone)
-    if not standalone and (
-        silent := [at for at, each in enumerate(updates) if not each.is_versioned]
-    ):
-        plan.graph.marks.function["unversioned"] = tuple(silent)
+    if updates and not standalone:
+        plan.graph.marks.function["version_steps"] = tuple(each.version_steps for each in updates)
     plan.written = [
         weakref.ref(each.real) if each.position is None else each.position for each in updates
     ]

@@ -24,8 +24,8 @@ class ExternalTensor:
     initial: Tensor | None = None
     """Its value when the graph starts, unless it can only be passed along."""
 
-    is_versioned: bool = False
-    """A write has raised the version by which autograd notices it, as `copy_` does not."""
+    version_steps: int = 0
+    """How many writes have raised the version that autograd checks. `copy_` does not."""
 
     queries: set[str] = field(default_factory=set)
     """Attributes that the trace looked at, which must stay as they are."""

@@ -38,7 +38,7 @@ def write(
         target.attach(storage, target.path, value)
     if storage.external:
         tape.write_count += 1
-        storage.external.is_versioned |= is_versioned or has_gradient
+        storage.external.version_steps += is_versioned or has_gradient
         if storage.external not in tape.written:
             tape.written.append(storage.external)
 

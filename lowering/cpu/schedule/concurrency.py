@@ -53,5 +53,7 @@ def _touched(step: Step) -> tuple[set[Buffer], set[Buffer]]:
 
 def _conflict(one: Step, other: Step) -> bool:
     (read, written), (other_read, other_written) = _touched(one), _touched(other)
+    if any(buffer.is_state for buffer in written | other_written):  # which must follow every check
+        return True
     overwritten = (buffer.is_rewritten for buffer in written & other_written)
     return bool(read & other_written or written & other_read) or any(overwritten)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from paddlefx.lowering.cpu.templates.iteration import Lanes, storing_loop, sweep
+from paddlefx.lowering.cpu.templates.iteration import Lanes, storing_loop, sweep, vector_loop
 from paddlefx.lowering.cpu.templates.kernel import KernelBuilder, Work
 from paddlefx.lowering.cpu.templates.points import Point
 from paddlefx.lowering.llvm.target import Target
@@ -60,7 +60,9 @@ class LoopNest:
         if self.lane and along_row == [self.lane]:
             self._remember_terms(self.lane)
         self.crossing: list[Load] = []
-        if not stage.reductions and len(stage.targets) == 1:
+        # Then no point may be visited twice, as those of a last vector or group otherwise are.
+        self.reads_its_target = stage.targets[0] in stage.loads
+        if not stage.reductions and len(stage.targets) == 1 and not self.reads_its_target:
             self.outer.sort(key=lambda axis: len(self._crossing(axis)))
             self.crossing = self._crossing(self.outer[-1]) if self.outer else []
         self.width = self._choose_width()
@@ -247,7 +249,8 @@ class LoopNest:
             if self.chunk:
                 start = chunk * self.chunk
                 stop = (start + self.chunk).min(stop)
-            for position, mask in storing_loop(start, stop, self.width, lane.extent):
+            loop = vector_loop if self.reads_its_target else storing_loop
+            for position, mask in loop(start, stop, self.width, lane.extent):
                 yield point.at({lane: position}, Lanes(lane, self.width, mask))
 
 

@@ -7,12 +7,12 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from paddlefx.lowering.backend import Device, ForeignMemory
+from paddlefx.lowering.backend import Device, ForeignMemory, Patch, Region
 from paddlefx.lowering.cuda.runtime import dlpack
 from paddlefx.lowering.cuda.runtime.devices import Arena, arena_on
 from paddlefx.lowering.cuda.runtime.gpu import Copy, Gpu
@@ -43,6 +43,19 @@ class DeviceArray:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * DType(self.dtype_name).itemsize
+
+    def view(self, region: Region) -> DeviceArray:
+        if not region:
+            return self
+        pairs = list(zip(region, self.strides, strict=True))
+        offset = sum(part.start * stride for part, stride in pairs)
+        return replace(
+            self,
+            address=self.address + offset * DType(self.dtype_name).itemsize,
+            shape=tuple(len(range(part.start, part.stop, part.step)) for part in region),
+            strides=tuple(part.step * stride for part, stride in pairs),
+            owner=self,
+        )
 
     def __bool__(self) -> bool:
         return bool(self.memory.to_array(self))
@@ -120,13 +133,22 @@ class DeviceMemory(ForeignMemory):
         self.write(result, value)
         return result
 
-    def write(self, target: DeviceArray, value: DeviceArray, /) -> None:
+    def write(self, target: DeviceArray, value: DeviceArray, region: Region = (), /) -> None:
+        target = target.view(region)
         if self.is_contiguous(target) and self.is_contiguous(value):
             with self.gpu.turn(self.gpu.stream):
                 self.gpu.copy(target.address, value.address, value.nbytes, Copy.ON_DEVICE)
         else:
             places = (target.address, target.strides), (value.address, value.strides)
             copy_strided(self, DType(value.dtype_name), value.shape, *places)
+
+    def scatter(self, target: DeviceArray, patch: Patch, /) -> None:
+        """By way of the host. Kernels write to contiguous arrays themselves."""
+        for region, row in zip(patch.regions(self), self.to_array(patch.values), strict=True):
+            view = target.view(region)
+            row = row.reshape(view.shape)
+            row = np.asarray(self.to_array(view) + row) if patch.accumulates else row
+            self.write(view, self.from_array(row))
 
     def from_array(self, array: Array, /) -> DeviceArray:
         array = in_native_layout(array)

@@ -87,12 +87,15 @@ class Plan:
 
     def _dependencies(self) -> Iterator[list[int]]:
         """A call waits for the last write to what it uses, and for reads of what it writes."""
+        checks: list[int] = []
         writer: dict[Buffer, int] = {}
         readers: dict[Buffer, list[int]] = defaultdict(list)
         for number, sized in enumerate(self.launches):
             target = sized.launch.stage.targets[0].buffer
             written, *used = (self._homes.get(x, x) for x in (target, *sized.launch.buffers))
-            yield sorted({*(writer[x] for x in used if x in writer), *readers.pop(written, ())})
+            after = {*(writer[x] for x in used if x in writer), *readers.pop(written, ())}
+            yield sorted(after.union(checks if sized.launch.is_guarded else ()))
+            checks += [number] if sized.launch.messages else []
             writer[written] = number
             for home in {*used} - {written}:
                 readers[home].append(number)

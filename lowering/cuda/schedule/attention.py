@@ -9,7 +9,7 @@ In that stage a sum over the keys has the term `softmax(weight, gap) * value`:
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -86,16 +86,24 @@ def fuse_attention(steps: Sequence[Step]) -> list[Step]:
         if readers[buffer] == stores[buffer] == 1 and step.defines and _can_be_delayed(step)
     }
     results: dict[Stage, list[Stage]] = {}
+    readers_of: dict[Buffer, list[Buffer]] = defaultdict(list)
     for step in steps:
         if isinstance(step, Stage) and (joined := _joined(split_axes(step), private)):
             stage, absorbed = joined
             results |= {step: [stage]} | {each: [] for each in absorbed}
             private.pop(step.targets[0].buffer, None)
+        for each in leaves([step]):
+            # What has read a state cannot be delayed past a store to it.
+            for stale in readers_of.pop(each.targets[0].buffer, ()):
+                private.pop(stale, None)
+            for state in (load.buffer for load in each.loads if load.buffer.is_state):
+                readers_of[state].append(each.targets[0].buffer)
     return expand(steps, lambda stage: results.get(stage, [stage]))
 
 
 def _can_be_delayed(stage: Stage) -> bool:
-    return not any(buffer.is_rewritten for buffer in stage.buffers) and not stage.has_check
+    unstable = (x for x in stage.buffers if x.is_rewritten and not x.is_state)
+    return not any(unstable) and not stage.targets[0].buffer.is_state and not stage.has_check
 
 
 def _joined(stage: Stage, private: dict[Buffer, Stage]) -> tuple[Stage, list[Stage]] | None:

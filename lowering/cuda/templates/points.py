@@ -134,7 +134,8 @@ class Point:
     def store(self, target: Load, value: Scalar) -> None:
         call, axes = "tl.store({}, {}, {})", []
         if isinstance(value, Op) and value.name == "accumulate":
-            call, (value,) = 'tl.atomic_add({}, {}, {}, sem="relaxed")', value.operands
+            call = f'tl.atomic_{value.detail or "add"}({{}}, {{}}, {{}}, sem="relaxed")'
+            (value,) = value.operands
             # Each point adds, even along an axis that changes neither the place nor the value.
             axes = [block for scalar, block in self._values.items() if isinstance(scalar, Axis)]
         stored = self.writer.let(f"cast({{}}, {_stored_type(target.dtype)})", self[value])

@@ -185,6 +185,11 @@ class KernelWriter:
         word = self._parameter(Faults, "*i32").spread(where.shape)
         self.do('tl.atomic_max({}, {}, mask={}, sem="relaxed")', word, code, where)
 
+    def return_after_a_fault(self) -> None:
+        """Do nothing more if an earlier kernel's check has failed."""
+        with self.nested("if tl.load({}) != 0:", self._parameter(Faults, "*i32")):
+            self.do("return")
+
     def combiner(self, template: str) -> str:
         """The name of a function of two values, for `reduce` and `associative_scan`."""
         return self._combiners.setdefault(template, f"combine{len(self._combiners)}")

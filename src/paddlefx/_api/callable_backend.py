@@ -6,6 +6,7 @@ from typing import Any
 import paddle
 
 from paddlefx._paddle.state import Updates
+from paddlefx._runtime.writes import DeferredWrites, extract_writes
 from paddlefx.frontend.fx.graph import Graph as FxGraph
 from paddlefx.frontend.fx.graph_layer import GraphLayer
 from paddlefx.frontend.fx.naming import Namespace
@@ -31,11 +32,16 @@ class CallableExecutable:
     """The back end gets the graph once for each set of input shapes, so it may assume them."""
 
     def __init__(self, graph: Graph, backend: CallableBackend) -> None:
-        self._graph = select(graph, None).graph
-        self._backend, self._write_back = backend, Updates(self._graph)
+        self._backend, self._updates = backend, Updates(graph)
+        pure, writes = extract_writes(graph, is_differentiated=True)
+        self._graph = select(pure, None).graph
+        self._deferred = DeferredWrites(graph, writes, self._updates.commit)
         self._compiled: dict[object, tuple[Callable[..., Any], list[Any]]] = {}
 
     def __call__(self, *inputs: Any) -> list[Any]:
+        return self._updates.versioning(self._run, inputs)
+
+    def _run(self, *inputs: Any) -> list[Any]:
         tensors = [given for given in inputs if isinstance(given, paddle.Tensor)]
         key = tuple(tuple(x.shape) if isinstance(x, paddle.Tensor) else x for x in inputs)
         run, weights = self._compiled.get(key) or self._compile(key, inputs, tensors)
@@ -53,7 +59,8 @@ class CallableExecutable:
                 f"the back end's function must return {count} tensors: {returned!r}"
             )
         COUNTERS.graph_runs += 1
-        return self._write_back(inputs, fresh(results, [*tensors, *weights]))
+        results = fresh(results, [*tensors, *weights])
+        return self._deferred(inputs, self._updates.targets(inputs), results)
 
     def _compile(
         self, key: object, inputs: Sequence[Any], tensors: list[Any]

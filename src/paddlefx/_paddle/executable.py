@@ -1,6 +1,8 @@
 """A graph as a callable that behaves as the eager code did: state, gradients and all."""
 
+import functools
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 from paddlefx._paddle.autograd import Gradients, Snapshots
@@ -8,9 +10,12 @@ from paddlefx._paddle.checking import CheckingDriver
 from paddlefx._paddle.sequences import Sequences
 from paddlefx._paddle.state import Updates
 from paddlefx._paddle.watch import WeightWatch, kind_of, require_kinds
+from paddlefx._runtime.adapter import Run
 from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.state import lift_parameters
+from paddlefx._runtime.writes import DeferredWrites, extract_writes, runner_for
+from paddlefx.lowering.backend import Runner
 from paddlefx.lowering.paddle.internals import alias_of, is_grad_enabled
 from paddlefx.lowering.paddle.memory import memory_on, place_of_memory
 from paddlefx.lowering.paddle.tensors import place_among
@@ -31,14 +36,18 @@ class Executable:
         self.graph = graph = self._sequences.graph
         self._settings = settings
         self._updated = list(graph.updates)
-        self._write_back = Updates(graph)
+        self._updates = Updates(graph)
         names = dict.fromkeys(
             [*graph.parameters, *(s for s in self._updated if isinstance(s, str))]
         )
         weights = {name: graph.weights[name] for name in names}
         self._live = {name: weight for name, weight in weights.items() if isinstance(weight, Live)}
         self._driver: Driver | None = None
-        self._forward: Callable[..., list[Any]] | None = None
+        self._forward: Run | None = None
+        self._pure_forward: Run | None = None
+        """For a graph with updates: it leaves their writes to `_deferred`."""
+
+        self._deferred: DeferredWrites | None = None
         self._gradients: Gradients | None = None
         self._snapshots: Snapshots | None = None
         self._watch: WeightWatch | None = None
@@ -52,16 +61,35 @@ class Executable:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         inputs = self._sequences.with_offsets(inputs)
-        if is_grad_enabled():
+        if self._updated:
+            results = self._updates.versioning(self._run_and_write, inputs)
+        elif is_grad_enabled():
             results = self._run_for_autograd(inputs)
         else:
             results = (self._forward or self._compile(inputs))(*inputs)
         self._sequences.mark(results, inputs)
         COUNTERS.graph_runs += 1
-        return self._write_back(inputs, results) if self._updated else results
+        return results
 
-    def _run(self, *inputs: Any) -> list[Any]:
-        return (self._forward or self._compile(inputs))(*inputs)
+    def _run_and_write(self, *inputs: Any) -> list[Any]:
+        if not is_grad_enabled() or not self._wants_gradients(inputs):
+            return (self._forward or self._compile(inputs))(*inputs)
+        results = self._run_for_autograd(inputs)
+        assert self._deferred is not None
+        tensors = [*inputs, *(weight.tensor for weight in self._live.values())]
+        return self._deferred(tensors, tensors, results)
+
+    def _wants_gradients(self, inputs: Sequence[Any]) -> bool:
+        tensors = chain(inputs, (weight.tensor for weight in self._live.values()))
+        return not all(isinstance(x, int) or x.stop_gradient for x in tensors)
+
+    def _run_purely(self, *inputs: Any) -> list[Any]:
+        if not self._updated:
+            return (self._forward or self._compile(inputs))(*inputs)
+        if self._pure_forward is None:
+            with self._lock:
+                self._pure_forward = self._pure_forward or self._inference(inputs, _pure_runner)
+        return self._pure_forward(*inputs)
 
     def _run_for_autograd(self, inputs: Sequence[Any]) -> list[Any]:
         # Autograd keeps these. It must not keep the model's own objects, whose death frees what was
@@ -71,34 +99,38 @@ class Executable:
         return (self._gradients or self._differentiate(inputs))(inputs, parameters)
 
     def _differentiate(self, inputs: Sequence[Any]) -> Gradients:
-        slots = {name: slot for slot, name in enumerate(self._live, len(inputs))}
-        updated = [state if isinstance(state, int) else slots[state] for state in self._updated]
-        # A write to a parameter is hidden from autograd, and a write to an input is not.
-        kinds = [0] * len(self.graph.outputs) + self._updated
-        tracked = [position for position, kind in enumerate(kinds) if isinstance(kind, int)]
         with self._lock:
             self._driver = driver = self._driver or self._new_driver(inputs)
-            pure = lift_parameters(self.graph, self._live)
+            graph = lift_parameters(self.graph, self._live)
+            pure, writes = extract_writes(graph, is_differentiated=True)
+            self._deferred = DeferredWrites(graph, writes, self._updates.commit)
+            # A write to a parameter is hidden from autograd, and a write to an input is not.
+            recorded = (write for write in writes if int(write.state) < len(inputs))
+            tracked = [*range(len(graph.outputs)), *(write.values for write in recorded)]
+            updated = list(map(int, graph.updates))
             folded = [None if name in self._updated else w for name, w in self._live.items()]
             self._snapshots = self._snapshots or Snapshots(folded, place_of_memory(driver.memory))
-            self._gradients = Gradients(pure, tracked, updated, driver, self._run, self._snapshots)
+            self._gradients = Gradients(
+                pure, tracked, updated, driver, self._run_purely, self._snapshots
+            )
             return self._gradients
 
-    def _compile(self, inputs: Sequence[Any]) -> Callable[..., list[Any]]:
+    def _compile(self, inputs: Sequence[Any]) -> Run:
+        build = functools.partial(runner_for, commit=self._updates.commit)
         with self._lock:
-            self._driver = self._driver or self._new_driver(inputs)
-            self._forward = self._forward or self._inference(self._driver)
+            self._forward = self._forward or self._inference(inputs, build)
             return self._forward
 
     @collector_paused()
-    def _inference(self, driver: Driver) -> Callable[..., list[Any]]:
+    def _inference(self, inputs: Sequence[Any], build: Callable[[Graph, Driver], Runner]) -> Run:
         """The parameters that it updates are read on each call, and the others are folded."""
+        self._driver = driver = self._driver or self._new_driver(inputs)
         names = [name for name in self._live if name in self._updated]
         graph = lift_parameters(self.graph, names)
         lifted = [self._live[name] for name in names]
         folded = live_sources(graph.weights[name] for name in graph.parameters)
         if not lifted and not folded:
-            return driver.compile(graph).run
+            return build(graph, driver).run
 
         def reload() -> None:
             reload_weights()
@@ -107,7 +139,7 @@ class Executable:
 
         # Another thread may change the weights while they are being compiled.
         self._watch = watch = WeightWatch(folded, reload)
-        run, reload_weights = driver.compile(graph)
+        run, reload_weights = build(graph, driver)
         kinds = [kind_of(weight.tensor) for weight in lifted]
 
         def forward(*inputs: Any) -> list[Any]:
@@ -125,3 +157,7 @@ class Executable:
         return (CheckingDriver if self._settings.check else Driver)(
             self._settings, memory_on(place)
         )
+
+
+def _pure_runner(graph: Graph, driver: Driver) -> Runner:
+    return driver.compile(extract_writes(graph, is_differentiated=True)[0])

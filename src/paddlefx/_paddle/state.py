@@ -1,41 +1,56 @@
-"""Writes a graph's updates back to Paddle's tensors, as the eager code would have."""
+"""Writes to Paddle's tensors, as the eager code's would have been seen by autograd."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import paddle
 
-from paddlefx.lowering.paddle.memory import write_in_place
+from paddlefx._runtime.writes import commit_in
+from paddlefx.lowering.backend import Patch
+from paddlefx.lowering.paddle.internals import bump_version, version_of
+from paddlefx.lowering.paddle.memory import copy_into, memory_on
 from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.ir.graph import State
 from paddlefx.paddle_dialect.ir.weights import Live
+
+T = TypeVar("T")
 
 
 class Updates:
-    """Carries out the updates among a graph's results, and returns its outputs."""
+    """Knows how far the eager code raised the version of each tensor that a graph updates."""
 
     def __init__(self, graph: Graph) -> None:
-        self._count = len(graph.outputs)
-        unversioned = graph.marks.function.get("unversioned", ())
-        self._targets = [
-            (state if isinstance(state, int) else graph.weights[state], position not in unversioned)
-            for position, state in enumerate(graph.updates)
-        ]
+        self._states = list(graph.updates)
+        self._version_steps = graph.marks.function.get("version_steps", [1] * len(self._states))
+        self._weights = {
+            name: w
+            for name in graph.weights
+            if name in self._states and isinstance(w := graph.weights[name], Live)
+        }
 
-    def __call__(self, inputs: Sequence[Any], results: list[Any]) -> list[Any]:
-        for (target, is_versioned), new in zip(self._targets, results[self._count :], strict=True):
-            if isinstance(target, int) and is_versioned:
-                write_in_place(inputs[target], new)
-            elif isinstance(target, int):
-                _write_unrecorded(inputs[target], new, is_versioned)
-            elif isinstance(target, Live):
-                _write_unrecorded(target.tensor, new, is_versioned)
-        return results[: self._count]
+    def targets(self, inputs: Sequence[Any]) -> dict[State, Any]:
+        return {
+            state: inputs[state] if isinstance(state, int) else self._weights[state].tensor
+            for state in self._states
+        }
 
+    def versioning(self, run: Callable[..., T], inputs: Sequence[Any]) -> T:
+        """Call `run`, which writes by kernels or by `commit`, and then settle the versions."""
+        targets = self.targets(inputs).values()
+        before = list(map(version_of, targets))
+        result = run(*inputs)
+        for tensor, version, steps in zip(targets, before, self._version_steps, strict=True):
+            for _ in range(version + steps - version_of(tensor)):
+                bump_version(tensor)
+        return result
 
-def _write_unrecorded(tensor: Any, value: Any, is_versioned: bool) -> None:
-    """Autograd gets no node. The version rises if it does in eager code, unlike with `copy_`."""
-    with paddle.no_grad():
-        if is_versioned:
-            write_in_place(tensor, value.detach())
+    def commit(self, number: int, target: Any, patch: Patch) -> None:
+        """Autograd records a write to an input, unless it leaves the version alone like `copy_`."""
+        memory = memory_on(target.place)
+        if not self._version_steps[number]:
+            copy_into(target, patch, memory)
+        elif isinstance(self._states[number], int):
+            commit_in(memory)(number, target, patch)
         else:
-            tensor.copy_(value.detach(), True)
+            with paddle.no_grad():
+                commit_in(memory)(number, target, patch._replace(values=patch.values.detach()))

@@ -9,6 +9,7 @@ import numpy as np
 from paddlefx._runtime.driver import Driver
 from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.state import lift_parameters
+from paddlefx._runtime.writes import commit_in, runner_for
 from paddlefx.lowering.backend import Memory, Value
 from paddlefx.paddle_dialect import Graph, ops
 from paddlefx.paddle_dialect.support.collector import collector_paused
@@ -32,9 +33,12 @@ class Adapter:
 
     def wrap(self, given: object) -> Value:
         """The memory's tensor for an argument. What cannot be one is returned as it is."""
-        return (
-            self.memory.from_array(np.asarray(given)) if isinstance(given, ARRAY_TYPES) else given
-        )
+        if not isinstance(given, ARRAY_TYPES):
+            return given
+        array = np.asarray(given)
+        # Whatever its strides, since a write must reach the caller's own memory.
+        is_usable = self.memory.holds(array) and array.flags.aligned and array.dtype.isnative
+        return array if is_usable else self.memory.from_array(array)
 
     def unwrap(self, result: Value) -> object:
         return result
@@ -45,14 +49,12 @@ class Adapter:
         for node in graph.nodes():
             if node.op is ops.sequence_offsets:
                 raise InvalidOp("a sequence op was given a tensor that has no LoD", node.origin)
-        run = Driver(settings, self.memory).compile(lift_parameters(graph, state)).run
-        count, updated, write = len(graph.outputs), list(graph.updates), self.memory.write
+        driver, graph = Driver(settings, self.memory), lift_parameters(graph, state)
+        run = runner_for(graph, driver, commit_in(self.memory)).run
 
         def execute(*inputs: Any) -> list[Value]:
-            results = run(*inputs, *state.values())
+            outputs = run(*inputs, *state.values())
             COUNTERS.graph_runs += 1
-            for target, new in zip(updated, results[count:], strict=True):
-                write(inputs[target] if isinstance(target, int) else state[target], new)
-            return results[:count]
+            return outputs
 
         return execute

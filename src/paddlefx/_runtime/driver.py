@@ -10,14 +10,16 @@ from paddlefx._runtime.control import control_runner, has_control_flow
 from paddlefx._runtime.fallbacks import require_paddle_for
 from paddlefx._runtime.partition import Piece, chain, partition
 from paddlefx._runtime.settings import Settings
-from paddlefx._runtime.specialization import specializing
+from paddlefx._runtime.specialization import specialized, specializing
 from paddlefx.lowering import registry
 from paddlefx.lowering.backend import CompileOptions, Memory, Runner
 from paddlefx.lowering.journal import JOURNAL, note_failure, note_fallbacks
-from paddlefx.paddle_dialect import Graph, Tensor
+from paddlefx.lowering.writes import NO_WRITES, Writes
+from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.ir.interpret import rebuild
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
+from paddlefx.paddle_dialect.passes.pipelines import Statistics
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.errors import (
     CompileError,
@@ -39,18 +41,42 @@ class Driver:
 
     def compile(self, graph: Graph) -> Runner:
         """Takes the graph over. Inputs are not checked against the sizes that it fixes."""
-        build = functools.partial(self._or_eager, self._whole)
-        if all(isinstance(given, Tensor) and given.is_static for given in graph.inputs):
-            return build(graph)
-        return specializing(graph, build)
+        return specialized(graph, functools.partial(self._or_eager, self._whole))
+
+    def takes_writes_of(self, graph: Graph) -> bool:
+        """Only for a graph in one piece, since a later piece could fail after a store."""
+        backend = self.backend
+        is_whole = not has_control_flow(graph) and all(map(backend.supports, graph.nodes()))
+        return backend.takes_writes and is_whole and not self.settings.check
+
+    @collector_paused()
+    def compile_with_writes(self, graph: Graph, writes: Writes) -> Runner | None:
+        """For the graph's present sizes. None if it must be compiled without them after all."""
+        try:
+            statistics = self._optimize(graph)
+            if not self.takes_writes_of(graph):
+                return None
+            runner = self._on_backend(graph, writes)
+        except Unavailable:
+            raise
+        except Exception as error:
+            propagate_interrupt(error)
+            if not is_run_time_fault(error):
+                self.report_failure(error, "It runs without writing in place.")
+            return None
+        _note_fusions(statistics)
+        return runner
+
+    def _optimize(self, graph: Graph) -> Statistics:
+        passes = self.settings.passes
+        passes = self.backend.passes(self.memory.device, graph) if passes is None else passes
+        return pipelines.optimize(graph, passes)
 
     def _whole(self, graph: Graph) -> Runner:
         if has_control_flow(graph):
             build = functools.partial(self._or_eager, self._whole)
             return control_runner(graph, build, self.memory)
-        backend, passes = self.backend, self.settings.passes
-        passes = backend.passes(self.memory.device, graph) if passes is None else passes
-        statistics = pipelines.optimize(graph, passes)
+        backend, statistics = self.backend, self._optimize(graph)
         fallbacks = [node for node in graph.nodes() if not backend.supports(node)]
         require_paddle_for(fallbacks, backend)
         if fallbacks:
@@ -59,12 +85,7 @@ class Driver:
         else:
             runner = self._on_backend(graph)
         note_fallbacks(fallbacks)
-        if journal := JOURNAL.get():
-            # A rule that makes a fused op has that op's name, and counts only if the op runs.
-            fired = statistics.fused
-            journal.fused.update(
-                {name: fired[name] for name in fired if OPS.get(name) not in FUSIONS}
-            )
+        _note_fusions(statistics)
         return runner
 
     def _piece(self, piece: Piece) -> Runner:
@@ -73,9 +94,9 @@ class Driver:
         # Paddle's kernels have the last word on their results' shapes, so those are checked.
         return specializing(piece.graph, functools.partial(self._or_eager, self._on_backend))
 
-    def _on_backend(self, graph: Graph) -> Runner:
+    def _on_backend(self, graph: Graph, writes: Writes = NO_WRITES) -> Runner:
         fused = [node.label for node in graph.nodes() if node.op in FUSIONS]
-        runner = self.backend.compile(graph, self._options)
+        runner = self.backend.compile(graph, replace(self._options, writes=writes))
         # Paddle's back end may yet take a fused op apart, so it keeps this account itself.
         if (journal := JOURNAL.get()) and not self.backend.uses_paddle_kernels:
             journal.fused.update(fused)
@@ -102,11 +123,18 @@ class Driver:
             note_fallbacks(graph.nodes())
             return self._on_paddle(graph)
 
-    def report_failure(self, error: Exception) -> None:
+    def report_failure(self, error: Exception, outcome: str = "It runs eagerly.") -> None:
         """Warn that a graph runs eagerly, or raise if it must not or cannot."""
         cause = str(error) if isinstance(error, PaddlefxError) else repr(error)
         message = f"the {self.backend.name} back end failed to compile a graph: {cause}"
         if self.settings.full_graph or not is_paddle_installed():
             raise CompileError(message) from error
         note_failure(message)
-        warnings.warn(f"paddlefx: {message}. It runs eagerly.", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"paddlefx: {message}. {outcome}", RuntimeWarning, stacklevel=2)
+
+
+def _note_fusions(statistics: Statistics) -> None:
+    if journal := JOURNAL.get():
+        # A rule that makes a fused op has that op's name, and counts only if the op runs.
+        fired = statistics.fused
+        journal.fused.update({name: fired[name] for name in fired if OPS.get(name) not in FUSIONS})

@@ -12,7 +12,7 @@ from paddlefx._runtime.fallbacks import require_runnable
 from paddlefx._runtime.memories import adapter_for, array_adapter
 from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.signature import ProgramSignature, TensorSpec, spec_of
-from paddlefx._runtime.state import ProgramState
+from paddlefx._runtime.state import ArrayCopy, ProgramState
 from paddlefx._runtime.structure import assemble
 from paddlefx.frontend import importer
 from paddlefx.lowering.backend import Memory, Value
@@ -73,6 +73,11 @@ class Program:
         with adapter.context():
             values = list(map(adapter.wrap, given))
             signature.check(given, values, memory)
+            copies = [
+                ArrayCopy(given[index], values[index], memory)
+                for index in signature.updated
+                if isinstance(given[index], np.ndarray) and values[index] is not given[index]
+            ]
             state = self._state.tensors_in(memory)
             try:
                 outputs = (self._executables.get(memory) or self._compile(adapter, state))(*values)
@@ -82,9 +87,8 @@ class Program:
                 ):  # the message has only symbols for these
                     raise InvalidOp(f"{error.message} (given {shapes})", error.origin) from None
                 raise
-            for index in signature.updated:
-                if isinstance(given[index], np.ndarray) and values[index] is not given[index]:
-                    given[index][...] = memory.to_array(values[index])
+            for copy in copies:
+                copy.write_back()
             return list(map(adapter.unwrap, outputs))
 
     def _compile(self, adapter: Adapter, state: dict[str, Value]) -> Run:

@@ -25,6 +25,13 @@ def specializing(graph: Graph, build: Callable[[Graph], Runner]) -> Runner:
     return Runner(cache.run, cache.reload_weights)
 
 
+def specialized(graph: Graph, build: Callable[[Graph], Runner]) -> Runner:
+    """Likewise, but a graph without unknown sizes is built at once, and has no guards."""
+    if all(isinstance(given, Tensor) and given.is_static for given in graph.inputs):
+        return build(graph)
+    return specializing(graph, build)
+
+
 class Specializations:
     def __init__(self, graph: Graph, build: Callable[[Graph], Runner]) -> None:
         self._graph = graph

@@ -1,4 +1,4 @@
-"""Parameters that a graph updates, and so must read afresh on each call."""
+"""What a graph updates: parameters, which it must read afresh on each call, and arrays."""
 
 from collections.abc import Collection, Sequence
 
@@ -8,6 +8,7 @@ from paddlefx.lowering.backend import Memory, Value
 from paddlefx.lowering.host.arrays import ARRAYS
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.graph import State
 from paddlefx.paddle_dialect.ir.interpret import add_input_like, blank_like, rebuild
 from paddlefx.paddle_dialect.ir.weights import Array, Derived, Weight
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
@@ -56,8 +57,21 @@ class ProgramState:
         return np.array(memory.to_array(self._tensors[memory][name]))
 
 
+class ArrayCopy:
+    """An array that a call updates, and that the memory could take only as a copy."""
+
+    def __init__(self, array: Array, copy: Value, memory: Memory) -> None:
+        self._array, self._copy, self._memory = array, copy, memory
+        self._before = np.array(memory.to_array(copy))
+
+    def write_back(self) -> None:
+        """Only the elements whose bits have changed, since other threads may write the rest."""
+        after, bits = self._memory.to_array(self._copy), f"V{self._array.itemsize}"
+        np.copyto(self._array, after, where=after.view(bits) != self._before.view(bits))
+
+
 def lift_parameters(graph: Graph, names: Collection[str]) -> Graph:
-    """A pure graph that takes these parameters as further inputs, and returns its updates."""
+    """A graph that takes these parameters as further inputs. Their updates go to those."""
     target = blank_like(graph, graph.sizes)
     for name, given in zip(graph.input_names, graph.inputs, strict=True):
         add_input_like(target, given, name)
@@ -70,5 +84,9 @@ def lift_parameters(graph: Graph, names: Collection[str]) -> Graph:
         return node.apply(arguments)
 
     rebuild(graph, visit, target)
-    target.set_outputs(target.results)
+    positions = {name: position for position, name in enumerate(names, len(graph.inputs))}
+    updates: dict[State, Tensor] = {
+        positions[s] if isinstance(s, str) else s: new for s, new in target.updates.items()
+    }
+    target.set_outputs(target.outputs, updates)
     return target

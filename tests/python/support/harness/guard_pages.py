@@ -6,6 +6,7 @@ and the three results must have the same bits, so reading what was never written
 """
 
 import ctypes
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -60,32 +61,40 @@ class GuardedRoutine:
         self._loose.reload_weights()
 
     def __call__(self, *words):
-        self._plain(*words)
         split = len(words) - len(self._lowered.symbols)
         sizes = dict(zip(self._lowered.symbols, words[split:], strict=True))
-        pairs = zip(words[:split], self._argument_bytes(sizes), strict=True)
-        contents = [ctypes.string_at(address, size) if size else b"" for address, size in pairs]
+        byte_counts = list(self._argument_bytes(sizes))
+        input_count = split - len(self._results)
+        before = _contents(words[:input_count], byte_counts)
+        self._plain(*words)
+        after = _contents(words[:split], byte_counts)
         for at_end in (True, False):
-            assert self._run_guarded(contents, sizes, at_end) == contents, "junk reached a result"
+            outcome = self._run_guarded(before, byte_counts, sizes, at_end)
+            assert outcome == after, "junk reached a result"
+
+    @property
+    def _results(self):
+        results = self._lowered.function.body.block.last_op.operands
+        return results[: len(results) - self._lowered.writes.hidden_results]
 
     def _argument_bytes(self, sizes):
         lowered, block = self._lowered, self._lowered.function.body.block
-        inputs = block.args[: len(block.args) - len(lowered.parameters)]
-        for value in [
-            *(each for each in inputs if each in lowered.shapes),
-            *block.last_op.operands,
-        ]:
+        inputs = block.args[
+            : len(block.args) - len(lowered.parameters) - lowered.writes.hidden_inputs
+        ]
+        for value in [*(each for each in inputs if each in lowered.shapes), *self._results]:
             shape = [evaluate(size, sizes) for size in lowered.shape(value)]
             yield int(np.prod(shape)) * element_dtype(value.type).itemsize
 
-    def _run_guarded(self, contents, sizes, at_end):
+    def _run_guarded(self, inputs, byte_counts, sizes, at_end):
         def block(size, content=b""):
             memory = guarded([size], np.uint8, at_end)
             memory[: len(content)] = np.frombuffer(content, np.uint8)
             return memory
 
-        inputs = len(contents) - len(self._lowered.function.body.block.last_op.operands)
-        arguments = [block(len(c), c if n < inputs else b"") for n, c in enumerate(contents)]
+        arguments = list(
+            itertools.starmap(block, itertools.zip_longest(byte_counts, inputs, fillvalue=b""))
+        )
         needs = [evaluate(launch.work.scratch_bytes, sizes) for launch in self._plain.launches]
         stride = aligned(max(needs, default=0))
         work = [block(stride * get_num_threads())]
@@ -102,6 +111,11 @@ class GuardedRoutine:
         routine._lease.loaded = image._replace(address=words.ctypes.data, words=words)
         routine(*_addresses(arguments), *sizes.values(), stride, *_addresses(work))
         return [memory.tobytes() for memory in arguments]
+
+
+def _contents(addresses, sizes):
+    pairs = zip(addresses, sizes, strict=False)
+    return [ctypes.string_at(address, size) if size else b"" for address, size in pairs]
 
 
 def _addresses(blocks):
