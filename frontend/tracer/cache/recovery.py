@@ -15,7 +15,7 @@ _MOST_OPS_REPEATED = 16
 
 def up_to_bad_index(position: Position, slots: Arguments, options: TraceOptions) -> Segment | None:
     """None if no index is at fault that eager Paddle would follow out of its table."""
-    checking = replace(options, full_graph=False, checks_indices=True)
+    checking = replace(_for_one_call(options), checks_indices=True)
     segment = trace_segment(position, slots, History(), checking)
     return segment if segment.cause and segment.cause.fault else None
 
@@ -30,9 +30,13 @@ def up_to_interrupt(
     """None if getting there would take long, or would read tensors that may have been written."""
     if not interrupted.landing:
         return None
-    options = replace(options, full_graph=False)
+    options = _for_one_call(options)
     segment = trace_segment(position, slots, history, options, raise_at=interrupted.landing)
     recording = segment.recording
     most = 0 if interrupted.recording.writes else _MOST_OPS_REPEATED
     is_quick = recording.is_empty or 0 < len(list(recording.graph.nodes())) <= most
     return segment if segment.end and is_quick else None
+
+
+def _for_one_call(options: TraceOptions) -> TraceOptions:
+    return replace(options, compile_graph=options.interpret_graph, full_graph=False)

@@ -40,6 +40,9 @@ from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
 @dataclass(frozen=True)
 class TraceOptions:
     compile_graph: Callable[[Graph], Runner]
+    interpret_graph: Callable[[Graph], Runner]
+    """For a graph that runs only once."""
+
     evaluate: Callable[[Graph, Arguments], list[paddle.Tensor]]
     """Computes the tensors that depend on shapes and constants alone."""
 

@@ -11,10 +11,15 @@ from paddlefx._paddle.native import native_word_watch
 from paddlefx._runtime.settings import Settings
 from paddlefx.frontend.tracer import Cache, TraceOptions, run_eagerly
 from paddlefx.lowering.paddle import replay
+from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.passes.pipelines import Passes
 
 BackendChoice: TypeAlias = str | Callable[[Any, list[Any]], Callable[..., Any]]
 """A name, or a function from a GraphLayer and example inputs to what is to run."""
+
+
+def _interpreted(graph: Graph) -> Executable:
+    return Executable(graph, Settings("paddle", passes=()))
 
 
 def _cache_for_callable(
@@ -29,7 +34,7 @@ def _cache_for_callable(
             )
     full_graph = full_graph or getattr(backend, "full_graph", False)
     executable = functools.partial(CallableExecutable, backend=backend)
-    return Cache(TraceOptions(executable, replay, native_word_watch(), full_graph))
+    return Cache(TraceOptions(executable, _interpreted, replay, native_word_watch(), full_graph))
 
 
 def _checks_everything() -> bool:
@@ -49,7 +54,7 @@ def new_cache(
         raise TypeError(f"passes must be a list of names, such as [{passes!r}]")
     settings = Settings(backend, passes, precision, full_graph, check or _checks_everything())
     executable = functools.partial(Executable, settings=settings)
-    return Cache(TraceOptions(executable, replay, native_word_watch(), full_graph))
+    return Cache(TraceOptions(executable, _interpreted, replay, native_word_watch(), full_graph))
 
 
 @overload
