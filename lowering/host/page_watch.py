@@ -26,6 +26,8 @@ _UFFD_API, _UFFD_USER_MODE_ONLY, _UFFDIO_REGISTER_MODE_WP = 0xAA, 1, 2
 _UFFD_FEATURE_WP_UNPOPULATED, _UFFD_FEATURE_WP_ASYNC = 1 << 13, 1 << 15
 _PM_SCAN_WP_MATCHING, _PM_SCAN_CHECK_WPASYNC = 1, 2
 _PAGE_IS_WRITTEN, _PAGE_IS_FILE, _PAGE_IS_PRESENT = 2, 4, 8
+_CUDA_MEMORY_TYPE = 2
+_CUDA_SUCCESS, _CUDA_INVALID_VALUE, _CUDA_INVALID_CONTEXT = 0, 1, 201
 
 _MOST_RANGES = 8192
 """Each adds two to a process's mappings, of which it may have 65,530."""
@@ -112,7 +114,7 @@ class Protection:
         if not self._is_private():
             self.lift()
             raise Unwatchable("the memory is shared or maps a file")
-        if _has_pinned_pages():
+        if _has_pinned_pages() or _is_known_to_cuda(start, end):
             self.lift()
             raise Unwatchable("a device may write to pinned memory")
 
@@ -160,6 +162,25 @@ def _has_pinned_pages() -> bool:
         return re.search(rb"VmPin:\s*[1-9]", Path("/proc/self/status").read_bytes()) is not None
     except OSError:
         return True
+
+
+def _is_known_to_cuda(start: int, end: int) -> bool:
+    """A GPU does so too after `cudaHostRegister`, whose pages Linux does not count as pinned."""
+    if (cuda := _loaded_cuda()) is None:
+        return False
+    kind = ctypes.byref(ctypes.c_uint())
+    for address in range(start, end, PAGE):
+        status = cuda.cuPointerGetAttribute(kind, _CUDA_MEMORY_TYPE, ctypes.c_uint64(address))
+        if status != _CUDA_INVALID_VALUE:
+            return status in (_CUDA_SUCCESS, _CUDA_INVALID_CONTEXT)
+    return False
+
+
+def _loaded_cuda() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return None
 
 
 def _lift(descriptors: _Descriptors, start: int, end: int) -> None:

@@ -6,6 +6,7 @@ import mmap
 import multiprocessing
 import random
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -288,6 +289,20 @@ def test_a_refused_system_call_leaves_the_checksum(monkeypatch):
     memory_of(model.conv.weight)[11] = 2
     assert_agree(compiled, model, x)
     assert "checksum (userfaultfd is not available: Operation" in repr(paddlefx.explain(model, x))
+
+
+@needs_page_watch
+@pytest.mark.parametrize("is_registered", [False, True])
+def test_a_weight_that_cuda_has_registered_uses_the_checksum(is_registered, monkeypatch):
+    model = Net()
+    middle = model.conv.weight.data_ptr() + 3 * page_watch.PAGE
+
+    def get_attribute(result, attribute, address):
+        return 0 if is_registered and 0 <= address.value - middle < page_watch.PAGE else 1
+
+    driver = types.SimpleNamespace(cuPointerGetAttribute=get_attribute)
+    monkeypatch.setattr(page_watch, "_loaded_cuda", lambda: driver)
+    assert ("a device may write" in repr(paddlefx.explain(model, image()))) == is_registered
 
 
 @needs_page_watch
