@@ -13,11 +13,12 @@ import numpy as np
 
 from paddlefx.paddle_dialect.ir.weights import Array, Live, Weight, live_sources
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
+from paddlefx.paddle_dialect.support.weak import WeakSet
 
 T = TypeVar("T")
 
 _entries: weakref.WeakValueDictionary[Hashable, "Entry"] = weakref.WeakValueDictionary()
-_leases: weakref.WeakSet["Lease[Any]"] = weakref.WeakSet()
+_leases: WeakSet["Lease[Any]"] = WeakSet()
 _listeners: list[Callable[[], None]] = []
 _lock = fork_safe_lock(threading.RLock)
 
@@ -87,7 +88,7 @@ def refresh() -> None:
     """Free every folded and packed weight. Each compiled graph makes its own on its next call."""
     with _lock:
         _entries.clear()
-        for lease in list(_leases):
+        for lease in _leases:
             lease.release()
     for listener in _listeners:
         listener()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.weak import WeakSet
 
 Array: TypeAlias = NDArray[Any]
 Derivation: TypeAlias = Callable[[list[Array]], Array]
@@ -50,7 +51,7 @@ class Live:
 
     def __init__(self, tensor: Any) -> None:
         self.monitor: Monitor | None = None
-        self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
+        self.dependents: WeakSet[Dependent] = WeakSet()
         self.reference = weakref.ref(tensor, functools.partial(_release, self.dependents))
 
     @classmethod
@@ -78,7 +79,7 @@ class Live:
 
 
 def _release(dependents: Iterable[Dependent], _: object) -> None:
-    for dependent in list(dependents):
+    for dependent in dependents:
         dependent.release()
 
 

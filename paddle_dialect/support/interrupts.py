@@ -8,6 +8,8 @@ import contextlib
 import inspect
 import itertools
 import signal
+import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from types import FrameType
@@ -32,6 +34,31 @@ def tolerating(*failures: type[Exception]) -> Iterator[None]:
         yield
     except failures as error:
         propagate_interrupt(error)
+
+
+@contextlib.contextmanager
+def keeping_interrupts() -> Iterator[None]:
+    """Python drops an exception that is raised in a finalizer. Raise it when the block ends."""
+    if threading.current_thread() is not threading.main_thread():  # which alone handles signals
+        yield
+        return
+    report, dropped = sys.unraisablehook, list[BaseException]()
+
+    def keep(event: "sys.UnraisableHookArgs") -> None:
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and event.exc_value is not None and is_interrupt(event.exc_value):
+            dropped.append(event.exc_value)
+        else:
+            report(event)
+
+    try:
+        sys.unraisablehook = keep
+        yield
+    finally:
+        if sys.unraisablehook is keep:
+            sys.unraisablehook = report
+        if dropped:
+            raise dropped[0]
 
 
 def _handles_signal(caller: FrameType, frame: FrameType) -> bool:

@@ -40,7 +40,12 @@ from paddlefx.paddle_dialect.support.errors import (
     Origin,
     ParameterRetyped,
 )
-from paddlefx.paddle_dialect.support.interrupts import is_interrupt, propagate_interrupt, tolerating
+from paddlefx.paddle_dialect.support.interrupts import (
+    is_interrupt,
+    keeping_interrupts,
+    propagate_interrupt,
+    tolerating,
+)
 from paddlefx.paddle_dialect.support.stats import COUNTERS
 
 MOST_SEGMENTS = 24
@@ -220,6 +225,7 @@ class Cache:
         )
         return site
 
+    @keeping_interrupts()
     def _trace_and_run(
         self, site: _Site, slots: Arguments, committed: Committed
     ) -> tuple[Segment, Arguments] | None:

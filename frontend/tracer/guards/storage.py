@@ -14,6 +14,7 @@ from paddlefx.frontend.tracer.guards.heap import (
 )
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Raised, Value
 from paddlefx.frontend.tracer.tensors import GraphBreak, Symbolic
+from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
 _SUBSCRIPTABLE = (dict, collections.OrderedDict, types.MappingProxyType)
 """Mappings whose `[]` runs no code of the user's, and inserts nothing."""
@@ -261,5 +262,6 @@ class ContainerHeap(SymbolicHeap):
 def read_field(descriptor: Value, owner: Value) -> Value:
     try:
         return descriptor.__get__(owner)
-    except (AttributeError, ValueError):  # An empty cell raises ValueError.
+    except (AttributeError, ValueError) as error:  # An empty cell raises ValueError.
+        propagate_interrupt(error)
         return ABSENT

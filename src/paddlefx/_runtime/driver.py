@@ -27,7 +27,7 @@ from paddlefx.paddle_dialect.support.errors import (
     Unavailable,
     is_run_time_fault,
 )
-from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
+from paddlefx.paddle_dialect.support.interrupts import keeping_interrupts, propagate_interrupt
 from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed
 
 
@@ -42,6 +42,9 @@ class Driver:
     def compile(self, graph: Graph) -> Runner:
         """Takes the graph over. Inputs are not checked against the sizes that it fixes."""
         return specialized(graph, functools.partial(self._or_eager, self._whole))
+
+    def without_passes(self) -> "Driver":
+        return Driver(replace(self.settings, passes=()), self.memory)
 
     def takes_writes_of(self, graph: Graph) -> bool:
         """Only for a graph in one piece, since a later piece could fail after a store."""
@@ -105,6 +108,7 @@ class Driver:
     def _on_paddle(self, graph: Graph) -> Runner:
         return registry.fallback_backend().compile(graph, replace(self._options, precision=None))
 
+    @keeping_interrupts()
     @collector_paused()
     def _or_eager(self, build: Callable[[Graph], Runner], graph: Graph) -> Runner:
         """A fault of the compiler's must not stop a program that runs without it."""
@@ -118,7 +122,7 @@ class Driver:
                 if self.settings.passes == ():
                     raise
                 # Folding met a failing check. Unfolded, it fails if and when the graph gets to it.
-                return Driver(replace(self.settings, passes=()), self.memory).compile(graph)
+                return self.without_passes().compile(graph)
             self.report_failure(error)
             note_fallbacks(graph.nodes())
             return self._on_paddle(graph)

@@ -13,11 +13,12 @@ from paddlefx._paddle.watch.host import HostSeal
 from paddlefx.lowering.store import on_refresh
 from paddlefx.paddle_dialect.ir.weights import Array, Live, array_of
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
+from paddlefx.paddle_dialect.support.weak import WeakSet
 
 LOCK = fork_safe_lock(threading.RLock)
 """Held to change any monitor."""
 
-_monitors: weakref.WeakSet[TensorMonitor] = weakref.WeakSet()
+_monitors: WeakSet[TensorMonitor] = WeakSet()
 
 
 class Seal(Protocol):
@@ -68,7 +69,7 @@ class TensorMonitor:
         self.seal: Seal | None = None
         """None while there is no copy of this generation."""
 
-        self.subscribers: weakref.WeakSet[Subscriber] = weakref.WeakSet()
+        self.subscribers: WeakSet[Subscriber] = WeakSet()
         self._weight = weakref.proxy(weight)
 
     @classmethod
@@ -120,19 +121,19 @@ class TensorMonitor:
         return DeviceSeal(self._weight.tensor) if memory is None else HostSeal(memory)
 
     def invalidate(self) -> None:
-        for subscriber in list(self.subscribers):
+        for subscriber in self.subscribers:
             subscriber.invalidate()
 
 
 def _release_all() -> None:
     with LOCK:
-        for monitor in list(_monitors):
+        for monitor in _monitors:
             monitor.release()
 
 
 def _invalidate_all() -> None:
     """A forked child has lost the protection of its pages, and must test each seal afresh."""
-    for monitor in list(_monitors):
+    for monitor in _monitors:
         monitor.invalidate()
 
 
