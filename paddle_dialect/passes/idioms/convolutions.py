@@ -9,6 +9,7 @@ from paddlefx.paddle_dialect.passes.idioms.arithmetic import is_weight, lies_alo
 from paddlefx.paddle_dialect.patterns import Idiom, Pattern, op, optional, require, v
 
 _TRANSPOSED = ops.conv2d_transpose, ops.depthwise_conv2d_transpose
+CONVOLUTIONS = ops.conv2d, ops.depthwise_conv2d, ops.conv3d, *_TRANSPOSED
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from paddlefx._paddle.state import Updates
 from paddlefx._paddle.watch import WeightWatch, kind_of, require_kinds
 from paddlefx._runtime.adapter import Run
 from paddlefx._runtime.driver import Driver
+from paddlefx._runtime.folding import guarding_folds
 from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.state import lift_parameters
 from paddlefx._runtime.writes import DeferredWrites, extract_writes, runner_for
@@ -130,7 +131,7 @@ class Executable:
         lifted = [self._live[name] for name in names]
         folded = live_sources(graph.weights[name] for name in graph.parameters)
         if not lifted and not folded:
-            return build(graph, driver).run
+            return guarding_folds(graph, driver, build).run
 
         def reload() -> None:
             reload_weights()
@@ -139,7 +140,7 @@ class Executable:
 
         # Another thread may change the weights while they are being compiled.
         self._watch = watch = WeightWatch(folded, reload)
-        run, reload_weights = build(graph, driver)
+        run, reload_weights = guarding_folds(graph, driver, build)
         kinds = [kind_of(weight.tensor) for weight in lifted]
 
         def forward(*inputs: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """How a program takes a caller's values, runs on them, and hands its results back."""
 
+import functools
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
@@ -7,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from paddlefx._runtime.driver import Driver
+from paddlefx._runtime.folding import guarding_folds
 from paddlefx._runtime.settings import Settings
 from paddlefx._runtime.state import lift_parameters
 from paddlefx._runtime.writes import commit_in, runner_for
@@ -50,7 +52,8 @@ class Adapter:
             if node.op is ops.sequence_offsets:
                 raise InvalidOp("a sequence op was given a tensor that has no LoD", node.origin)
         driver, graph = Driver(settings, self.memory), lift_parameters(graph, state)
-        run = runner_for(graph, driver, commit_in(self.memory)).run
+        build = functools.partial(runner_for, commit=commit_in(self.memory))
+        run = guarding_folds(graph, driver, build).run
 
         def execute(*inputs: Any) -> list[Value]:
             outputs = run(*inputs, *state.values())
