@@ -50,7 +50,7 @@ The native and the reference back end hand these to Paddle's kernels, and `expla
 | `rnn` with NaN past a sequence's length | Spreads it to the whole sequence | Ignores it |
 | `batch_norm` with an infinite scale or mean | Gives NaN or an infinity | May give the other |
 | An exclusive `cumsum` of one element | Gives the element | Gives 0 |
-| An index out of range, where no element that it picks is used | Raises | Does not raise |
+| An index out of range in an unused op of an exported or loaded program | Raises | Does not raise |
 | Integer `matmul` and `trunc` near the largest integer | May be inexact | Is exact, and wraps |
 | Interpolation in float64 | Has float32 coordinates | Agrees to float32's precision |
 """

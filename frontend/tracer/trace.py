@@ -133,7 +133,7 @@ class Trace(Machine):
 
     def begin(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
         rule = RULES.get(id(callee))
-        if rule is not None:
+        if rule is not None and self._has_code(callee, rule.code):
             if rule.settles:
                 args = [self.heap.settle(value) for value in args]
             try:
@@ -147,11 +147,15 @@ class Trace(Machine):
             return self.begin(callee.__func__, (callee.__self__, *args), kwargs)
         if cls is LazyValue or cls is DynamicScalar:
             return self.begin(self.heap.settle(callee), args, kwargs)
-        if tensors.handles(callee):
+        if tensors.handles(callee) and self._has_code(callee, tensors.handled_code(callee)):
             return self.record(callee, args, kwargs)
         if cls is types.FunctionType and not kinds.is_numpy(callee):
             return self.enter(callee, args, kwargs)
         return self._call_other(self, callee, args, kwargs)
+
+    def _has_code(self, callee: Value, code: types.CodeType | None) -> bool:
+        """Whether a function that is handled whole is still the one that we know."""
+        return code is None or self.heap.guards.require_field(callee, "__code__") is code
 
     def record(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
         """Hand a call to the recorder."""
@@ -204,7 +208,9 @@ class Trace(Machine):
         if types.CellType not in external.notes:
             source = external.source
             heap.guards.require_identity(source.then(".__code__", source.path), code)
-            if not source.trusted:
+            if source.trusted:
+                heap.guards.require_field(function, "__code__")
+            else:
                 names = heap.guards.constant(function.__globals__)
                 heap.guards.require(source.then(".__globals__"), f"@ is not {names}", "a module")
             external.notes[types.CellType] = [
@@ -217,12 +223,22 @@ class Trace(Machine):
 
     def _default(self, function: Value, index: int) -> Value:
         code = function.__code__
+        if (external := self.heap.find(function)) and external.source.trusted:
+            self._require_library_default(function, index)
         if index < code.co_argcount:
             defaults = self.heap.load_field(function, _DEFAULTS) or ()
             index -= code.co_argcount
             return defaults[index] if -index <= len(defaults) else ABSENT
         named = self.heap.load_field(function, _KEYWORD_DEFAULTS)
         return ABSENT if named is None else self.heap.lookup(named, code.co_varnames[index])
+
+    def _require_library_default(self, function: Value, index: int) -> None:
+        guards, code = self.heap.guards, function.__code__
+        if index < code.co_argcount:
+            guards.require_field(function, "__defaults__")
+        elif named := guards.require_field(function, "__kwdefaults__"):
+            name = code.co_varnames[index]
+            guards.require_definition(named, name, named.get(name, ABSENT), name)
 
     def native(self, function: Callable[..., Value], /, *args: Value, **kwargs: Value) -> Value:
         """Run C code on values that it may safely see."""

@@ -98,7 +98,11 @@ class Calls:
         return _C_ops.einsum(x, equation)[:1]
 
     def embedding(self, x: PaddleTensor, weight: Any, padding_idx: int, sparse: bool) -> Any:
-        if padding_idx != -1:  # the kernel then checks no bounds
+        if x.place.is_cpu_place():  # where the kernel lets -1 pass, and with padding any index
+            ids, rows = x.numpy().astype("uint64"), weight.shape[0]
+            if ids.size and ids.max() >= rows:
+                raise ValueError(f"embedding: an index is out of range for size {rows}")
+        elif padding_idx != -1:  # the kernel then checks no bounds
             _C_ops.embedding(x, self.full([weight.shape[0], 1], 0, weight.dtype), -1, False)
         return _C_ops.embedding(x, weight, padding_idx, sparse)
 

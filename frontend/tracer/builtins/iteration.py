@@ -20,6 +20,7 @@ from paddlefx.frontend.tracer.trace import Trace
 VIEW_TYPES = frozenset(map(type, VIEWS))
 
 _NO_DEFAULT = object()
+_SHARED = "an item is taken from an iterator that other threads may share"
 
 _WRAPPERS = (zip, itertools.zip_longest, itertools.product)
 _WRAPPERS_OF_ONE = (enumerate, itertools.islice, itertools.combinations, itertools.permutations)
@@ -47,6 +48,24 @@ def _iter(trace: Trace, iterable: Value, sentinel: Value = NULL) -> Value:
     if special(trace, iterable, "__getitem__") is ABSENT:
         raise Raised(TypeError(f"'{class_of(iterable).__name__}' object is not iterable"))
     return trace.call(polyfills.iterate_by_index, iterable, itertools.count())
+
+
+@model(primitives.loop_over)
+def _loop_over(trace: Trace, iterable: Value) -> Value:
+    if _may_be_shared(trace, iterable):
+        return trace.begin(primitives.SharedIterator, (iterable,), {})
+    return _iter(trace, iterable)
+
+
+def _may_be_shared(trace: Trace, iterator: Value) -> bool:
+    """Guards read ahead in an iterator from outside, which other threads must then leave alone."""
+    is_external = type(iterator) in ITERATOR_TYPES and not _is_native(trace, iterator)
+    return is_external and trace.heap.history.may_break
+
+
+@model(primitives.SharedIterator.__next__, settles=False)
+def _next_shared(trace: Trace, _: Value) -> Value:
+    raise GraphBreak(_SHARED)
 
 
 @model(reversed)
@@ -80,7 +99,7 @@ def _next(trace: Trace, iterator: Value, default: Value = _NO_DEFAULT, /) -> Val
         if type(iterator) in ITERATOR_TYPES or type(iterator) is types.GeneratorType:
             is_explicit = default is not NULL and not trace.in_library  # Loops pass NULL.
             if is_explicit and trace.heap.history.may_break:
-                raise GraphBreak("next() takes from an iterator that other threads may share")
+                raise GraphBreak(_SHARED)
             return _next_from_outside(trace, iterator)
         if (method := special(trace, iterator, "__next__")) is ABSENT:
             raise Raised(TypeError(f"'{class_of(iterator).__name__}' object is not an iterator"))
@@ -107,6 +126,8 @@ model(*(cls.__iter__ for cls in (*ITERATOR_TYPES, types.GeneratorType)))(_iter)
 
 def native_iterator(trace: Trace, iterable: Value) -> Value:
     iterator = trace.heap.settle(trace.call(iter, iterable))
+    if _may_be_shared(trace, iterator):
+        raise GraphBreak(_SHARED)
     return iterator if _is_native(trace, iterator) else trace.call(polyfills.drain, iterator)
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import CodeType
 from typing import TYPE_CHECKING, Concatenate, NamedTuple, TypeVar
 
-from paddlefx.frontend.tracer.interpreter.values import Value
+from paddlefx.frontend.tracer.interpreter.values import Value, code_of
 
 if TYPE_CHECKING:
     from paddlefx.frontend.tracer.trace import Trace
@@ -20,6 +21,8 @@ class CallRule(NamedTuple):
     callee: Value
     model: Model
     settles: bool
+    code: CodeType | None
+    """That of a callee in Python. The model does not stand for any other."""
 
 
 RULES: dict[int, CallRule] = {}
@@ -34,7 +37,7 @@ def model(*callees: Value, settles: bool = True) -> Callable[[_M], _M]:
 
     def register(function: _M) -> _M:
         for callee in callees:
-            RULES[id(callee)] = CallRule(callee, function, settles)
+            RULES[id(callee)] = CallRule(callee, function, settles, code_of(callee))
         return function
 
     return register

@@ -35,17 +35,19 @@ def generate(
 
 def _check_definitions(guards: Guards, watch_words: WatchWords | None) -> None:
     """Where the guards have a layer's footprint, the libraries' namespaces join it for nothing."""
-    found = list(guards.definitions.values())
+    found, fields = list(guards.definitions.values()), list(guards.function_fields.values())
     layer = next((each.layer for each in guards.statements if each.layer), None)
-    if not found or (len(found) < _WORTH_A_FOOTPRINT and not layer):
+    if len(found) + len(fields) < (1 if layer else _WORTH_A_FOOTPRINT):
         for namespace, name, value in found:
             now = f"{guards.constant(namespace)}.get({name!r}, ABSENT)"
             guards.refuse_if(f"{now} is not {guards.constant(value)}")
+        for function, name, value in fields:
+            guards.refuse_if(f"{guards.constant(function)}.{name} is not {guards.constant(value)}")
         return
-    definitions, check = Definitions(found), Definitions.check
+    definitions, check = Definitions(found, fields), Definitions.check
     if layer:
-        for namespace in definitions.namespaces:
-            guards.variable(GuardSource((guards.constant(namespace),), "a library", layer=layer))
+        for holder in definitions.holders:
+            guards.variable(GuardSource((guards.constant(holder),), "a library", layer=layer))
     accept = LayerGuards(check, watch_words).accept if watch_words and not layer else check
     guards.refuse_if(f"not {guards.constant(accept)}({guards.constant(definitions)})", layer)
 

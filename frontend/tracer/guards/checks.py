@@ -2,9 +2,10 @@
 
 import keyword
 from dataclasses import dataclass
+from types import FunctionType
 from typing import NamedTuple
 
-from paddlefx.frontend.tracer.guards.definitions import Definition, is_ours
+from paddlefx.frontend.tracer.guards.definitions import Definition, FunctionField, is_ours
 from paddlefx.frontend.tracer.guards.kinds import is_constant, module_of, same
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Value
 
@@ -62,6 +63,7 @@ class Guards:
         """What was found at each path, in words. Comparing two traces' facts explains a retrace."""
 
         self.definitions: dict[tuple[int, str], Definition] = {}
+        self.function_fields: dict[tuple[int, str], FunctionField] = {}
         self._names: dict[int, str] = {}
         self._paths: set[str] = set()
         self._variables = 0
@@ -150,6 +152,15 @@ class Guards:
         if key not in self.definitions and not is_ours(namespace):
             self.definitions[key] = Definition(namespace, name, found)
             self.facts.setdefault(path, describe(found))
+
+    def require_field(self, function: FunctionType, name: str) -> Value:
+        """The same for the code or the defaults of a library's function. Return what is there."""
+        found = getattr(function, name)
+        if not is_ours(function.__globals__):
+            self.function_fields.setdefault(
+                (id(function), name), FunctionField(function, name, found)
+            )
+        return found
 
     def require_type(self, source: GuardSource, cls: type) -> None:
         if not source.trusted:

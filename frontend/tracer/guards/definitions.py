@@ -4,6 +4,7 @@ import gc
 import itertools
 import operator
 from collections.abc import Sequence
+from types import FunctionType
 from typing import NamedTuple
 
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, Value
@@ -14,6 +15,14 @@ class Definition(NamedTuple):
     name: str
     found: Value
     """It may be ABSENT: a method that a class only inherits can be patched too."""
+
+
+class FunctionField(NamedTuple):
+    """The code or the defaults of a library's function."""
+
+    function: FunctionType
+    name: str
+    found: Value
 
 
 def namespace_of(cls: type) -> dict[str, Value]:
@@ -30,11 +39,20 @@ def is_ours(namespace: dict[str, Value]) -> bool:
 class Definitions:
     """Checks hundreds of them in one loop of C code."""
 
-    def __init__(self, definitions: Sequence[Definition]) -> None:
-        self._holders, self._names, self._found = zip(*definitions, strict=True)
-        self.namespaces = list({id(names): names for names in self._holders}.values())
+    def __init__(self, definitions: Sequence[Definition], fields: Sequence[FunctionField]) -> None:
+        self._namespaces, self._names, self._found = _columns(definitions)
+        self._functions, self._fields, self._values = _columns(fields)
+        self.holders = list(
+            {id(each): each for each in self._namespaces + self._functions}.values()
+        )
 
-    def check(self) -> list[dict[str, Value]] | None:
-        """Give None if one has changed, and otherwise the namespaces, for a footprint."""
-        now = map(dict.get, self._holders, self._names, itertools.repeat(ABSENT))
-        return self.namespaces if all(map(operator.is_, now, self._found)) else None
+    def check(self) -> list[Value] | None:
+        """Give None if one has changed, and otherwise their holders, for a footprint."""
+        found = map(dict.get, self._namespaces, self._names, itertools.repeat(ABSENT))
+        values = map(getattr, self._functions, self._fields)
+        is_same = all(map(operator.is_, found, self._found))
+        return self.holders if is_same and all(map(operator.is_, values, self._values)) else None
+
+
+def _columns(rows: Sequence[tuple[Value, str, Value]]) -> list[list[Value]]:
+    return [[row[column] for row in rows] for column in range(3)]

@@ -9,6 +9,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FunctionType
 from typing import NamedTuple, TypeAlias
 
 from paddle.nn import Layer
@@ -29,6 +30,7 @@ _WORD = struct.calcsize("P")
 _TYPE, _LIST_LENGTH, _LIST_ITEMS, _DICT_VERSION, _ORDER_VERSION = (
     words * _WORD for words in (1, 2, 3, 3, 11)
 )
+_FUNCTION_FIELDS = range(6 * _WORD, 9 * _WORD, _WORD)  # its code, and both kinds of defaults
 _HITS_THAT_REPAY = 16
 
 _place_of_dict = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(
@@ -102,13 +104,15 @@ def _changeable(objects: Sequence[Value]) -> list[Value]:
 
 def _places(value: Value) -> Iterator[int]:
     cls, address = type(value), id(value)
-    if cls is list:
+    if cls is FunctionType:
+        yield from (address + field for field in _FUNCTION_FIELDS)
+    elif cls is list:
         yield from (address + _LIST_LENGTH, address + _LIST_ITEMS)
     elif issubclass(cls, dict):
         yield address + _DICT_VERSION
     if issubclass(cls, collections.OrderedDict) and dict.__len__(value) > 1:
         yield address + _ORDER_VERSION
-    if cls not in (list, dict, collections.OrderedDict):
+    if cls not in (list, dict, collections.OrderedDict, FunctionType):
         yield address + _TYPE
     if issubclass(cls, Layer):
         yield _place_of_dict(value)

@@ -4,12 +4,29 @@ An instruction calls one of these like any other function: for real when it runs
 through the tracer when it is traced.
 """
 
+import functools
 import sys
 from types import CellType
 
 from paddlefx.frontend.tracer.interpreter.values import ABSENT, NOTHING, Value
 
 _SEQUENCE_FLAG, _MAPPING_FLAG, _MATCH_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
+
+loop_over = functools.partial(iter)
+"""`iter` for a loop. Only the interpreter sees the result, so the tracer may wrap it."""
+
+
+class SharedIterator:
+    """Marks the iterator of a loop as one that other code can reach."""
+
+    def __init__(self, iterator: Value) -> None:
+        self.iterator = iterator
+
+    def __iter__(self) -> "SharedIterator":
+        return self
+
+    def __next__(self) -> Value:
+        return next(self.iterator)
 
 
 def load_global(names: dict[str, Value], builtins: dict[str, Value], name: str) -> Value:

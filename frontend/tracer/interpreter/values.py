@@ -1,6 +1,7 @@
 """The few special values that sit among ordinary Python objects in the interpreter."""
 
 from collections.abc import Mapping, Sequence
+from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
 Value: TypeAlias = Any
@@ -44,3 +45,7 @@ class Raised(BaseException):
 
         self.chained = chained or again
         """Its `__context__` is settled."""
+
+
+def code_of(callee: Value) -> CodeType | None:
+    return callee.__code__ if type(callee) is FunctionType else None

@@ -13,7 +13,7 @@ C code to a `Recorder`:
 """
 
 from paddlefx.frontend.tracer.tensors.breaks import Fault, GraphBreak
-from paddlefx.frontend.tracer.tensors.calls import handles, takes_arrays
+from paddlefx.frontend.tracer.tensors.calls import handled_code, handles, takes_arrays
 from paddlefx.frontend.tracer.tensors.failures import is_failed_check
 from paddlefx.frontend.tracer.tensors.functions import keeps_symbolic
 from paddlefx.frontend.tracer.tensors.known import Evaluator
@@ -33,6 +33,7 @@ __all__ = [
     "SymbolicInt",
     "TracedTensor",
     "checks_nan_inf",
+    "handled_code",
     "handles",
     "is_failed_check",
     "keeps_symbolic",

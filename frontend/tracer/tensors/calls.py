@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 import paddle
 from paddle.base import core
 
+from paddlefx.frontend.tracer.interpreter.values import code_of
 from paddlefx.frontend.tracer.tensors import conversions
 from paddlefx.frontend.tracer.tensors.bindings import positional
 from paddlefx.frontend.tracer.tensors.breaks import GraphBreak
@@ -36,6 +37,11 @@ def handles(fn: object) -> bool:
     constructor, `to_tensor`, and the C getter and setter of the gradient mode.
     """
     return handler_of(fn) is not None
+
+
+def handled_code(fn: object) -> types.CodeType | None:
+    """The code that the handler of a Python function stands for."""
+    return _CODES.get(id(fn))
 
 
 def takes_arrays(fn: object) -> bool:
@@ -75,7 +81,7 @@ def _method(name: str) -> Any:
     return found.fget if isinstance(found, property) else found
 
 
-def _collect() -> dict[int, Handler]:
+def _collect() -> list[tuple[object, Handler]]:
     pairs: list[tuple[object, Handler]] = []
     for prefix, module in (
         ("legacy.", core.eager.ops.legacy),
@@ -96,10 +102,12 @@ def _collect() -> dict[int, Handler]:
         (core._has_grad, lambda tape: tape.grad_enabled),
         (core._set_has_grad, set_grad_enabled),
     ]
-    return {id(fn): handler for fn, handler in pairs}
+    return pairs
 
 
-_HANDLERS = _collect()
+_PAIRS = _collect()
+_HANDLERS = {id(fn): handler for fn, handler in _PAIRS}
+_CODES = {id(fn): code for fn, _ in _PAIRS if (code := code_of(fn))}
 _TAKE_ARRAYS = {
     *map(id, (paddle.tensor.creation.tensor, paddle.Tensor)),
     *(id(_method(f"__{name}__")) for name in (*OPERATORS, "getitem", "setitem")),

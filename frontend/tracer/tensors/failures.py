@@ -56,7 +56,7 @@ def outputs_that_check(tape: Tape, results: Sequence[Tensor]) -> list[Tensor]:
     if fallible := [node for node in tape.graph.nodes() if _can_fail(tape, node)]:
         needed = set(_producers(results))
         for node in reversed(fallible):
-            if node not in needed:
+            if node not in needed and not _is_known_to_pass(tape, node):
                 value = node.results[0]
                 checks.append(ops.detach(value) if carries_gradient(value.dtype) else value)
                 needed.update(_producers([value]))
@@ -75,14 +75,31 @@ def assert_divisions(tape: Tape) -> None:
 def _can_fail(tape: Tape, node: Node) -> bool:
     if node.op is ops.generic:
         return bool(node.results) and not node.has_effects
-    integers = (each for each in node.operands if each.dtype.is_integer)
-    return Trait.CHECKS_INTEGERS in node.op.traits and not all(
-        map(tape.known.is_constant, integers)
-    )
+    if Trait.CHECKS_INTEGERS not in node.op.traits:
+        return False
+    return any(each.dtype.is_integer for each in node.operands)
+
+
+def _is_known_to_pass(tape: Tape, node: Node) -> bool:
+    """An op on constants fails in all calls or in none."""
+    if node.op is ops.generic or not tape.known.is_constant(node.results[0]):
+        return False
+    try:
+        tape.known.actual(node.results[0])
+    except Exception as error:
+        if not is_failed_check(error):
+            raise
+        return False
+    return True
 
 
 def _producers(values: Sequence[Tensor]) -> list[Node]:
-    return backward_slice(values, lambda tensor: tensor.producer is None).nodes
+    """The nodes that must run. No op runs for the sake of an empty tensor."""
+    return backward_slice(values, lambda each: each.producer is None or _is_empty(each)).nodes
+
+
+def _is_empty(tensor: Tensor) -> bool:
+    return any(isinstance(size, int) and size == 0 for size in tensor.shape)
 
 
 def _violation(tape: Tape) -> Size:

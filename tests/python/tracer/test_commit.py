@@ -356,10 +356,11 @@ def test_writes_before_a_failed_check_happen_once():
 
 @pytest.mark.parametrize("padding", [None, 0])
 @pytest.mark.parametrize("bad", [-1, 4])
-def test_an_embedding_never_reads_outside_its_table(padding, bad):
+@pytest.mark.parametrize("backend", ["native", "paddle"])
+def test_an_embedding_never_reads_outside_its_table(padding, bad, backend):
     table = nn.Embedding(4, 2, padding_idx=padding)
     with pytest.raises(ValueError, match=f"index {bad} is out of range for size 4"):
-        whole(table)(paddle.to_tensor([1, bad]))
+        whole(table, backend)(paddle.to_tensor([1, bad]))
 
 
 def test_each_handler_sees_its_own_bad_index():
@@ -403,3 +404,38 @@ def test_an_op_whose_result_is_unused_still_raises(check, good, bad):
 
     compiled = whole(passes)
     assert [compiled(good), compiled(bad), compiled(good)] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    "view", [lambda it: it, lambda it: map(int, it), lambda it: (n for _, n in enumerate(it))]
+)
+def test_a_loop_shares_its_iterator_with_code_that_is_not_compiled(view, during_graph):
+    def function(x, items, taken):
+        for item in view(items):
+            x = x + 1
+            taken.append(item)
+        return x
+
+    items, taken = iter([1, 2, 3, 4]), []
+    during_graph(lambda: taken.extend(itertools.islice(items, 1)))
+    result = paddlefx.compile(function, "paddle")(X, items, taken)
+    assert sorted(taken) == [1, 2, 3, 4]
+    np.testing.assert_array_equal(result, X + 3)
+
+
+def test_a_signal_in_a_finalizer_is_not_lost_while_compiling(during_graph):
+    def handler(number, frame):
+        raise ValueError("alarm")
+
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGUSR1)
+
+    hook, earlier = sys.unraisablehook, signal.signal(signal.SIGUSR1, handler)
+    try:
+        during_graph(Garbage)
+        with pytest.raises(ValueError, match="alarm"):
+            whole(lambda x: x + 1, "paddle")(X)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    assert sys.unraisablehook is hook

@@ -1,6 +1,7 @@
 """Corners of Python and Paddle in which a trace could silently differ from eager code."""
 
 import functools
+import inspect
 import types
 
 import numpy as np
@@ -290,3 +291,75 @@ def test_a_write_raises_the_version_only_if_it_does_eagerly(write, is_buffer):
         return memory.numpy().round(4).tolist(), memory.inplace_version > 0
 
     assert observe(whole) == observe(lambda function: function)
+
+
+def _negating(x, inplace=False, name=None):
+    return -x
+
+
+def _ignoring_the_layer(self, x):
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "field", "value"),
+    [
+        (F.silu, "__code__", _negating.__code__),
+        (F.elu, "__defaults__", (3.0, None)),
+        (nn.Layer.__call__, "__code__", _ignoring_the_layer.__code__),
+    ],
+)
+def test_a_patch_to_the_code_or_defaults_of_a_function_is_seen(function, field, value, monkeypatch):
+    function = inspect.unwrap(function)
+    block = nn.Sequential(nn.Linear(4, 4), nn.Silu())
+
+    def model(x):
+        return F.elu(block(x) - 1)
+
+    compiled = whole(model, "paddle")
+    before = [compiled(X) for _ in range(3)][-1]
+    with monkeypatch.context() as patch:
+        patch.setattr(function, field, value)
+        assert not np.allclose(before, model(X))
+        assert_close(compiled(X), model(X))
+    assert_close(compiled(X), before)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: paddle.index_select(x, i)[:0],
+        lambda x, i: (paddle.index_select(x, i) + 1)[:0].sum(),
+        lambda x, i: (paddle.index_select(x, i) + 1)[0].exp(),
+        lambda x, i: (paddle.index_select(x, paddle.to_tensor([9])), x + 1)[1],
+        lambda x, i: (paddle.index_select(paddle.ones([2]), paddle.to_tensor([9])), x + 1)[1],
+    ],
+)
+def test_an_index_out_of_range_raises_though_nothing_reads_what_it_picks(function):
+    for run in (function, whole(function)):
+        with pytest.raises(ValueError):
+            run(X, paddle.to_tensor([0, 9]))
+
+
+@pytest.mark.parametrize("factor", [np.inf, -np.inf, 1e38])
+@pytest.mark.parametrize("is_norm", [False, True])
+@pytest.mark.parametrize("backend", ["native", "paddle"])
+@paddle.no_grad()
+def test_an_extreme_factor_is_not_folded_into_a_convolution(factor, is_norm, backend):
+    conv, norm = nn.Conv2D(2, 2, 1, bias_attr=False), nn.BatchNorm2D(2)
+    conv.weight.set_value(np.float32([20, -10, 0, 10]).reshape(2, 2, 1, 1))
+    norm.eval()
+    # Eager's batch norm has a NaN of its own for an infinite scale.
+    factor = np.clip(factor, -1e38, 1e38) if is_norm else factor
+
+    def model(x):
+        return norm(conv(x)) if is_norm else conv(x) * norm.weight.reshape([2, 1, 1])
+
+    compiled, x = whole(model, backend), paddle.full([1, 2, 3, 3], 1e-3)
+    for value in (2.0, factor, 3.0):
+        norm.weight.set_value(np.float32([value, 1]))
+        assert_close(compiled(x), model(x))
+    norm.weight.set_value(np.float32([factor, 1]))
+    program = paddlefx.export(model, x)
+    for given in (x, x.numpy()):
+        assert_close(program(given), model(x))
