@@ -11,9 +11,12 @@ from paddlefx.lowering.store import Lease
 from paddlefx.paddle_dialect import DType, Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.weights import Array, Live, Weight
 from paddlefx.paddle_dialect.ops.fused.declaration import Device
+from paddlefx.paddle_dialect.support.places import computing_place
 
 PaddleTensor: TypeAlias = Any
 Place: TypeAlias = Any
+
+HAS_PINNED_MEMORY: bool = paddle.is_compiled_with_cuda()
 
 
 def paddle_dtype(dtype: DType) -> Any:
@@ -35,6 +38,12 @@ def device_of(place: Place) -> Device | None:
     return "cpu" if place.is_cpu_place() else "gpu" if place.is_gpu_place() else None
 
 
+def capability_of(place: Place) -> int:
+    """A card's compute capability, times ten."""
+    major, minor = paddle.device.cuda.get_device_capability(place.gpu_device_id())
+    return int(10 * major + minor)
+
+
 def place_of(graph: Graph, inputs: Sequence[object]) -> Place:
     """The device of the inputs and parameters."""
     weights = [graph.weights[name] for name in graph.parameters]
@@ -44,8 +53,17 @@ def place_of(graph: Graph, inputs: Sequence[object]) -> Place:
 def place_among(tensors: Iterable[object]) -> Place:
     """An accelerator, if any of the tensors is on one."""
     places = [tensor.place for tensor in tensors if isinstance(tensor, paddle.Tensor)]
-    places = places or [default_place()]
+    places = [computing_place(paddle.base.core, place) for place in places] or [default_place()]
     return next((place for place in places if not place.is_cpu_place()), places[0])
+
+
+def unpinned(given: Any) -> Any:
+    """A tensor in pinned host memory as a copy on the GPU, and anything else as it is."""
+    if not isinstance(given, paddle.Tensor) or not given.place.is_cuda_pinned_place():
+        return given
+    if not given.stop_gradient:
+        return given * 1  # any kernel moves its operand, and this one keeps the gradient
+    return given.cuda(computing_place(paddle.base.core, given.place).gpu_device_id())
 
 
 def to_tensor(array: Array, place: Place, *, shared: bool = False) -> PaddleTensor:

@@ -22,6 +22,7 @@ from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ir.weights import Array, Stored
 from paddlefx.paddle_dialect.ops.structural import PLACE, constant_of
+from paddlefx.paddle_dialect.support.places import computing_place
 
 _PLACES = (core.Place, core.CPUPlace, core.CUDAPlace, core.XPUPlace, core.CustomPlace)
 _MOST_WRITTEN_OUT = 64
@@ -120,7 +121,7 @@ class Tape:
         return tensor.value
 
     def _claim_device(self, external: ExternalTensor) -> None:
-        place = self.externals[id(external.real)].place
+        place = computing_place(core, self.externals[id(external.real)].place)
         self._device = self._device or place
         if place is not self._device and not place._equals(self._device):
             raise GraphBreak(f"{external.name} is on {place}, but the graph is on {self._device}")
@@ -168,7 +169,8 @@ class Tape:
         """Where an op puts its results: where it is told to, or with its operands."""
         given = list(leaves(tuple(arguments)))
         places = [as_place(leaf) for leaf in given if isinstance(leaf, _PLACES)]
-        places = places or [leaf.place for leaf in given if isinstance(leaf, TracedTensor)]
+        operands = (leaf for leaf in given if isinstance(leaf, TracedTensor))
+        places = places or [computing_place(core, operand.place) for operand in operands]
         if not places:
             return self.default_place
         return next((place for place in places if not place.is_cpu_place()), places[0])

@@ -19,7 +19,7 @@ from paddlefx._runtime.writes import DeferredWrites, extract_writes, runner_for
 from paddlefx.lowering.backend import Runner
 from paddlefx.lowering.paddle.internals import alias_of, is_grad_enabled
 from paddlefx.lowering.paddle.memory import memory_on, place_of_memory
-from paddlefx.lowering.paddle.tensors import place_among
+from paddlefx.lowering.paddle.tensors import HAS_PINNED_MEMORY, place_among, unpinned
 from paddlefx.paddle_dialect import Graph
 from paddlefx.paddle_dialect.ir.weights import Live, live_sources
 from paddlefx.paddle_dialect.support.collector import collector_paused
@@ -62,6 +62,8 @@ class Executable:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         inputs = self._sequences.with_offsets(inputs)
+        if HAS_PINNED_MEMORY:  # a write must reach the caller's own tensor
+            inputs = tuple(x if i in self._updated else unpinned(x) for i, x in enumerate(inputs))
         if self._updated:
             results = self._updates.versioning(self._run_and_write, inputs)
         elif is_grad_enabled():
