@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from paddlefx.paddle_dialect.ir.definition import spelling
-from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
+from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, MOST_BLOCKS
 
 PAGE = Path(__file__).parents[1] / "docs" / "fused-ops.md"
 ORDER = sorted(FUSIONS, key=lambda op: (not FUSIONS[op].kernel.cpu, op.name))
@@ -23,13 +23,24 @@ def verified(kernel):
     return "; ".join(levels) or "decomposed"
 
 
+def preconditions(kernel):
+    needs = [*kernel.needs, *["AVX-512"] * kernel.needs_avx512, *["Ampere"] * kernel.needs_ampere]
+    needs += [f"Ampere for {use}" for use in kernel.wrong_before_ampere]
+    return "; ".join(needs + [f"B ≤ {MOST_BLOCKS:,}"] * bool(kernel.grid_batch))
+
+
+def hazards():
+    lines = ["| Flag | Where its kernel is wrong |", "|---|---|"]
+    fusions = (FUSIONS[op] for op in ORDER if FUSIONS[op].kernel.hazard)
+    return "\n".join(lines + [f"| `{each.flag}` | {each.kernel.hazard} |" for each in fusions])
+
+
 def table():
     lines = ["| Op | Flag | Devices | Preconditions | Verified |", "|---|---|---|---|---|"]
     for op in ORDER:
         flag, kernel = FUSIONS[op].flag, FUSIONS[op].kernel
-        needs = [*kernel.needs, *["AVX-512"] * kernel.needs_avx512]
         cells = f"[`{op.name}`](#{op.name})", f"`{flag}`", devices(kernel) or "none"
-        lines.append(f"| {' | '.join([*cells, '; '.join(needs), verified(kernel)])} |")
+        lines.append(f"| {' | '.join([*cells, preconditions(kernel), verified(kernel)])} |")
     return "\n".join(lines)
 
 
@@ -45,7 +56,8 @@ def entry(op):
 
 def updated(page):
     """The page, with each generated part written anew."""
-    for name, text in {"table": table(), "reference": "\n\n".join(map(entry, ORDER))}.items():
+    parts = {"table": table(), "hazards": hazards(), "reference": "\n\n".join(map(entry, ORDER))}
+    for name, text in parts.items():
         start, end = f"<!-- generated {name} -->\n", "<!-- end -->"
         before, after = page.split(start)
         page = f"{before}{start}{text}\n{after[after.index(end) :]}"

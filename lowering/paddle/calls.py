@@ -41,6 +41,10 @@ class Calls:
             return _counting_from_the_front(function, node)
         return function
 
+    def is_special(self, node: Node) -> bool:
+        """Whether the op is one of the exceptions, which may take several of Paddle's."""
+        return hasattr(self, node.op.body.__name__)
+
     def literal(self, node: Node, value: object) -> object:
         if isinstance(value, DType):
             return paddle_dtype(value)

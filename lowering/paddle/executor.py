@@ -10,10 +10,20 @@ from paddle.base import core
 
 from paddlefx.lowering.paddle import internals
 from paddlefx.lowering.paddle.program import PirProgram
-from paddlefx.lowering.paddle.tensors import DeviceWeights, PaddleTensor, copy_of, fresh, to_tensor
+from paddlefx.lowering.paddle.tensors import (
+    DeviceWeights,
+    PaddleTensor,
+    copy_of,
+    fresh,
+    to_tensor,
+    unpinned,
+)
 
 _IN_ORDER = "FLAGS_enable_pir_in_executor_trace_run"
 """Runs the ops on the calling thread, which spares the hand-over to a pool of threads."""
+
+_ALIGNMENT = 16
+"""In bytes. Kernels choose loads as wide as this from an operand's shape, whatever its address."""
 
 _RUNNING = threading.Lock()
 """That flag is global, and a scope holds the tensors of one call."""
@@ -38,7 +48,7 @@ class ProgramRunner:
     def __call__(self, *inputs: Any) -> list[PaddleTensor]:
         given = [*map(self._as_tensor, inputs)]
         given += map(self._weights.tensor, self._program.weights.values())
-        given = [tensor if tensor.is_contiguous() else copy_of(tensor) for tensor in given]
+        given = [tensor if _suits_kernels(tensor) else copy_of(tensor) for tensor in given]
         with _RUNNING:
             for slot, tensor in zip(self._slots, given, strict=True):
                 internals.fill_slot(slot, tensor)
@@ -55,8 +65,9 @@ class ProgramRunner:
         return fresh(results, given)
 
     def _as_tensor(self, given: Any) -> PaddleTensor:
-        is_size = isinstance(given, int)
-        return to_tensor(np.array(given, np.int64), self._weights.place) if is_size else given
+        if isinstance(given, int):
+            return to_tensor(np.array(given, np.int64), self._weights.place)
+        return unpinned(given)
 
     def _make_executor(self) -> Any:
         job = core.Job("default")
@@ -70,3 +81,7 @@ class ProgramRunner:
         result = paddle.base.core.eager.Tensor(value=held, place=self._weights.place)
         internals.empty_slot(held)
         return result
+
+
+def _suits_kernels(tensor: PaddleTensor) -> bool:
+    return bool(tensor.is_contiguous()) and tensor.data_ptr() % _ALIGNMENT == 0

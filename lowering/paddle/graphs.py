@@ -15,11 +15,18 @@ from paddlefx.lowering.paddle.checked import Checked, Run
 from paddlefx.lowering.paddle.eager import EagerFunction
 from paddlefx.lowering.paddle.executor import ProgramRunner
 from paddlefx.lowering.paddle.program import NoProgramForm, PirProgram, build_program
-from paddlefx.lowering.paddle.selection import FusionTarget, Selection, select, takes_offsets
+from paddlefx.lowering.paddle.selection import (
+    SMALL_BATCH,
+    FusionTarget,
+    Selection,
+    select,
+    takes_offsets,
+)
 from paddlefx.lowering.paddle.tensors import (
     DeviceWeights,
     PaddleTensor,
     Place,
+    capability_of,
     cpu_place,
     device_of,
     place_of,
@@ -72,7 +79,10 @@ class FusedGraph:
         start, need = time.perf_counter(), None
         with paddle.no_grad(), without_amp():
             try:
-                results = self._run(*inputs)
+                if self._selection.can_launch(inputs):
+                    results = self._run(*inputs)
+                else:
+                    results, need = self._unfused(*inputs), SMALL_BATCH
             except UnfitData:
                 results, need = self._unfused(*inputs), "finite data and no empty sequence"
         if (timings := TIMINGS.get()) is not None:
@@ -99,6 +109,8 @@ class FusedGraph:
         self._weights.forget()
         if any(call.kernel.reads_weights for call in self._selection.fused_calls.values()):
             self._compile()
+        elif isinstance(self._run, Checked):
+            self._run.distrust()
 
     def _compile(self) -> None:
         device = device_of(self._weights.place)
@@ -116,8 +128,9 @@ class FusedGraph:
         """None if a program would gain nothing, or could not be checked by running twice."""
         if self._has_effects or any(map(takes_offsets, self._graph.nodes())):
             return None
+        target = FusionTarget("gpu", capability_of(self._weights.place))
         try:
-            program = build_program(self._graph, FusionTarget("gpu"))
+            program = build_program(self._graph, target)
         except NoProgramForm:
             return None
         return program if program.selection.fused_calls else None

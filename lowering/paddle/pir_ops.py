@@ -7,7 +7,7 @@ written out alone in Paddle's JSON format, loaded, and moved into the program.
 import functools
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +17,7 @@ from paddle.base import core
 
 from paddlefx.lowering.paddle.selection import FusedCall
 from paddlefx.paddle_dialect import DType, Tensor
+from paddlefx.paddle_dialect.ir.arguments import leaves
 
 Block: TypeAlias = Any
 Value: TypeAlias = Any
@@ -38,6 +39,7 @@ _ELEMENT_TYPES = {
 }
 _ATTRIBUTE_TYPES: dict[type, str] = {bool: "bool", int: "i32", float: "f32", str: "str"}
 _ABSENT = {"%": 0}
+_NO_TYPE = {"#": "NULL"}
 
 
 @dataclass(frozen=True)
@@ -97,12 +99,37 @@ def add_fused_call(
     scratch = _type(Tensor([0], results[0].dtype))
     types = dict.fromkeys(schema.results, scratch)
     types |= {name: _list_type([scratch] * count) for name, count in fused.scratch_lists.items()}
+    types |= dict.fromkeys(kernel.absent_results, _NO_TYPE)
     types |= dict(zip(kernel.returns, map(_type, results), strict=True))
 
     attributes = [{"N": name, "AT": _attribute(arguments[name])} for name in schema.attributes]
     block = core.pir.get_current_insertion_point().block()
     op = _add(block, _op(f"1.{kernel.name}", operands, list(types.values()), attributes), operands)
     return [op.result(schema.results.index(name)) for name in kernel.returns]
+
+
+def add_in_float16(add: Callable[[], Any], halves: Sequence[Value]) -> list[Value]:
+    """Add one op on float16 values, which a CPU build refuses unless it has a kernel for them.
+
+    The op is the same in any dtype, so the values pass for float32 while `add` builds it.
+    """
+    try:
+        for value in halves:
+            set_dtype(value, DType.FLOAT32)
+        return list(leaves(add()))
+    finally:
+        for value in halves:
+            set_dtype(value, DType.FLOAT16)
+
+
+def set_dtype(value: Value, dtype: DType) -> None:
+    value.set_type(core.pir.create_shaped_type(_scalar_type(dtype), value.shape))
+
+
+@functools.cache
+def _scalar_type(dtype: DType) -> Any:
+    program = load_ops([_op("1.data", [], [_type(Tensor([], dtype))], [])])
+    return program.global_block().ops[0].result(0).type()
 
 
 def _operand(given: Any) -> Value:

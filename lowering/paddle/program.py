@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import paddle
@@ -13,7 +14,14 @@ from paddle import _C_ops
 from paddlefx.lowering.paddle import internals
 from paddlefx.lowering.paddle.calls import lacks_kernel
 from paddlefx.lowering.paddle.eager import weight_of
-from paddlefx.lowering.paddle.pir_ops import Value, add_fused_call, add_parameter, dimensions
+from paddlefx.lowering.paddle.pir_ops import (
+    Value,
+    add_fused_call,
+    add_in_float16,
+    add_parameter,
+    dimensions,
+    set_dtype,
+)
 from paddlefx.lowering.paddle.program_calls import ProgramCalls, dimension_value, size_value
 from paddlefx.lowering.paddle.selection import FusionTarget, Selection, select
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor
@@ -53,7 +61,7 @@ class PirProgram:
     """Holds all but the ending, which differs between running a program and saving it."""
 
     def __init__(self, graph: Graph, target: FusionTarget, refused: set[AnyOp]) -> None:
-        self._target = target
+        self.target = target
         self._refused = refused
         self.pir = paddle.pir.Program()
         self.input_names: list[str] = []
@@ -74,14 +82,14 @@ class PirProgram:
         ):
             yield
 
-    def select(self, graph: Graph) -> Selection:
+    def select(self, graph: Graph, *, is_nested: bool = False) -> Selection:
         def must_decompose(node: Node) -> bool:
             # Few of Paddle's ops take a size as a value, so the others are brought down to those.
             arguments = leaves(list(node.arguments.values()))
             has_size = node.op.is_composite and any(isinstance(leaf, Expr) for leaf in arguments)
             return has_size or node.op in self._refused or lacks_kernel(node)
 
-        return select(graph, self._target, must_decompose)
+        return select(graph, replace(self.target, is_nested=is_nested), must_decompose)
 
     def parameter(self, name: str, weight: Weight, like: Tensor) -> Value:
         if weight not in self.parameters:
@@ -101,7 +109,7 @@ class PirProgram:
 
     def _add_input(self, name: str, given: Tensor | Size) -> Value:
         # The callers of a saved model feed it by name, whatever characters that has.
-        is_kept = self._target.is_saved and name and name not in self.input_names
+        is_kept = self.target.is_saved and name and name not in self.input_names
         name = name if is_kept else self._unused(name or f"x{len(self.input_names)}")
         self.input_names.append(name)
         like = given if isinstance(given, Tensor) else Tensor([], DType.INT64)
@@ -147,7 +155,24 @@ class _Function:
             values = self._argument(node, node["arguments"])
             return add_fused_call(fused, dict(zip(fused.names, values, strict=True)), node.results)
         arguments = [self._argument(node, value) for value in node.arguments.values()]
-        return list(leaves(self._calls.function(node)(*arguments)))
+        add = functools.partial(self._calls.function(node), *arguments)
+        try:
+            return list(leaves(add()))
+        except TypeError:
+            if not (halves := self._halves_for_a_gpu(node)):
+                raise
+        results = add_in_float16(add, halves)
+        for tensor, value in zip(node.results, results, strict=False):
+            set_dtype(value, tensor.dtype)
+        return results
+
+    def _halves_for_a_gpu(self, node: Node) -> list[Value]:
+        """The float16 operands of a node that becomes one op, if a CPU build writes for a GPU."""
+        is_foreign = self._program.target.device == "gpu" and not paddle.is_compiled_with_cuda()
+        given = [x for x in node.arguments.values() if isinstance(x, Tensor)]
+        if not is_foreign or self._calls.is_special(node) or len(given) != len(node.operands):
+            return []
+        return [self._values[x] for x in given if x.dtype is DType.FLOAT16]
 
     def _argument(self, node: Node, value: object) -> Any:
         if isinstance(value, tuple):
@@ -157,7 +182,7 @@ class _Function:
         if isinstance(value, Expr):
             return size_value(value, self._symbols)
         if isinstance(value, Callee):
-            return _Function(self._program, self._program.select(value.graph))
+            return _Function(self._program, self._program.select(value.graph, is_nested=True))
         return self._calls.literal(node, value)
 
     def _define(self, tensors: Sequence[Tensor], values: Sequence[Value]) -> None:

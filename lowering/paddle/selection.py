@@ -1,28 +1,44 @@
 """Choosing, for each fused op, between its kernel and its decomposition."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from paddle.base import core
 
 from paddlefx.lowering.paddle.calls import lacks_kernel
 from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir.interpret import rebuild
-from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device, FusedKernel, NanSign
+from paddlefx.paddle_dialect.ops.fused.declaration import (
+    AMPERE,
+    FUSIONS,
+    MOST_BLOCKS,
+    Device,
+    FusedKernel,
+    NanSign,
+)
 from paddlefx.paddle_dialect.sizes.environment import hint_of
-from paddlefx.paddle_dialect.sizes.expressions import bounds
+from paddlefx.paddle_dialect.sizes.expressions import Symbol, bounds, evaluate, symbols_of
 from paddlefx.paddle_dialect.support.kernel_registry import registered_backends
+
+SMALL_BATCH = f"a batch that is known to be at most {MOST_BLOCKS:,}"
 
 
 @dataclass(frozen=True)
 class FusionTarget:
     device: Device
 
+    capability: int | None = None
+    """The card's compute capability, times ten, if it is known."""
+
     is_saved: bool = False
     """The program will run elsewhere, where nothing can be checked before a kernel starts."""
 
     runs_once: bool = False
     """The graph has effects, so it cannot start again without its fused kernels."""
+
+    is_nested: bool = False
+    """The graph is a branch or a loop's body, whose sizes cannot be checked before a call."""
 
     def refusal(self, node: Node) -> str | None:
         """What the node's kernel needs and does not get, if anything."""
@@ -39,7 +55,24 @@ class FusionTarget:
             return "a check for absent offsets and empty sequences"
         if (takes_offsets(node) or kernel.nan_shows_in(node)) and self.runs_once:
             return "a graph that can run again if the kernel's data prove unfit"
-        return kernel.unmet_need(node)
+        if kernel.grid_batch and not self._can_launch(kernel.grid_batch(node)):
+            return SMALL_BATCH
+        return self._unmet_by_card(kernel, node) or kernel.unmet_need(node)
+
+    def _can_launch(self, batch: Size) -> bool:
+        """A batch that changes is left to `Selection.can_launch`, where that will be asked."""
+        is_checked_later = not (isinstance(batch, int) or self.is_saved or self.is_nested)
+        return is_checked_later or bounds(batch)[1] <= MOST_BLOCKS
+
+    def _unmet_by_card(self, kernel: FusedKernel, node: Node) -> str | None:
+        """An unknown card is given a kernel that may raise there, but none that may be wrong."""
+        if self.device != "gpu" or (self.capability or 0) >= AMPERE:
+            return None
+        need = "a card that is known to be Ampere or later"
+        if kernel.needs_ampere and self.capability is not None:
+            return need
+        uses = (use for use, applies in kernel.wrong_before_ampere.items() if applies(node))
+        return next((f"{need}, for {use}" for use in uses), None)
 
     def _may_be_zero(self, size: Size) -> bool:
         # A hinted dimension is guarded to be positive, and a saved model's is taken on trust.
@@ -58,6 +91,7 @@ class FusedCall:
     names: tuple[str, ...]
     scratch_lists: Mapping[str, int]
     nan_shows_in: NanSign | None
+    grid_batch: Size | None
 
 
 @dataclass(frozen=True)
@@ -68,6 +102,24 @@ class Selection:
     fused_calls: dict[Node, FusedCall] = field(default_factory=dict)
     refusals: dict[Node, str] = field(default_factory=dict)
     """The fused ops that were decomposed, and what their kernels need."""
+
+    def can_launch(self, inputs: Sequence[Any]) -> bool:
+        """Whether, for these inputs, every batch is known to fit its kernel's grid."""
+        batches = [c.grid_batch for c in self.fused_calls.values() if c.grid_batch is not None]
+        if not batches:
+            return True
+        sizes: dict[Symbol, int] = {}
+        for given, value in zip(self.graph.inputs, inputs, strict=True):
+            pairs = (
+                zip(given.shape, value.shape, strict=True)
+                if isinstance(given, Tensor)
+                else [(given, value)]
+            )
+            sizes |= {size: number for size, number in pairs if isinstance(size, Symbol)}
+        return all(
+            symbols_of(batch) <= sizes.keys() and evaluate(batch, sizes) <= MOST_BLOCKS
+            for batch in batches
+        )
 
 
 def takes_offsets(node: Node) -> bool:
@@ -105,7 +157,12 @@ def _call_kernel(selection: Selection, node: Node) -> list[Tensor]:
     results = ops.generic(kernel.name, tuple(arguments.values()), like=tuple(node.results))
     assert results[0].producer is not None
     call = FusedCall(
-        node.label, kernel, tuple(arguments), kernel.scratch_lists(node), kernel.nan_shows_in(node)
+        node.label,
+        kernel,
+        tuple(arguments),
+        kernel.scratch_lists(node),
+        kernel.nan_shows_in(node),
+        kernel.grid_batch(node) if kernel.grid_batch else None,
     )
     selection.fused_calls[results[0].producer] = call
     return list(results)

@@ -26,6 +26,7 @@ _FOLD = ("const-fold", "cse")
 
 # Large patterns come first, before a small one can match part of them. Folding comes last:
 # it turns the ops that lay weights out for the fused kernels into derived weights.
+# A kernel that is wrong for some values (see `FusedKernel.hazard`) is in no pipeline.
 GPU = Pipeline(
     "gpu-pipeline",
     "fuse into Paddle's GPU kernels, and fold",
@@ -36,12 +37,8 @@ GPU = Pipeline(
         "multi-transformer-fuse",
         "attention-fuse",
         "feedforward-fuse",
-        "multihead-matmul-fuse",
-        "embedding-eltwise-layernorm-fuse",
-        "fc-elementwise-layernorm-fuse",
         "fc-fuse",
         "preln-residual-bias-fuse",
-        "skip-layernorm-fuse",
         "bn-add-act-fuse",
         "conv-elementwise-add-act-fuse",
         "transpose-flatten-concat-fuse",

@@ -15,12 +15,20 @@ from paddlefx.paddle_dialect.ops.composing import expanded
 from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.linear import fc
 from paddlefx.paddle_dialect.ops.fused.parts import (
+    RACY_WIDTH,
     flatten_from,
+    is_free_of_races,
     norm_parameter,
     normalize,
     require_layout,
 )
 from paddlefx.paddle_dialect.support.errors import require
+
+_NO_RACE = {
+    f"E ≠ {RACY_WIDTH} under post-norm": lambda n: (
+        n["pre_layer_norm"] or is_free_of_races(n["ln_scale"], n["ln_bias"])
+    )
+}
 
 
 def attend(packed: Tensor, alpha: float, mask: Tensor | None = None) -> Tensor:
@@ -92,6 +100,8 @@ def _with_full_mask(node: Node) -> Arguments:
                 _heads_fit_a_block
             ),
         },
+        grid_batch=lambda n: n.result.shape[0],
+        hazard="a row that is masked throughout by less than -1e20 gives NaN or zeros",
         fixed={"transpose_q": False, "transpose_k": True, "transpose_v": False},
         adapt=_with_full_mask,
     ),
@@ -134,7 +144,7 @@ def _attention_arguments(node: Node) -> Arguments:
     FusedKernel(
         "fused_attention",
         gpu=(F16, F32, F64),
-        needs={"N·H = E": lambda n: n["out_linear_weight"].shape[0] == n["x"].shape[2]},
+        needs={"N·H = E": lambda n: n["out_linear_weight"].shape[0] == n["x"].shape[2], **_NO_RACE},
         fixed={
             "transpose_qkv_wb": False,
             "attn_dropout_rate": 0.0,
@@ -201,7 +211,7 @@ def _feedforward_arguments(node: Node) -> Arguments:
     FusedKernel(
         "fused_feedforward",
         gpu=(F16, F32, F64),
-        needs={"rank 3": lambda n: n["x"].ndim == 3},  # it counts no rows in a matrix
+        needs={"rank 3": lambda n: n["x"].ndim == 3, **_NO_RACE},  # it counts no rows in a matrix
         fixed={
             "dropout1_prob": 0.0,
             "dropout2_prob": 0.0,

@@ -8,11 +8,18 @@ from paddlefx.paddle_dialect.ir.arguments import Arguments
 from paddlefx.paddle_dialect.ir.definition import AnyOp, Op, P, R, composite
 from paddlefx.paddle_dialect.ir.dtypes import DType
 from paddlefx.paddle_dialect.ir.node import Node
+from paddlefx.paddle_dialect.sizes.expressions import Size
 
 Device: TypeAlias = Literal["cpu", "gpu"]
 NanSign: TypeAlias = Literal["operands", "result"]
 
 F16, BF16, F32, F64 = DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32, DType.FLOAT64
+
+AMPERE = 80
+"""The compute capability, times ten, of the oldest cards on which every kernel is right."""
+
+MOST_BLOCKS = 65_535
+"""Along the second or third axis of a CUDA grid."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,18 @@ class FusedKernel:
     """The preconditions, in words and as tests. Outside them a kernel may crash, or be wrong."""
 
     needs_avx512: bool = False
+
+    needs_ampere: bool = False
+    """On an older card the kernel raises an error."""
+
+    wrong_before_ampere: Mapping[str, Callable[[Node], bool]] = field(default_factory=dict)
+    """The uses, in words and as tests, in which an older card silently gives wrong results."""
+
+    grid_batch: Callable[[Node], Size] | None = None
+    """The batch, if the kernel launches it along an axis that ends at `MOST_BLOCKS`."""
+
+    hazard: str | None = None
+    """The values for which the kernel is wrong, if any. No pipeline then makes the op."""
 
     nan_shows_in: Callable[[Node], NanSign | None] = lambda node: None
     """Where to look for NaN, if the CPU kernel treats it otherwise than the plain ops do.
@@ -47,6 +66,9 @@ class FusedKernel:
 
     returns: tuple[str, ...] = ("out",)
     """Which of the kernel's results are the op's. The others are scratch space."""
+
+    absent_results: tuple[str, ...] = ()
+    """Results that stand for an optional operand, changed in place, which the op does not pass."""
 
     scratch_lists: Callable[[Node], Mapping[str, int]] = lambda node: {}
     """The length of each result that is a list."""

@@ -10,8 +10,10 @@ from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.fused.attention import fused_attention, fused_feedforward
 from paddlefx.paddle_dialect.ops.fused.declaration import BF16, F16, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.parts import (
+    RACY_WIDTH,
     Tensors,
     is_at_most,
+    is_free_of_races,
     is_multiple,
     norm_parameter,
     require_layout,
@@ -58,7 +60,9 @@ def _stack_arguments(node: Node) -> Arguments:
             "gelu": lambda n: n["act_method"] == "gelu",
             "N·H = E": lambda n: n["out_linear_weights"][0].shape[0] == n["x"].shape[2],
             "H a multiple of 8, up to 256": _heads_suit_flash_attention,
+            f"E ≠ {RACY_WIDTH}": lambda n: is_free_of_races(n["ln_scales"][0], n["ln_biases"][0]),
         },
+        needs_ampere=True,  # for flash attention
         fixed=INFERENCE
         | {
             "residual_alpha": 1.0,
@@ -68,7 +72,7 @@ def _stack_arguments(node: Node) -> Arguments:
             "gqa_group_size": -1,
         },
         adapt=_stack_arguments,
-        scratch_lists=lambda n: {"cache_kv_outs": 1},
+        absent_results=("cache_kv_outs",),
     ),
 )
 def fused_multi_transformer(

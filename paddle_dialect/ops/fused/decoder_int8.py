@@ -12,11 +12,13 @@ from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ir.weights import Array, Stored
 from paddlefx.paddle_dialect.ops.composing import converted, expanded, span
 from paddlefx.paddle_dialect.ops.fused.attention import attend, residual_block
-from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, FusedKernel, fused
+from paddlefx.paddle_dialect.ops.fused.declaration import F32, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.decoder import INFERENCE, layers_are_alike, norm_parameters
 from paddlefx.paddle_dialect.ops.fused.parts import (
+    RACY_WIDTH,
     Tensors,
     flatten_from,
+    is_free_of_races,
     is_multiple,
     require_layout,
     require_same_length,
@@ -25,6 +27,9 @@ from paddlefx.paddle_dialect.ops.structural import constant_array, parameter
 
 _WEIGHTS = "qkv_w", "out_linear_w", "ffn1_weight", "ffn2_weight"
 _PRODUCTS = "qkv", "out_linear", "ffn1", "ffn2"
+
+_PRE_NORM_WIDTHS = *range(768, 2048 + 1, 256), 3072, 4096
+"""At any other, the residual norm reads the integers as floats, and overruns its result."""
 
 
 def _value(tensor: Tensor) -> Array | None:
@@ -135,16 +140,21 @@ def _attention(x: Tensor, qkv: _Product, out_linear: _Product, mask: Tensor | No
     "--multi-transformer-int8-fuse",
     FusedKernel(
         "fused_multi_transformer_int8",
-        gpu=(F16, F32),
+        gpu=(F32,),  # the float32 scales make the executor pick this kernel for any `x`
         needs={
             "layers of one shape": layers_are_alike,
             "N·H = E, and widths that are multiples of 64": _widths_suit_the_kernel,
+            f"E ≠ {RACY_WIDTH}": lambda n: is_free_of_races(n["ln_scale"][0], n["ln_bias"][0]),
+            "under pre-norm, E = 768 to 1792 in steps of 256, 3072 or 4096": lambda n: (
+                not n["pre_layer_norm"] or n["out_linear_w"][0].shape[0] in _PRE_NORM_WIDTHS
+            ),
             "one mask for all heads": _mask_is_shared,
             "constant ranges, the same for Q, K and V": _ranges_are_known,
             "weights that hold int8 values": lambda n: all(
                 _holds_int8(weight) for name in _WEIGHTS for weight in n[name]
             ),
         },
+        needs_ampere=True,  # for the one algorithm that it asks of cuBLASLt
         reads_weights=True,
         fixed=INFERENCE
         | {

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from paddlefx.paddle_dialect import ops
+from paddlefx.paddle_dialect.ir.node import Node
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.parts import (
@@ -11,6 +12,13 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
     flatten_from,
     require_same_length,
 )
+
+
+def _has_half2_relu(node: Node) -> bool:
+    """Before Ampere, the relu of a pair of halves has its comparison reversed."""
+    width = node["w"].shape[1]
+    is_odd = isinstance(width, int) and width % 2 == 1
+    return node["activation_type"] == "relu" and node.result.dtype is F16 and not is_odd
 
 
 @fused(
@@ -23,6 +31,7 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
             "`in_num_col_dims` ≥ 1": lambda n: n["in_num_col_dims"] >= 1,
             "a bias before relu": lambda n: n["bias"] is not None or not n["activation_type"],
         },
+        wrong_before_ampere={"relu in float16 at an even width": _has_half2_relu},
         nan_shows_in=lambda n: "result" if n["activation_type"] else None,
         fixed={"padding_weights": False},
     ),

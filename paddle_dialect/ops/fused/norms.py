@@ -11,8 +11,10 @@ from paddlefx.paddle_dialect.ops.composing import expanded
 from paddlefx.paddle_dialect.ops.fused.declaration import F16, F32, F64, FusedKernel, fused
 from paddlefx.paddle_dialect.ops.fused.linear import fc
 from paddlefx.paddle_dialect.ops.fused.parts import (
+    RACY_WIDTH,
     Tensors,
     have_one_dtype,
+    is_free_of_races,
     norm_parameter,
     normalize,
     or_filled,
@@ -23,6 +25,15 @@ from paddlefx.paddle_dialect.ops.fused.parts import (
 _ONE_DTYPE = {"one float dtype": lambda n: have_one_dtype(n.operands)}
 _LAST_AXIS = {"the last axis": lambda n: n["begin_norm_axis"] in (-1, n.result.ndim - 1)}
 _SMALL_EPSILON = {"`epsilon` ≤ 0.001": lambda n: 0 <= n["epsilon"] <= 1e-3}
+_EPSILON_IN_DTYPE = {
+    "an `epsilon` that the dtype can hold": lambda n: (
+        n["epsilon"] == 0 or n.result.dtype.numpy.type(n["epsilon"]) > 0
+    )
+}
+_LOOSE_STATISTICS = (
+    "a row whose mean is far above its deviation gives large errors or NaN, "
+    "and in float16 a row of values over 256 gives zeros"
+)
 
 
 def _full_size(node: Node, *names: str) -> Arguments:
@@ -44,7 +55,13 @@ def _skip_arguments(node: Node) -> Arguments:
     FusedKernel(
         "skip_layernorm",
         gpu=(F16, F32),
-        needs={"rank 3": lambda n: n.result.ndim == 3, **_LAST_AXIS, **_ONE_DTYPE},
+        needs={
+            "rank 3": lambda n: n.result.ndim == 3,
+            **_LAST_AXIS,
+            **_ONE_DTYPE,
+            **_EPSILON_IN_DTYPE,
+        },
+        hazard=_LOOSE_STATISTICS,
         adapt=_skip_arguments,
     ),
 )
@@ -76,6 +93,7 @@ def _product_is_full_size(node: Node) -> bool:
             **_ONE_DTYPE,
             **_SMALL_EPSILON,
         },
+        hazard=_LOOSE_STATISTICS,
         adapt=lambda n: n.arguments | _full_size(n, "y") | {"begin_norm_axis": n.result.ndim - 1},
     ),
 )
@@ -106,7 +124,10 @@ def _residual_arguments(node: Node) -> Arguments:
     FusedKernel(
         "fused_bias_dropout_residual_layer_norm",
         gpu=(F16, F32, F64),
-        needs={"`x` as wide as the result": lambda n: n["x"].shape[-1:] == n.result.shape[-1:]},
+        needs={
+            "`x` as wide as the result": lambda n: n["x"].shape[-1:] == n.result.shape[-1:],
+            f"E ≠ {RACY_WIDTH}": lambda n: is_free_of_races(n["ln_scale"], n["ln_bias"]),
+        },
         fixed={
             "dropout_rate": 0.0,
             "is_test": True,
@@ -157,7 +178,10 @@ def _embedding_arguments(node: Node) -> Arguments:
             "two tables or more": lambda n: len(n["embs"]) >= 2,
             **_ONE_DTYPE,
             **_SMALL_EPSILON,
+            **_EPSILON_IN_DTYPE,
         },
+        grid_batch=lambda n: n.result.shape[0],
+        hazard=_LOOSE_STATISTICS,
         adapt=_embedding_arguments,
     ),
 )

@@ -11,6 +11,9 @@ from paddlefx.paddle_dialect.support.errors import require
 
 Tensors = tuple[Tensor, ...]
 
+RACY_WIDTH = 2048
+"""Here two rows of Paddle's residual norm share a block, and overwrite each other's sums."""
+
 
 def require_layout(name: str, tensor: Tensor | None, *shape: Size | None) -> None:
     """Check an operand's shape, if the operand is there. A size of None may be anything."""
@@ -54,6 +57,13 @@ def norm_parameter(vector: Tensor | None, x: Tensor) -> Tensor | None:
     """A norm's scale or bias, for the kernels that want float32 beside half-precision data."""
     dtype = x.dtype if x.dtype is DType.FLOAT64 else DType.FLOAT32
     return vector if vector is None or vector.dtype is dtype else ops.cast(vector, dtype)
+
+
+def is_free_of_races(scale: Tensor | None, bias: Tensor | None) -> bool:
+    """Of a residual norm. Without a scale or a bias it runs other code, which has no race."""
+    if scale is None or bias is None:
+        return True
+    return isinstance(scale.numel, int) and scale.numel != RACY_WIDTH
 
 
 def have_one_dtype(tensors: Sequence[Tensor]) -> bool:

@@ -36,11 +36,15 @@ def _with_full_residual(node: Node) -> Arguments:
         needs={
             "relu or no activation": lambda n: n["activation"] in ("relu", "identity"),
             "a residual no larger than the convolution": _residual_fits,
+            # Without relu, it sizes the workspace for one algorithm and then runs another.
+            "relu after a residual": lambda n: (
+                n["residual_data"] is None or n["activation"] == "relu"
+            ),
         },
         fixed={
             "split_channels": (),
             "exhaustive_search": False,
-            "workspace_size_MB": 32,
+            "workspace_size_MB": 32,  # required, but no limit from cuDNN 8 on
             "fuse_alpha": 0.0,
         },
         adapt=_with_full_residual,
@@ -64,11 +68,14 @@ def conv2d_fusion(
     """`act(conv2d(input, filter) + bias + residual_data)`. Under NHWC the filter is OHWI."""
     require_layout("filter", filter, None, None, None, None)
     require_layout("bias", bias, filter.shape[0])
+    window = strides, paddings, padding_algorithm, dilations
+    if residual_data is not None and activation == "identity":  # the kernel can do the rest
+        out = conv2d_fusion(input, filter, bias, None, *window, groups, data_format, activation)
+        return out + residual_data
     if data_format == "NHWC":
         filter = ops.transpose(filter, (0, 3, 1, 2))
     else:
         bias = ops.reshape(bias, (*bias.shape, 1, 1))
-    window = strides, paddings, padding_algorithm, dilations
     out = ops.conv2d(input, filter, *window, groups, data_format) + bias
     if residual_data is not None:
         out = out + residual_data

@@ -36,10 +36,7 @@ def fused_bias_dropout_residual_layer_norm(
     x: Tensor, residual: Tensor, total: Node, norm: Norm, bias: Tensor | None = None
 ) -> dict[Tensor, Tensor]:
     require(alike(x, residual), "the residual broadcasts")
-    if bias is None:
-        is_kept = total.result.is_returned or len(total.result.users) > 1
-        require(is_kept, "with no bias and no other use for the sum, this is skip_layernorm")
-    else:
+    if bias is not None:
         require(lies_along(bias, x.shape, -1), "the bias is not one value for each column")
         bias = reshaped(bias, x.shape[-1:])
     results = ops.fused_bias_dropout_residual_layer_norm(
@@ -71,7 +68,7 @@ PASSES = (
     ),
     fusion(
         "preln-residual-bias-fuse",
-        "layer_norm(residual + (x + bias)), where the sum may be used again",
+        "layer_norm(residual + (x + bias)); the bias is optional, and the sum may be used again",
         fused_bias_dropout_residual_layer_norm,
     ),
     fusion(

@@ -14,12 +14,12 @@ func.func @sum_is_kept(
 }
 
 // CHECK-LABEL: @plain_skip_connection(
-// CHECK-NOT: paddle.fused
+// CHECK-NEXT: %[[OUT:.*]], %{{.*}} = paddle.fused_bias_dropout_residual_layer_norm %x, %y,
+// CHECK-NEXT: func.return %[[OUT]] :
 func.func @plain_skip_connection(
     %x: tensor<2x5x8xf32>, %y: tensor<2x5x8xf32>, %g: tensor<8xf32>, %b: tensor<8xf32>
 ) -> tensor<2x5x8xf32> {
   %0 = paddle.add %x, %y : tensor<2x5x8xf32>
-  // expected-remark @+1 {{this is skip_layernorm}}
   %1 = paddle.layer_norm %0, %g, %b {begin_norm_axis = 2} : tensor<2x5x8xf32>
   func.return %1 : tensor<2x5x8xf32>
 }

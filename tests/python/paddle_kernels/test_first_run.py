@@ -4,7 +4,6 @@
 """
 
 import dataclasses
-import warnings
 
 import numpy as np
 import paddle
@@ -13,20 +12,15 @@ import pytest
 import paddlefx
 from cases.fused_cases import CASES, GPU_CASES, Example, assert_close, kernel_of
 from paddlefx.lowering import paddle as kernels
-from paddlefx.lowering.paddle import graphs, selection
-from paddlefx.lowering.paddle.checked import Checked
 from paddlefx.lowering.paddle.executor import ProgramRunner
 from paddlefx.paddle_dialect import DType, ops
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS
 from paddlefx.paddle_dialect.support.errors import CompileError
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-
-
-@pytest.fixture(autouse=True)
-def cpu_as_gpu(monkeypatch):
-    monkeypatch.setattr(graphs, "device_of", lambda place: "gpu")
-    monkeypatch.setattr(selection, "is_registered", lambda kernel, device, dtype: True)
+pytestmark = [
+    pytest.mark.filterwarnings("error::RuntimeWarning"),
+    pytest.mark.usefixtures("cpu_as_gpu"),
+]
 
 
 @pytest.fixture
@@ -118,8 +112,19 @@ def test_a_program_reads_weights_again_when_told():
     assert_close(compiled(*example.tensors()), expected_of(example))
 
 
+def test_new_weights_are_compared_at_once(monkeypatch):
+    example = Example(CASES["fc"])
+    compiled = kernels.compile_graph(example.graph, strict=True)
+    for _ in range(5):
+        compiled(*example.tensors())
+    compiled.reload_weights()
+    monkeypatch.setattr(ProgramRunner, "__call__", lambda *_: [-expected_of(example)[0]])
+    with pytest.raises(CompileError, match="where the unfused graph gives"):
+        compiled(*example.tensors())
+
+
 def test_int8_kernels_are_chosen_again_when_the_weights_change():
-    example = Example(CASES["fused_multi_transformer_int8/norm_last"])
+    example = Example(CASES["fused_multi_transformer_int8"])
     compiled = kernels.compile_graph(example.graph)
     assert compiled.kernels == ["fused_multi_transformer_int8"]
     weight = example.graph.outputs[0].producer["ffn1_weight"][0]
@@ -127,36 +132,6 @@ def test_int8_kernels_are_chosen_again_when_the_weights_change():
     example.graph.weights[weight.producer["name"]].value[0, 0] = 0.5
     compiled.reload_weights()
     assert compiled.kernels == []
-
-
-@pytest.mark.parametrize(
-    ("got", "is_fault"),
-    [
-        ([100.1, np.nan, -np.inf], False),
-        ([110.0, np.nan, -np.inf], True),
-        ([100.0, 0.0, -np.inf], True),
-        ([np.nan, np.nan, -np.inf], True),
-        ([100.0, np.nan], True),
-    ],
-)
-def test_rounding_is_forgiven_and_nothing_else(got, is_fault):
-    expected = paddle.to_tensor([100.0, np.nan, -np.inf])
-    checked = Checked(lambda: [paddle.to_tensor(got)], lambda: [expected], strict=False)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        (result,) = checked()
-    assert (result is expected) == bool(caught) == is_fault
-
-
-def test_a_kernel_that_fails_only_later_is_dropped_then():
-    def fused(x):
-        assert x.shape[0] < 3, "too long"
-        return [x + 1]
-
-    checked = Checked(fused, lambda x: [x + 1], strict=False)
-    checked(paddle.ones([2]))
-    with pytest.warns(RuntimeWarning, match="too long"):
-        assert checked(paddle.ones([3]))[0].tolist() == [2, 2, 2]
 
 
 @pytest.mark.parametrize("case", GPU_CASES)

@@ -36,7 +36,7 @@ def test_every_gpu_kernel_has_a_case_and_a_contract():
 def test_the_kernels_contract_gives_the_ops_meaning(case, dtype, dynamic, tmp_path):
     example = Example(CASES[case], dtype, dynamic)
     model = saved(example, tmp_path)
-    if dtype not in kernel_of(case).gpu:
+    if dtype not in kernel_of(case).gpu or (dynamic and kernel_of(case).grid_batch):
         assert kernel_of(case).name not in model.kernels
         return
     assert model.kernels == [kernel_of(case).name]
@@ -83,13 +83,20 @@ def test_operands_and_attributes_are_those_that_paddle_declares(case, header, tm
         assert attribute["#"] == ("0.a_array" if element else f"0.{_C_TYPES[declared[name]]}")
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("case", GPU_CASES)
+@pytest.mark.parametrize(
+    ("case", "dynamic"),
+    [(case, False) for case in GPU_CASES]
+    + [(case, True) for case in GPU_CASES if not kernel_of(case).grid_batch],
+)
 def test_result_types_are_those_that_paddle_infers(case, dynamic, tmp_path):
     model = saved(Example(CASES[case], usual_dtype(case), dynamic), tmp_path)
     (ours,) = model.fused
     # Paddle's builder for the int8 stack crashes without a cache, though its kernel needs none.
-    cache = {"cache_kv": [2, ours.result(1).shape[0], 4, 5, 16]} if "int8" in case else {}
+    cache = (
+        {"cache_kv": [2, ours.result(1).shape[0], 4, 5, ours.result(1).shape[2] // 4]}
+        if "int8" in case
+        else {}
+    )
     program = rebuilt_by_paddle(model, ours, cache)
     (theirs,) = [op for op in program.global_block().ops if op.name() == ours.name()]
     for name in kernel_of(case).returns:

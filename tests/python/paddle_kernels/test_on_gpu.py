@@ -44,7 +44,7 @@ def test_the_kernel_runs_and_agrees_with_the_cpu(case, dtype, dynamic):
     inputs = example.tensors(paddle.CUDAPlace(0))
     compiled = kernels.compile_graph(example.graph, inputs[0].place, strict=True)
     assert compiled.kernels == [kernel_of(case).name]
-    for _ in range(2):  # the second call is not checked against the unfused graph
+    for _ in range(3):  # the third call is not checked against the unfused graph
         results = compiled(*inputs)
         assert all(result.place.is_gpu_place() for result in results)
         assert_same(case, [result.numpy() for result in results], dtype)
@@ -53,7 +53,7 @@ def test_the_kernel_runs_and_agrees_with_the_cpu(case, dtype, dynamic):
 @on_gpu
 @pytest.mark.parametrize(("case", "dtype"), VARIANTS, ids=str)
 def test_paddle_inference_runs_the_saved_kernel(case, dtype, tmp_path):
-    example = Example(CASES[case], dtype, dynamic=True)
+    example = Example(CASES[case], dtype, dynamic=not kernel_of(case).grid_batch)
     kernels.save_inference_model(example.graph, tmp_path / "model", "gpu")
     got = SavedModel(tmp_path / "model").run_in_paddle_inference(example.arrays, gpu=True)
     assert_same(case, got, dtype)

@@ -136,7 +136,7 @@ TWO_LAYERS = {"fused_attention": 2, "fused_feedforward": 2, "matmul": 0, "fc": 0
 
 def test_the_gpu_pipeline_fuses_a_whole_encoder():
     ids = paddle.to_tensor([[4, 7, 1, 9], [3, 2, 0, 0]])
-    counts = TWO_LAYERS | {"fused_embedding_eltwise_layernorm": 1, "embedding": 0}
+    counts = TWO_LAYERS | {"fused_bias_dropout_residual_layer_norm": 1, "embedding": 1}
     assert_passes(randomized(Encoder()), ["gpu-pipeline"], counts, inputs=[ids])
 
 

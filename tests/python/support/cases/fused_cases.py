@@ -138,7 +138,13 @@ def conv(e):
 @case("conv2d_fusion/channels_last")
 def conv_channels_last(e):
     operands = e.input(2, 7, 6, 4), e.weight(8, 3, 2, 4), e.weight(8), e.weight(1, 1, 8)
-    return ops.conv2d_fusion(*operands, dilations=(2, 1), data_format="NHWC", activation="identity")
+    return ops.conv2d_fusion(*operands, dilations=(2, 1), data_format="NHWC")
+
+
+@case("conv2d_fusion/no_activation")
+def conv_without_activation(e):
+    operands = e.input(2, 4, 7, 6), e.weight(8, 4, 1, 1), e.weight(8), e.input(2, 8, 7, 6)
+    return ops.conv2d_fusion(*operands, activation="identity")
 
 
 @case("fused_bn_add_activation")
@@ -232,11 +238,11 @@ def decoder(e, before):
     return ops.fused_multi_transformer(x, *zip(*layers, strict=True), before)
 
 
-@case("fused_multi_transformer_int8", before=True, storage=np.int8)
-@case("fused_multi_transformer_int8/norm_last", before=False, storage=np.float32)
-def int8_decoder(e, before, storage):
-    def twice(make, *shape):
-        return make(*shape), make(*shape)
+@case("fused_multi_transformer_int8", before=False, storage=np.float32)
+@case("fused_multi_transformer_int8/norm_first", before=True, width=768, layers=1)
+def int8_decoder(e, before, storage=np.int8, width=64, layers=2):
+    def per_layer(make, *shape):
+        return tuple(make(*shape) for _ in range(layers))
 
     def integers(*shape):
         return e.stored(e.random.integers(-128, 128, shape).astype(storage))
@@ -247,18 +253,18 @@ def int8_decoder(e, before, storage):
     def in_range(*shape):
         return e.stored(np.full(shape, e.random.uniform(1, 3), np.float32))
 
-    outputs = (3, 4, 16), (64,), (128,), (64,)
-    inputs = 64, 64, 64, 128
+    outputs = (3, 4, width // 4), (width,), (128,), (width,)
+    inputs = width, width, width, 128
     qkv, out, up, down = (
-        (twice(integers, *shape, width), twice(e.weight, *shape))
-        for shape, width in zip(outputs, inputs, strict=True)
+        (per_layer(integers, *shape, columns), per_layer(e.weight, *shape))
+        for shape, columns in zip(outputs, inputs, strict=True)
     )
-    norms = [twice(e.weight, 64) for _ in range(4)]
-    x, mask = e.input(2, 5, 64, free=(0, 1)), mask_of(e, (5, 5))
+    norms = [per_layer(e.weight, width) for _ in range(4)]
+    x, mask = e.input(2, 5, width, free=(0, 1)), mask_of(e, (5, 5))
     return ops.fused_multi_transformer_int8(
         *(x, *norms[:2], *qkv, mask, *out, *norms[2:], *up, *down),
-        *(twice(out_scale, *shape) for shape in outputs),
-        *(twice(in_range, count) for count in (3, 1, 1, 1)),
+        *(per_layer(out_scale, *shape) for shape in outputs),
+        *(per_layer(in_range, count) for count in (3, 1, 1, 1)),
         before,
     )
 

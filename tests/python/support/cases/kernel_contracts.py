@@ -2,6 +2,9 @@
 
 Each takes a kernel's operands and attributes by their names in a Paddle program. Like the kernel,
 it reads operands as flat memory and does not broadcast. It asserts what the kernel assumes.
+
+It also rounds as the kernel does: whatever goes to memory between two steps has the data's dtype,
+and a step computes in float32, or float64 for such data. Only the order of the sums differs.
 """
 
 import math
@@ -10,19 +13,21 @@ import numpy as np
 
 CONTRACTS = {}
 _erf = np.vectorize(math.erf)
+_FAST_NORM_WIDTHS = 768, 1024, 1280, 1536, 1792, 2048, 3072, 4096
+_MOST_BLOCKS = 65_535
 
 
 def contract(model):
-    CONTRACTS[model.__name__] = model
+    CONTRACTS[model.__name__] = np.errstate(all="ignore")(model)
     return model
 
 
 def read(operand, like, *shape):
     """`operand.data<T>()`, taken to have this shape. An absent one adds nothing."""
     if operand is None:
-        return 0.0
+        return like.dtype.type(0)
     assert operand.dtype == like.dtype, f"read {operand.dtype} as {like.dtype}"
-    return operand.astype(np.float64).reshape(shape or operand.shape)
+    return operand.reshape(shape or operand.shape)
 
 
 def norm_type(x):
@@ -30,24 +35,68 @@ def norm_type(x):
     return np.empty(0, np.float64 if x.dtype == np.float64 else np.float32)
 
 
-def layer_norm(rows, scale, bias, epsilon, like):
-    width = rows.shape[-1]
-    mean = rows.mean(-1, keepdims=True)
-    standard = (rows - mean) / np.sqrt((rows * rows).mean(-1, keepdims=True) - mean**2 + epsilon)
-    return standard * (1 if scale is None else read(scale, like, width)) + read(bias, like, width)
+def widened(x):
+    return x.astype(norm_type(x).dtype)
+
+
+def product(x, weight):
+    return (widened(x) @ widened(weight)).astype(x.dtype)
+
+
+def scaled(standard, scale, bias, like):
+    width = standard.shape[-1]
+    standard = standard if scale is None else standard * read(scale, like, width)
+    return standard + read(bias, like, width)
+
+
+def layer_norm(rows, scale, bias, epsilon):
+    """The safe kind, whose statistics are wide and whose variance stops at 0."""
+    wide = widened(rows)
+    mean = wide.mean(-1, keepdims=True)
+    variance = np.maximum((wide * wide).mean(-1, keepdims=True) - mean * mean, 0)
+    standard = (wide - mean) / np.sqrt(variance + epsilon)
+    return scaled(standard, scale, bias, wide).astype(rows.dtype)
+
+
+def residual_norm(total, scale, bias, epsilon):
+    """`LaunchLayernormResidualDropoutBias`."""
+    is_racy = total.shape[-1] == 2048 and scale is not None and bias is not None
+    assert not is_racy, "two rows overwrite each other's sums"
+    return layer_norm(total, scale, bias, epsilon)
+
+
+def loose_norm(rows, mean, mean_square, scale, bias, epsilon):
+    """The variance is found in the data's dtype, and may come out negative."""
+    variance = mean_square - mean * mean + rows.dtype.type(epsilon)
+    return scaled((rows - mean) * (1 / np.sqrt(variance)), scale, bias, rows)
+
+
+def narrow_norm(rows, *parameters):
+    """A `loose_norm` in which even the sums have the data's dtype."""
+    shares = rows * rows.dtype.type(1 / rows.shape[-1])
+    return loose_norm(rows, tree_sum(shares), tree_sum(shares * rows), *parameters)
+
+
+def tree_sum(terms):
+    """Over the last axis, rounding after each addition."""
+    while terms.shape[-1] > 1:
+        terms = np.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, terms.shape[-1] % 2)])
+        terms = terms[..., ::2] + terms[..., 1::2]
+    return terms
 
 
 def gelu(x):
-    return x * 0.5 * (1 + _erf(x / math.sqrt(2)))
+    wide = widened(x)
+    return (wide * 0.5 * (1 + _erf(wide / math.sqrt(2)))).astype(x.dtype)
 
 
-def attention(qkv, scale, mask):
+def attention(qkv, scale, mask, least_maximum=-np.inf):
     """From [B, S, 3, N, H] to [B, S, N·H]."""
-    query, key, value = (qkv[:, :, index] for index in range(3))
-    scores = np.einsum("bsnh,btnh->bnst", query, key) * scale + mask
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    context = np.einsum("bnst,btnh->bsnh", weights / weights.sum(-1, keepdims=True), value)
-    return context.reshape(*qkv.shape[:2], -1)
+    query, key, value = (qkv[:, :, index].swapaxes(1, 2) for index in range(3))
+    scores = widened(product(query * qkv.dtype.type(scale), key.swapaxes(2, 3)) + mask)
+    weights = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), least_maximum))
+    weights = (weights / weights.sum(-1, keepdims=True)).astype(qkv.dtype)
+    return product(weights, value).swapaxes(1, 2).reshape(*qkv.shape[:2], -1)
 
 
 def assert_no_dropout(attributes):
@@ -60,7 +109,9 @@ def assert_no_dropout(attributes):
 def fc(input, w, bias, in_num_col_dims, activation_type, padding_weights):
     assert in_num_col_dims >= 1 and not padding_weights
     assert bias is not None or activation_type != "relu"
-    out = read(input, input, -1, w.shape[0]) @ read(w, input) + read(bias, input, w.shape[1])
+    out = product(read(input, input, -1, w.shape[0]), read(w, input)) + read(
+        bias, input, w.shape[1]
+    )
     out = np.maximum(out, 0) if activation_type == "relu" else out
     return {"out": out.reshape(*input.shape[:in_num_col_dims], -1)}
 
@@ -75,7 +126,8 @@ def self_dp_attention(x, alpha, head_number):
 @contract
 def multihead_matmul(input, w, bias, bias_qk, alpha, head_number, **ignored):
     batch, length, width = input.shape
-    qkv = read(input, input) @ read(w, input, width, -1) + read(bias, input, 3 * w.shape[2])
+    assert batch <= _MOST_BLOCKS, "the launch fails unseen"
+    qkv = product(input, read(w, input, width, -1)) + read(bias, input, 3 * w.shape[2])
     if bias_qk is None:
         assert input.dtype != np.float16, "the kernel clears twice its buffer"
         mask = 0
@@ -85,7 +137,8 @@ def multihead_matmul(input, w, bias, bias_qk, alpha, head_number, **ignored):
         mask = read(bias_qk, input, batch, 1, 1, length)
     else:
         mask = read(bias_qk, input, batch, head_number, length, length)
-    return {"out": attention(qkv.reshape(batch, length, 3, head_number, -1), alpha, mask)}
+    qkv = qkv.reshape(batch, length, 3, head_number, -1)
+    return {"out": attention(qkv, alpha, mask, least_maximum=-1e20)}  # which idle threads offer
 
 
 @contract
@@ -94,7 +147,8 @@ def fused_conv2d_add_act(
 ):
     assert rest["activation"] in ("identity", "relu") and not rest["split_channels"]
     assert rest["padding_algorithm"] == "EXPLICIT", "not modelled"
-    x, weight = read(input, input), read(filter, input)
+    assert residual_data is None or rest["activation"] == "relu", "the workspace may be too small"
+    x, weight = widened(input), widened(read(filter, input))
     if data_format == "NCHW":
         x, weight = x.transpose(0, 2, 3, 1), weight.transpose(0, 2, 3, 1)
     sides = np.reshape(paddings if len(paddings) == 4 else np.repeat(paddings, 2), (2, 2))
@@ -106,7 +160,7 @@ def fused_conv2d_add_act(
     parts = [np.einsum("nhwcij,oijc->nhwo", *pair, optimize=True) for pair in pairs]
     out = np.concatenate(parts, -1) + read(bias, input, len(filter))
     out = out.transpose(0, 3, 1, 2) if data_format == "NCHW" else out
-    out = out + read(residual_data, input, *out.shape)
+    out = (out + read(residual_data, input, *out.shape)).astype(input.dtype)
     return {"output": np.maximum(out, 0) if rest["activation"] == "relu" else out}
 
 
@@ -114,9 +168,9 @@ def fused_conv2d_add_act(
 def fused_bn_add_activation_(x, z, scale, bias, mean, variance, momentum, epsilon, act_type):
     """The batch's variance is the biased one here; cuDNN's running variance is unbiased."""
     assert x.dtype == np.float16 and x.shape[-1] % 4 == 0 and act_type == "relu"
-    rows, like = read(x, x, -1, x.shape[-1]), norm_type(x)
+    rows, like = widened(read(x, x, -1, x.shape[-1])), norm_type(x)
     out = (rows - rows.mean(0)) / np.sqrt(rows.var(0) + epsilon) * read(scale, like)
-    out = np.maximum(out + read(bias, like) + read(z, x, *rows.shape), 0)
+    out = np.maximum(out + read(bias, like) + read(z, x, *rows.shape), 0).astype(x.dtype)
     mean[:] = read(mean, like) * momentum + rows.mean(0) * (1 - momentum)
     variance[:] = read(variance, like) * momentum + rows.var(0) * (1 - momentum)
     return {"out": out.reshape(x.shape), "mean_out": mean, "variance_out": variance}
@@ -134,33 +188,35 @@ def fusion_transpose_flatten_concat(x, trans_axis, flatten_axis, concat_axis):
 def skip_layernorm(x, y, scale, bias, epsilon, begin_norm_axis):
     assert scale is not None and bias is not None
     rows = read(x, x, -1, x.shape[2]) + read(y, x, x.size // x.shape[2], x.shape[2])
-    return {"out": layer_norm(rows, scale, bias, epsilon, x).reshape(x.shape)}
+    return {"out": narrow_norm(rows, scale, bias, epsilon).reshape(x.shape)}
 
 
 @contract
 def fused_fc_elementwise_layernorm(x, w, y, bias0, scale, bias1, activation_type, **rest):
     assert 0 <= rest["epsilon"] <= 1.0001e-3 and rest["begin_norm_axis"] > 0
-    rows = read(x, x, -1, w.shape[0]) @ read(w, x) + read(bias0, x, w.shape[1])
+    rows = product(read(x, x, -1, w.shape[0]), read(w, x)) + read(bias0, x, w.shape[1])
     rows = (np.maximum(rows, 0) if activation_type == "relu" else rows) + read(y, x, *rows.shape)
-    return {"out": layer_norm(rows, scale, bias1, rest["epsilon"], x).reshape(y.shape)}
+    means = ((widened(rows) ** power).mean(-1, keepdims=True).astype(x.dtype) for power in (1, 2))
+    return {"out": loose_norm(rows, *means, scale, bias1, rest["epsilon"]).reshape(y.shape)}
 
 
 @contract
 def fused_bias_dropout_residual_layer_norm(x, residual, bias, ln_scale, ln_bias, **rest):
     assert_no_dropout(rest)
     total = read(x, x) + read(bias, x, x.shape[-1]) + read(residual, x, *x.shape)
-    y = layer_norm(total, ln_scale, ln_bias, rest["ln_epsilon"], norm_type(x))
+    y = residual_norm(total, ln_scale, ln_bias, rest["ln_epsilon"])
     return {"y": y, "bias_dropout_residual_out": total}
 
 
 @contract
 def fused_embedding_eltwise_layernorm(ids, embs, bias, scale, epsilon):
     assert scale is not None and bias is not None and 0 <= epsilon <= 1.0001e-3
+    assert len(ids[0]) <= _MOST_BLOCKS, "the launch fails unseen"
     total = 0
     for some, table in zip(ids, embs, strict=True):
         assert some.dtype == np.int64 and some.min() >= 0, "the kernel checks no bounds"
         total += read(table, embs[0], -1, embs[0].shape[1])[some.reshape(ids[0].shape[:2])]
-    return {"out": layer_norm(total, scale, bias, epsilon, embs[0])}
+    return {"out": narrow_norm(total, scale, bias, epsilon)}
 
 
 @contract
@@ -171,14 +227,14 @@ def fused_attention(x, qkv_weight, qkv_bias, src_mask, out_linear_weight, out_li
     assert heads * head_width == width
     rows = residual = read(x, x)
     if rest["pre_layer_norm"]:
-        rows = layer_norm(rows, rest["ln_scale"], rest["ln_bias"], rest["epsilon"], norm_type(x))
-    qkv = rows @ read(qkv_weight, x, -1, width).T + read(qkv_bias, x, 3 * width)
+        rows = layer_norm(rows, rest["ln_scale"], rest["ln_bias"], rest["epsilon"])
+    qkv = product(rows, read(qkv_weight, x, -1, width).T) + read(qkv_bias, x, 3 * width)
     qkv = qkv.reshape(batch, length, 3, heads, head_width)
-    out = attention(qkv, head_width**-0.5, read(src_mask, x)) @ read(out_linear_weight, x)
-    out = residual + out + read(out_linear_bias, x, width)
+    out = product(attention(qkv, head_width**-0.5, read(src_mask, x)), read(out_linear_weight, x))
+    out = out + read(out_linear_bias, x, width) + residual
     if not rest["pre_layer_norm"]:
         norm = rest["ln_scale_2"], rest["ln_bias_2"], rest["ln_epsilon"]
-        out = layer_norm(out, *norm, norm_type(x))
+        out = residual_norm(out, *norm)
     return {"out": out}
 
 
@@ -188,15 +244,16 @@ def fused_feedforward(x, linear1_weight, linear1_bias, linear2_weight, linear2_b
     assert x.ndim == 3 and rest["add_residual"]
     rows = residual = read(x, x)
 
-    def norm(rows, name):
-        parts = (rest[f"{name}_{part}"] for part in ("scale", "bias", "epsilon"))
-        return layer_norm(rows, *parts, norm_type(x))
+    def norm(name):
+        return (rest[f"{name}_{part}"] for part in ("scale", "bias", "epsilon"))
 
-    rows = norm(rows, "ln1") if rest["pre_layer_norm"] else rows
-    hidden = rows @ read(linear1_weight, x) + read(linear1_bias, x)
+    rows = layer_norm(rows, *norm("ln1")) if rest["pre_layer_norm"] else rows
+    hidden = product(rows, read(linear1_weight, x)) + read(linear1_bias, x)
     hidden = {"relu": np.maximum(hidden, 0), "gelu": gelu(hidden)}[rest["act_method"]]
-    out = residual + hidden @ read(linear2_weight, x, -1, x.shape[2]) + read(linear2_bias, x)
-    return {"out": out if rest["pre_layer_norm"] else norm(out, "ln2")}
+    out = (
+        product(hidden, read(linear2_weight, x, -1, x.shape[2])) + read(linear2_bias, x) + residual
+    )
+    return {"out": out if rest["pre_layer_norm"] else residual_norm(out, *norm("ln2"))}
 
 
 def stack(x, layer_count, heads, linear, norms, mask, attributes):
@@ -214,11 +271,11 @@ def stack(x, layer_count, heads, linear, norms, mask, attributes):
 
     for i in range(layer_count):
         for block, (scales, biases) in zip((attend, feed_forward), norms, strict=True):
-            norm = scales[i], biases[i], attributes["epsilon"], norm_type(x)
+            norm = scales[i], biases[i], attributes["epsilon"]
             if attributes["pre_layer_norm"]:
-                rows = rows + block(i, layer_norm(rows, *norm))
+                rows = rows + block(i, residual_norm(rows, *norm))
             else:
-                rows = layer_norm(rows + block(i, rows), *norm)
+                rows = residual_norm(rows + block(i, rows), *norm)
     return {"out": rows}
 
 
@@ -236,16 +293,17 @@ def fused_multi_transformer_(x, qkv_weights, seq_lengths, **rest):
             weight = read(qkv_weights[i], x, -1, width).T
         else:
             weight = read(rest[f"{name}_weights"][i], x, rows.shape[-1], -1)
-        return rows @ weight + read(rest[f"{name}_biases"][i], x, -1)
+        return product(rows, weight) + read(rest[f"{name}_biases"][i], x, -1)
 
     norms = (rest["ln_scales"], rest["ln_biases"]), (rest["ffn_ln_scales"], rest["ffn_ln_biases"])
-    causal = np.triu(np.full((length, length), -np.inf), 1)  # whatever `src_mask` holds
+    causal = np.triu(np.full((length, length), -np.inf, x.dtype), 1)  # whatever `src_mask` holds
     return stack(x, len(qkv_weights), qkv_weights[0].shape[1], linear, norms, causal, rest)
 
 
 @contract
 def fused_multi_transformer_int8(x, src_mask, quant_max_bound, quant_min_bound, **rest):
-    batch, length, _ = x.shape
+    batch, length, width = x.shape
+    assert not rest["pre_layer_norm"] or width in _FAST_NORM_WIDTHS, "it reads integers as floats"
     assert rest["cache_kv"] is None and rest["quant_round_type"] == 0, "not modelled"
 
     def linear(i, name, rows):
@@ -253,9 +311,11 @@ def fused_multi_transformer_int8(x, src_mask, quant_max_bound, quant_min_bound, 
         assert weight.dtype == np.int8
         steps = np.rint(quant_max_bound * rest[f"{name}_in_scale"][i] * rows)
         steps = np.clip(steps, quant_min_bound, quant_max_bound)
-        product = steps @ weight.reshape(-1, rows.shape[-1]).T
+        sums = steps.astype(np.float64) @ weight.reshape(-1, rows.shape[-1]).T  # exact, as in int32
         out_scale = read(rest[f"{name}_out_scale"][i], np.empty(0, np.float32), -1)
-        return product * out_scale + read(rest[f"{name}_bias"][i], x, -1)
+        return (sums.astype(np.float32) * out_scale).astype(x.dtype) + read(
+            rest[f"{name}_bias"][i], x, -1
+        )
 
     norms = (rest["ln_scale"], rest["ln_bias"]), (rest["ffn_ln_scale"], rest["ffn_ln_bias"])
     mask = read(src_mask, x, batch, 1, length, length)

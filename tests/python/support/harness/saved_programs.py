@@ -42,6 +42,7 @@ _ADAPTERS = {
     "cast": lambda x, dtype: x.astype(numpy_type(dtype)),
     "assign": lambda x: x.copy(),
     "embedding": lambda x, weight, **_: weight[x],
+    "add": lambda x, y: x + y,
     "multiply": lambda x, y: x * y,
     "maximum": lambda x, y: np.maximum(x, y),
 }
