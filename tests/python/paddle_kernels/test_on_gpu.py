@@ -24,6 +24,11 @@ TOLERANCES = {DType.FLOAT16: 3e-2, DType.FLOAT32: 5e-3, DType.FLOAT64: 1e-5}
 VARIANTS = [(c, dtype) for c in GPU_CASES for dtype in kernel_of(c).gpu if dtype in TOLERANCES]
 
 
+def skip_if_the_card_is_too_old(case):
+    if kernel_of(case).needs_ampere and paddle.device.cuda.get_device_capability(0) < (8, 0):
+        pytest.skip("needs Ampere")
+
+
 def expected_on_cpu(case):
     example = Example(CASES[case])
     return [result.numpy() for result in kernels.replay(example.graph, example.tensors())]
@@ -40,6 +45,7 @@ def assert_same(case, got, dtype):
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize(("case", "dtype"), VARIANTS, ids=str)
 def test_the_kernel_runs_and_agrees_with_the_cpu(case, dtype, dynamic):
+    skip_if_the_card_is_too_old(case)
     example = Example(CASES[case], dtype, dynamic, hinted=True)
     inputs = example.tensors(paddle.CUDAPlace(0))
     compiled = kernels.compile_graph(example.graph, inputs[0].place, strict=True)
@@ -53,6 +59,7 @@ def test_the_kernel_runs_and_agrees_with_the_cpu(case, dtype, dynamic):
 @on_gpu
 @pytest.mark.parametrize(("case", "dtype"), VARIANTS, ids=str)
 def test_paddle_inference_runs_the_saved_kernel(case, dtype, tmp_path):
+    skip_if_the_card_is_too_old(case)
     example = Example(CASES[case], dtype, dynamic=not kernel_of(case).grid_batch)
     kernels.save_inference_model(example.graph, tmp_path / "model", "gpu")
     got = SavedModel(tmp_path / "model").run_in_paddle_inference(example.arrays, gpu=True)
