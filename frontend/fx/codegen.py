@@ -8,6 +8,7 @@ import importlib
 import keyword
 import math
 import operator
+import unicodedata
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -59,7 +60,9 @@ def generate(graph: Graph, root: str) -> PythonCode:
 
 
 def _is_name(text: object) -> bool:
-    return isinstance(text, str) and text.isidentifier() and not keyword.iskeyword(text)
+    if not isinstance(text, str) or not unicodedata.is_normalized("NFKC", text):
+        return False  # Python would read it as another name
+    return text.isidentifier() and not keyword.iskeyword(text)
 
 
 class _ForwardWriter:
@@ -148,7 +151,8 @@ class _ForwardWriter:
 
     def _path(self, path: str) -> str:
         text = self._root
-        for part in path.split(".") if path else ():
+        owner = next(iter(self._graph._owners), None)
+        for part in filter(None, path.split(".") if owner is None else owner._names(path)):
             if text == self._root and part in OWN_ATTRIBUTES:
                 text = f"{text}.__getattr__({part!r})"
             else:

@@ -14,6 +14,7 @@ from paddlefx.frontend.fx.checks import GraphError
 from paddlefx.frontend.fx.graph import Graph
 
 _TABLES = ("_sub_layers", "_parameters", "_buffers")
+_MISSING = object()
 _serial = itertools.count()
 
 
@@ -100,6 +101,9 @@ class GraphLayer(paddle.nn.Layer):  # type: ignore[misc]
             return False
         return True
 
+    def _names(self, path: str) -> list[str]:
+        return _names(self, path)
+
     def _works_in_place(self, path: str) -> bool:
         settings = vars(fetch(self, path)) if self._has(path) else {}
         return bool(settings.get("inplace") or settings.get("_inplace"))
@@ -125,7 +129,7 @@ class GraphLayer(paddle.nn.Layer):  # type: ignore[misc]
 
     def _own_path(self, root: Any, path: str) -> None:
         """Take copies of the containers on the way, so that edits to them leave `root` alone."""
-        owner, parts = self, path.split(".")
+        owner, parts = self, _names(self if self._has(path) else root, path)
         if not self._has(parts[0]):
             setattr(self, parts[0], fetch(root, parts[0]))
         for part in parts[:-1]:
@@ -180,12 +184,29 @@ def _prune(layer: Any, prefix: str, targets: set[str]) -> None:
 def fetch(root: Any, path: str) -> Any:
     """What a dotted path names in a layer, or in a dict of layers and tensors."""
     found = root
-    for part in path.split(".") if path else ():
-        is_layer = isinstance(found, paddle.nn.Layer)
-        tables = [vars(found)[table] for table in _TABLES] if is_layer else []
-        tables += [found] if isinstance(found, dict) else []
-        table = next((table for table in tables if part in table), None)
-        if table is None and not hasattr(found, part):
+    for name in _names(root, path):
+        if (found := _member(found, name)) is _MISSING:
             raise GraphError(f"{type(root).__name__} has nothing at {path!r}")
-        found = getattr(found, part) if table is None else table[part]
     return found
+
+
+def _names(root: Any, path: str) -> list[str]:
+    """The steps of a dotted path. A layer's own name may hold dots too, as "v1.5" does."""
+    parts = path.split(".") if path else []
+    return _resolved(root, parts) or parts
+
+
+def _resolved(owner: Any, parts: list[str]) -> list[str] | None:
+    for count in range(1, len(parts) + 1):
+        if (member := _member(owner, name := ".".join(parts[:count]))) is _MISSING:
+            continue
+        if (rest := _resolved(member, parts[count:])) is not None:
+            return [name, *rest]
+    return None if parts else []
+
+
+def _member(owner: Any, name: str) -> Any:
+    tables = [vars(owner)[t] for t in _TABLES] if isinstance(owner, paddle.nn.Layer) else []
+    tables += [owner] if isinstance(owner, dict) else []
+    table = next((table for table in tables if name in table), None)
+    return getattr(owner, name, _MISSING) if table is None else table[name]

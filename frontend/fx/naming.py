@@ -6,6 +6,7 @@ import importlib
 import inspect
 import keyword
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -26,6 +27,7 @@ class Namespace:
 
     def create(self, wish: str, may_shadow: bool = False) -> str:
         """An identifier like `wish` that is new, and unless `may_shadow` not a builtin's."""
+        wish = unicodedata.normalize("NFKC", wish)  # as Python does to identifiers
         base = re.sub(r"\W+", "_", wish).strip("_") if not wish.isidentifier() else wish
         base = base if base.isidentifier() else re.sub(r"\W", "_", f"n{base}", flags=re.ASCII)
         name = base

@@ -257,3 +257,12 @@ def test_vision_models_in_training_mode(name):
     expected = model(x)
     paddle.seed(0)
     assert_close(traced(x), expected)
+
+
+@pytest.mark.parametrize("name", ["v1.5", "\N{LATIN SMALL LIGATURE FI}"], ids=ascii)
+def test_a_layer_whose_name_is_no_identifier(name):
+    inner = paddle.nn.Sequential((name, paddle.nn.Linear(1, 1)), ("fi", paddle.nn.Linear(1, 1)))
+    model, x = paddle.nn.Sequential(("v1", paddle.nn.Tanh()), (name, inner)), paddle.ones([1])
+    traced = paddlefx.symbolic_trace(model)
+    assert traced(x).item() == paddlefx.Interpreter(traced).run(x).item() == model(x).item()
+    assert list(traced.state_dict()) == list(model.state_dict())
