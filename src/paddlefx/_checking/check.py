@@ -10,7 +10,6 @@ from pathlib import Path
 from paddlefx._checking.blame import Culprit, Inquiry, copy_module
 from paddlefx._checking.expectation import expect
 from paddlefx._checking.running import Engine, Inputs, our_engine, seeded, trusted_settings
-from paddlefx._runtime.distance import largest_error
 from paddlefx._runtime.memories import array_adapter
 from paddlefx._runtime.pipelines import CONTEXT
 from paddlefx._runtime.settings import Settings
@@ -88,7 +87,7 @@ class Check:
         outcome.refusals = [f"{r.origin}: no {r.rule}: {r.reason}" for r in statistics.refusals]
         with self.stage(f"the {backend.name} back end", "run"), _noting_fallbacks(outcome):
             got = seeded(our_engine(graphs[-1], suspect))(inputs)
-        outcome.error = largest_error(got, expected.outputs)
+        outcome.error = expected.largest_error(got)
         if not expected.is_met(got):
             with self.stage("the search for the wrong op", "search"):
                 outcome.culprit = Inquiry(inputs, expected).culprit(module, passes, suspect)

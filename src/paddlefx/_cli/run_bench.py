@@ -12,7 +12,6 @@ from paddlefx._checking.isolation import Announce, isolated
 from paddlefx._checking.running import Engine, Inputs, our_engine
 from paddlefx._cli.run_options import RunOptions
 from paddlefx._cli.tables import table
-from paddlefx._runtime.distance import largest_error
 from paddlefx.frontend import importer
 from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.paddle_dialect import Module
@@ -51,9 +50,7 @@ def bench(module: Module, values: Inputs, options: RunOptions) -> str:
             rows.append([name, "", "", f"failed: {failure}"])
             continue
         is_right = expected.is_met(timing.outputs)
-        verdict = (
-            f"{largest_error(timing.outputs, expected.outputs):.1e}{'' if is_right else ' (wrong)'}"
-        )
+        verdict = f"{expected.largest_error(timing.outputs):.1e}{'' if is_right else ' (wrong)'}"
         rows.append([name, f"{timing.median * 1e3:.3f}", f"{timing.first:.2f}", verdict])
         if is_right:
             working[name] = timing.median

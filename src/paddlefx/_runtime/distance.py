@@ -1,7 +1,6 @@
 """How far results lie from those expected, and how far rounding alone may take them."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +11,8 @@ _TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
 _PRECISION_TOLERANCES = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
 """TF32 has float16's ten bits."""
 _USUAL_TOLERANCE = 2e-4
+_OUTLIER = 10
+"""An element that is this many times the median is an outlier."""
 
 MARGIN = 10
 """A result may be this many times as far off as a nudge to the inputs moves it."""
@@ -31,28 +32,50 @@ def nudged(value: Array) -> Array:
     return np.where(value == np.trunc(value), value, np.nextafter(value, np.zeros_like(value)))
 
 
-def largest_error(got: Sequence[Array], expected: Sequence[Array]) -> float:
-    if len(got) != len(expected):
-        return math.inf
-    return max(map(error_of, got, expected), default=0.0)
-
-
 def error_of(got: Array, expected: Array) -> float:
-    """The largest `|got - expected| / (|expected| + rms(expected))`.
+    """The largest of `errors_of`."""
+    return float(errors_of(got, expected, scale_of(expected)).max(initial=0.0))
 
-    It is infinite where shapes, dtypes, integers or the places of NaN and infinity differ.
-    """
+
+def errors_of(got: Array, expected: Array, scale: Array) -> Array:
+    """For each element, or infinity for all if the shapes or the dtypes differ."""
     if (got.shape, got.dtype) != (expected.shape, expected.dtype):
-        return math.inf
+        return np.asarray(math.inf)
+    return distances(got, expected, scale)
+
+
+def distances(got: Array, expected: Array, scale: Array) -> Array:
+    """`|got - expected| / scale`. Integers, NaN and infinity are equal, or infinitely far off."""
+    with np.errstate(all="ignore"):
+        ours, theirs = _wide(got), _wide(expected)
+        errors = np.nan_to_num(np.abs(ours - theirs) / np.abs(scale), nan=math.inf, posinf=math.inf)
+        if expected.dtype.kind in "biu":
+            errors = np.full_like(errors, math.inf)
+        return np.where((got == expected) | (np.isnan(ours) & np.isnan(theirs)), 0.0, errors)
+
+
+def scale_of(expected: Array) -> Array:
+    """What an error is measured against: the element's size, plus the size that is typical."""
     if expected.dtype.kind in "biu":
-        return 0.0 if np.array_equal(got, expected) else math.inf
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    got, expected = got.astype(wide), expected.astype(wide)
-    finite = np.isfinite(expected) & np.isfinite(got)
-    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    size, distance = np.abs(expected[finite]), np.abs(got[finite] - expected[finite])
-    if not distance.any():
-        return 0.0
-    typical = float(np.sqrt(np.mean(size * size))) or 1.0
-    return float(np.max(distance / (size + typical)))
+        return np.zeros(expected.shape)
+    sizes = np.abs(_wide(expected))
+    least = float(np.finfo(np.float16).smallest_normal) if expected.dtype == np.float16 else 0.0
+    return np.asarray(sizes + max(_typical(sizes[np.isfinite(sizes)]), least))
+
+
+def _typical(sizes: Array) -> float:
+    """The root mean square, with outliers clipped to a limit that no one element can raise."""
+    nonzero = sizes[sizes > 0]
+    if not nonzero.size:
+        return 1.0
+    if nonzero.size == 1:
+        limit = min(nonzero[0], 1.0)
+    else:
+        median, high = np.quantile(nonzero, [0.5, 0.99], method="lower")
+        # In a map of probabilities, those near 1 are no outliers, however small the others are.
+        limit = max(_OUTLIER * median, min(high, 1.0))
+    return float(limit * np.sqrt(np.mean(np.square(np.minimum(sizes, limit) / limit))))
+
+
+def _wide(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
