@@ -7,8 +7,9 @@ import pydot
 
 from paddlefx.frontend.fx.graph_layer import GraphLayer, fetch
 from paddlefx.frontend.fx.node import Node, target_name
-from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support import writing
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.file_kinds import Kind
 from paddlefx.paddle_dialect.support.picture import Picture, describe_type
 
 _KINDS = {"placeholder": "input", "get_param": "parameter", "output": "output"}
@@ -39,7 +40,7 @@ class FxGraphViewer:
         render = {".svg": self.to_svg, ".dot": self.to_dot}.get(Path(path).suffix.lower())
         if render is None:
             raise PaddlefxError(f"cannot draw to {path}: the name must end in .svg or .dot")
-        files.write_text(Path(path), render())
+        writing.write(Path(path), Kind.PICTURE, render())
 
     def _repr_svg_(self) -> str:
         return self.to_svg()

@@ -19,13 +19,14 @@ class SavedModel:
 
     @property
     def is_legacy(self) -> bool:
-        return self.program.suffix != ".json"
+        return self.program.suffix.lower() != ".json"
 
     @property
     def weights(self) -> Path | None:
         """The file that should hold the weights, or None where each has a file of its own."""
         if self.program.stem != _OLD_PROGRAM:
-            return self.program.with_suffix(_WEIGHTS_ENDING)
+            usual, capitals = map(self.program.with_suffix, (_WEIGHTS_ENDING, ".PDIPARAMS"))
+            return capitals if capitals.exists() and not usual.exists() else usual
         files = (self.program.with_name(_OLD_WEIGHTS), self.program.with_suffix(_WEIGHTS_ENDING))
         return next((file for file in files if file.is_file()), None)
 
@@ -40,7 +41,8 @@ class SavedModel:
 
 def is_saved_model(path: Path) -> bool:
     """Whether the path is meant for `locate`, rather than being MLIR text."""
-    if path.suffix in (*_ENDINGS, _WEIGHTS_ENDING) or path.name == _OLD_PROGRAM or path.is_dir():
+    ending = path.suffix.lower()
+    if ending in (*_ENDINGS, _WEIGHTS_ENDING) or path.name == _OLD_PROGRAM or path.is_dir():
         return True
     return not path.exists() and bool(_with_prefix(path))
 
@@ -49,7 +51,7 @@ def locate(path: Path) -> SavedModel:
     """The one model that a file, a prefix or a folder stands for."""
     if path.is_dir():
         found = _in_folder(path) or _with_prefix(path)
-    elif path.suffix == _WEIGHTS_ENDING:
+    elif path.suffix.lower() == _WEIGHTS_ENDING:
         found = _with_prefix(path.with_suffix(""))
     else:
         found = [SavedModel(path)] if path.is_file() else _with_prefix(path)
@@ -74,7 +76,7 @@ def _at(path: Path) -> Origin:
 
 
 def _with_prefix(prefix: Path) -> list[SavedModel]:
-    files = (Path(f"{prefix}{ending}") for ending in _ENDINGS)
+    files = (Path(f"{prefix}{ending}") for ending in (*_ENDINGS, *map(str.upper, _ENDINGS)))
     return [SavedModel(file) for file in files if file.is_file()][:1]
 
 
@@ -90,8 +92,8 @@ def _in_folder(folder: Path) -> list[SavedModel]:
 
 
 def _is_program(file: Path) -> bool:
-    if file.suffix != ".json":
-        return file.suffix == ".pdmodel" or file.name == _OLD_PROGRAM
+    if file.suffix.lower() != ".json":
+        return file.suffix.lower() == ".pdmodel" or file.name == _OLD_PROGRAM
     if file.with_suffix(_WEIGHTS_ENDING).exists():
         return True
     # A model's folder often has configuration files, which also end in .json.

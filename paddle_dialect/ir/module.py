@@ -11,6 +11,8 @@ from paddlefx.paddle_dialect.text.printing import print_graphs
 @dataclass
 class Module:
     graphs: list[Graph]
+    absent_weights: str | None = None
+    """The checksum that the text named, if it was read without its weights."""
 
     @property
     def main(self) -> Graph:

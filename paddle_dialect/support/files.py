@@ -1,9 +1,7 @@
-"""Reading text as people save it, and writing a file either in full or not at all."""
+"""Reading text as people save it."""
 
-import codecs
+import json
 import os
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,54 +18,28 @@ def reporting(action: str, path: Path) -> Iterator[None]:
     """Turn a failure to "read" or "write" into one message."""
     try:
         yield
+    except BrokenPipeError:
+        raise
     except (OSError, safetensors.SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
         raise PaddlefxError(f"cannot {action} this file: {cause}", Origin(str(path))) from None
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` once it is written in full."""
-    target = path.resolve()
-    scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    with reporting("write", path):
-        try:
-            yield scratch
-            with scratch.open("rb") as written:
-                os.fsync(written.fileno())
-            if target.is_file():
-                shutil.copymode(target, scratch)
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-        with reporting("write", path):
-            path.write_text(text, "utf-8")
-        return
-    with replacing(path) as scratch:
-        scratch.write_text(text, "utf-8")
+def followed(path: Path) -> Path:
+    """The file that a link leads to. Any other path stays as the user spelt it."""
+    return Path(os.path.realpath(path)) if os.path.islink(path) else path
 
 
 def _decode(data: bytes, file: str) -> str:
     """Text as editors save it: UTF-8 or UTF-16, with any line ending."""
-    encoding = _encoding_of(data)
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding)
+        before = error.object[: error.start].decode(encoding, "replace")
         place = Origin(file, before.count("\n") + 1, len(before) - before.rfind("\n"))
         raise PaddlefxError("this is not UTF-8 or UTF-16 text", place) from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding_of(data: bytes) -> str:
-    """A program starts with an ASCII character, so UTF-16 shows even without its mark."""
-    if data.startswith(codecs.BOM_UTF16_BE) or data[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if data.startswith(codecs.BOM_UTF16_LE) or data[1:2] == b"\0" else "utf-8"
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:

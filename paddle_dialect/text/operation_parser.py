@@ -41,6 +41,8 @@ class TextParser(Parser):
 
     def parse_checked(self) -> builtin.ModuleOp:
         self._check_version()
+        if not self._text.strip():
+            raise PaddlefxError("this file is empty", Origin(self._file))
         limits.check_text(self._text, self._place)
         try:
             super().__init__(_context(), self._text, self._file)

@@ -1,5 +1,6 @@
 """MLIR text to verified graphs. Every error names its line and column."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,7 +44,13 @@ def parse(
             depths[name] = max((depths[body] + 1 for body in reader.bodies), default=0)
             most = limits.DEEPEST_NESTING
             require(depths[name] <= most, f"branches and loops may be nested up to {most} deep")
-    return Module(list(graphs.values()))
+    return Module(list(graphs.values()), None if weights else expected_checksum(text))
+
+
+def expected_checksum(text: str) -> str | None:
+    """That of the weights with which the text was printed."""
+    found = re.search(r'^[^/\n]*?\bpaddle\.weights\s*=\s*"(\w+)"', text, re.MULTILINE)
+    return found[1] if found else None
 
 
 class _FunctionReader:

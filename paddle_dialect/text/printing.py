@@ -1,9 +1,13 @@
 """Graphs as MLIR text."""
 
+import functools
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from xdsl.dialects import builtin, func
@@ -12,8 +16,10 @@ from xdsl.printer import Printer
 
 from paddlefx.paddle_dialect.ir.graph import Graph
 from paddlefx.paddle_dialect.ir.interpret import rebuild
+from paddlefx.paddle_dialect.ir.node import location_of, origin_of
 from paddlefx.paddle_dialect.ir.tensor import Tensor
 from paddlefx.paddle_dialect.sizes.expressions import Symbol
+from paddlefx.paddle_dialect.support.interrupts import tolerating
 from paddlefx.paddle_dialect.text.syntax import LiteralAttr, PaddleOperation
 
 FORMAT_VERSION = 1
@@ -22,11 +28,30 @@ FORMAT_VERSION = 1
 class _LocatingPrinter(Printer):
     """Prints the locations of our ops only; xDSL's own switch also prints every unknown one."""
 
+    def __init__(self, stream: io.StringIO) -> None:
+        super().__init__(stream)
+        self._relative = functools.cache(_relative)
+
     def print_op(self, op: Operation) -> None:
         super().print_op(op)
         if isinstance(op, PaddleOperation):
             self.print_string(" ")
-            self.print_attribute(op.location)
+            origin = origin_of(op.location)
+            file = self._relative(origin.file)
+            self.print_attribute(location_of(replace(origin, file=file)))
+
+
+def _relative(file: str) -> str:
+    """Text gets passed on, and an absolute path tells of its author's name and machine."""
+    path = Path(file)
+    if not path.is_absolute():
+        return file
+    roots = [folder for folder in path.parents if folder.name in ("site-packages", "dist-packages")]
+    above_home = Path(os.path.expanduser("~"), "..").resolve()
+    with tolerating(OSError):  # the working folder may be gone
+        here = Path.cwd()
+        roots += [here] if here in path.parents and not above_home.is_relative_to(here) else []
+    return str(path.relative_to(roots[0])) if roots else path.name
 
 
 def print_operation(operation: Operation, locations: bool = False) -> str:

@@ -3,19 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from paddlefx.paddle_dialect.support.collector import collector_paused as _collector_paused
-from paddlefx.paddle_dialect.support.errors import MismatchError as MismatchError
-from paddlefx.paddle_dialect.support.errors import PaddlefxError as PaddlefxError
-from paddlefx.paddle_dialect.support.paddle_version import require_paddle as _require_paddle
-from paddlefx.paddle_dialect.support.stats import stats as stats
-
 version_tuple = (0, 1, 0)
 __version__ = ".".join(map(str, version_tuple))
 
 # Every name loads when it is first used, since Paddle takes a second to import, and may be absent.
+# The dialect takes a while too, and a command must be running by then to answer Ctrl-C.
 _WITHOUT_PADDLE = {
     "_api.profile": ["profile"],
     "_runtime.program": ["Program", "load"],
+    "paddle_dialect.support.errors": ["MismatchError", "PaddlefxError"],
+    "paddle_dialect.support.stats": ["stats"],
     "lowering.store": ["refresh"],
     "lowering.host.threads": ["get_num_threads", "set_num_threads"],
 }
@@ -66,20 +63,28 @@ if TYPE_CHECKING:
     from paddlefx.lowering.host.threads import get_num_threads as get_num_threads
     from paddlefx.lowering.host.threads import set_num_threads as set_num_threads
     from paddlefx.lowering.store import refresh as refresh
+    from paddlefx.paddle_dialect.support.errors import MismatchError as MismatchError
+    from paddlefx.paddle_dialect.support.errors import PaddlefxError as PaddlefxError
+    from paddlefx.paddle_dialect.support.stats import stats as stats
 else:
     _LAZY = _WITHOUT_PADDLE | _WITH_PADDLE
     _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}
-    __all__ = sorted(["MismatchError", "PaddlefxError", "stats", *_MODULE_OF])
+    __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
+        from paddlefx.paddle_dialect.support.collector import collector_paused
+        from paddlefx.paddle_dialect.support.paddle_version import require_paddle
+
+        if name == "paddle_dialect":
+            return importlib.import_module(f"paddlefx.{name}")
         if name in ("compiler", "testing"):
-            _require_paddle()
+            require_paddle()
             return importlib.import_module(f"paddlefx.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'paddlefx' has no attribute {name!r}")
         if _MODULE_OF[name] in _WITH_PADDLE:
-            _require_paddle()
-        with _collector_paused():
+            require_paddle()
+        with collector_paused():
             module = importlib.import_module(f"paddlefx.{_MODULE_OF[name]}")
         globals()[name] = getattr(module, name)
         return globals()[name]

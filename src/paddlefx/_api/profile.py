@@ -14,7 +14,8 @@ from tabulate import tabulate
 from paddlefx._runtime.program import Program
 from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.lowering.timing import Limits, Timing, kernel_timings
-from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support import writing
+from paddlefx.paddle_dialect.support.file_kinds import Kind
 from paddlefx.paddle_dialect.support.paddle_version import require_paddle
 
 _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 3, 50, 0.5
@@ -79,7 +80,7 @@ class Profile:
             title = f"{kernel.name} {kernel.layer}".strip()
             events.append({"name": title, "cat": kernel.name, **span, "args": vars(kernel)})
             now += kernel.seconds * 1e6
-        files.write_text(Path(path), json.dumps({"traceEvents": events}))
+        writing.write(Path(path), Kind.TRACE, json.dumps({"traceEvents": events}))
 
 
 def profile(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:

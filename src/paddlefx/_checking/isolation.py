@@ -1,8 +1,10 @@
 """Runs a job in a forked process, so that a crash or a hang costs only that job."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -13,6 +15,8 @@ from paddlefx.paddle_dialect.support.errors import PaddlefxError
 
 T = TypeVar("T")
 Announce: TypeAlias = Callable[[str], object]
+
+_PR_SET_PDEATHSIG = 1
 
 
 class Died(PaddlefxError):
@@ -28,7 +32,7 @@ def isolated(
     """
     context = multiprocessing.get_context("fork")
     pipe, far_end = context.Pipe(duplex=False)
-    process = context.Process(target=_work, args=(job, far_end), daemon=True)
+    process = context.Process(target=_work, args=(job, far_end, os.getpid()), daemon=True)
     process.start()
     far_end.close()
     stage, deadline = "its start", time.monotonic() + seconds
@@ -51,7 +55,8 @@ def isolated(
         pipe.close()
 
 
-def _work(job: Callable[[Announce], object], pipe: Connection) -> None:
+def _work(job: Callable[[Announce], object], pipe: Connection, parent: int) -> None:
+    _end_with(parent)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     quiet = os.open(os.devnull, os.O_WRONLY)
     for stream in (1, 2):  # Paddle's C++ logs to both
@@ -60,6 +65,14 @@ def _work(job: Callable[[Announce], object], pipe: Connection) -> None:
         pipe.send(("result", job(lambda stage: pipe.send(("stage", stage)))))
     except Exception as error:
         pipe.send(("error", summary(error)))
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed can no longer end us, and a kernel may never return to Python."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
 
 
 def _cause_of_death(code: int) -> str:

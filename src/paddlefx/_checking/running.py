@@ -59,6 +59,8 @@ def summary(error: BaseException) -> str:
     """An exception in one line. Paddle puts whole stacks before the cause."""
     if isinstance(error, PaddlefxError):
         return str(error)
+    if "ddim.h" in str(error) and isinstance(error, OSError):  # all that Paddle says of it
+        return "Paddle's tensors may have up to 9 dimensions"
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     causes = [line for line in lines if line.startswith("(") or "Error: " in line] or lines or [""]
     notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))

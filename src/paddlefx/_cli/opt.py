@@ -8,14 +8,17 @@ from pathlib import Path
 
 from paddlefx._cli.diagnostics import Diagnostic, diagnose, guarded, verify
 from paddlefx._cli.opt_options import SEPARATOR, OptOptions, parse_options
+from paddlefx._cli.sources import files_read
+from paddlefx._runtime.open_axes import Assumptions
 from paddlefx._runtime.pipelines import CONTEXT
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Weights
 from paddlefx.paddle_dialect.passes.pipelines import Statistics
-from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support import files, writing
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.errors import Origin, PaddlefxError
+from paddlefx.paddle_dialect.support.file_kinds import Kind, inference_files
 from paddlefx.paddle_dialect.support.paddle_version import require_paddle
 from paddlefx.paddle_dialect.text import storage
 from paddlefx.paddle_dialect.text.parsing import parse
@@ -31,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @collector_paused()
 def _run(options: OptOptions) -> int:
+    _require_safe_output(options)
     results: list[Module | str] = []
     errors: list[Diagnostic] = []
     for line, part, read in _sources(options):
@@ -45,6 +49,24 @@ def _run(options: OptOptions) -> int:
     if not errors or (options.split_input_file and options.output == "-"):
         _write(results, options)
     return 1 if errors else 0
+
+
+def _require_safe_output(options: OptOptions) -> None:
+    """Before any work is done. The writers check again, and also the weights that they replace."""
+    path = Path(options.output)
+    if options.emit == "paddle":
+        outputs = list(inference_files(path))
+    else:
+        has_weights = options.emit == "mlir" and not options.lowers
+        outputs = [path, storage.weights_path(path)] if has_weights else [path]
+    if options.input != "-" and not writing.is_stream(path):
+        writing.require_distinct(outputs, files_read(Path(options.input)))
+    if options.emit != "paddle":
+        writing.require_replaceable(path, _kind(options))
+
+
+def _kind(options: OptOptions) -> Kind:
+    return Kind.MLIR if options.emit == "mlir" else Kind.PICTURE
 
 
 def _sources(options: OptOptions) -> Iterator[tuple[int, str, Callable[[], Module]]]:
@@ -115,13 +137,10 @@ def _write(results: Sequence[Module | str], options: OptOptions) -> None:
     if to_file and any(isinstance(result, Module) and result.weights for result in results):
         raise PaddlefxError("the parts of a split file cannot be saved with their weights")
     locations = to_file or options.print_locations
-    texts = [each if isinstance(each, str) else each.text(locations) for each in results]
-    text = f"{SEPARATOR}\n".join(texts)
-    if to_file:
-        files.write_text(Path(options.output), text)
-    else:
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.flush()
+    texts = [
+        each if isinstance(each, str) else storage.text_of(each, locations) for each in results
+    ]
+    writing.write(Path(options.output), _kind(options), f"{SEPARATOR}\n".join(texts))
 
 
 def _picture(module: Module, form: str) -> str:
@@ -131,18 +150,13 @@ def _picture(module: Module, form: str) -> str:
 
 
 def _save(module: Module, path: Path, options: OptOptions) -> None:
-    if options.emit == "paddle":
-        try:
-            require_paddle()
-        except ImportError as error:
-            raise PaddlefxError(str(error)) from None
-        from paddlefx.lowering.paddle import save_inference_model
+    if options.emit != "paddle":
+        return storage.save(module, path)
+    try:
+        require_paddle()
+    except ImportError as error:
+        raise PaddlefxError(str(error)) from None
+    from paddlefx.lowering.paddle import save_inference_model
 
-        save_inference_model(module.main, path, options.device)
-        return
-    source = Path(options.input).resolve()
-    shares_weights = storage.weights_path(path.resolve()) == storage.weights_path(source)
-    if shares_weights and module.weights and source.suffix == ".mlir" and path.resolve() != source:
-        message = f"its weights would replace those of {options.input}: choose another stem"
-        raise PaddlefxError(message, Origin(str(path)))
-    storage.save(module, path)
+    Assumptions(module.main)  # names a malformed one
+    save_inference_model(module.main, path, options.device)

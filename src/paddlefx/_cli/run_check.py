@@ -18,8 +18,9 @@ from paddlefx._cli.tables import table
 from paddlefx._runtime.program import read_module
 from paddlefx.frontend import importer
 from paddlefx.paddle_dialect import Graph
-from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support import writing
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.file_kinds import Kind
 from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed
 
 _OWN_INPUTS = "inputs.npz"
@@ -39,6 +40,8 @@ class _Row:
 
 def check_models(options: RunOptions) -> int:
     models = list(dict.fromkeys(_models(options.models)))
+    if options.json:
+        options.require_safe_output(Path(options.json), Kind.REPORT, models)
     rows = []
     for number, model in enumerate(models, 1):
         _progress(f"[{number}/{len(models)}] {model} ... ")
@@ -51,10 +54,8 @@ def check_models(options: RunOptions) -> int:
     if all(row.ignores_shapes for row in rows):
         raise PaddlefxError(f"--shape fits none of the {len(rows)} models: try one to see why")
     print(_report(rows), file=sys.stderr if options.json == "-" else sys.stdout)
-    if options.json == "-":
-        sys.stdout.write(_json(rows))
-    elif options.json:
-        files.write_text(Path(options.json), _json(rows))
+    if options.json:
+        writing.write(Path(options.json), Kind.REPORT, _json(rows))
     return int(any(row.status != "ok" for row in rows))
 
 

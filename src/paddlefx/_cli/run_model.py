@@ -1,5 +1,7 @@
 """pfx-run on one model: its outputs, its speed and its kernels."""
 
+import io
+import sys
 import zipfile
 from pathlib import Path
 
@@ -13,12 +15,15 @@ from paddlefx._cli.run_options import RunOptions
 from paddlefx._runtime.program import read_module
 from paddlefx.paddle_dialect import Module
 from paddlefx.paddle_dialect.ir.weights import Array
-from paddlefx.paddle_dialect.support import files
+from paddlefx.paddle_dialect.support import writing
 from paddlefx.paddle_dialect.support.errors import PaddlefxError
+from paddlefx.paddle_dialect.support.file_kinds import Kind
 
 
 def run_model(options: RunOptions) -> int:
     (path,) = options.models
+    if options.output:
+        options.require_safe_output(options.output, Kind.ARRAYS, [path])
     try:
         module = read_module(path)
         values = inputs.prepare(module.main, options.arrays(), options.shapes, options.seed)
@@ -32,19 +37,20 @@ def run_model(options: RunOptions) -> int:
 
 def _run(module: Module, values: Inputs, options: RunOptions) -> None:
     graph = module.main
+    report = sys.stderr if options.output and writing.is_standard_output(options.output) else None
     if options.output and options.output.suffix == ".npy" and len(graph.outputs) != 1:
         raise PaddlefxError(f"the model has {len(graph.outputs)} outputs: write them to a .npz")
     if options.bench:  # which forks, and so comes before any kernel has run here
-        print(bench(module, values, options))
+        print(bench(module, values, options), file=report)
     if options.profile:
-        print(profile(program_of(graph, options.settings), *values))
+        print(profile(program_of(graph, options.settings), *values), file=report)
     if options.output or not (options.bench or options.profile):
         arrays = our_engine(graph, options.settings)(values)
         outputs = dict(zip(graph.output_names, arrays, strict=True))
         if options.output:
             _write(outputs, options.output)
         for name, array in outputs.items():
-            print(f"{name}: {_described(array)}")
+            print(f"{name}: {_described(array)}", file=report)
 
 
 def _described(array: Array) -> str:
@@ -59,11 +65,12 @@ def _described(array: Array) -> str:
 def _write(outputs: dict[str, Array], path: Path) -> None:
     # NumPy's files have no bfloat16.
     outputs = {k: a.astype("float32") if a.dtype.kind == "V" else a for k, a in outputs.items()}
-    with files.replacing(path) as scratch, scratch.open("wb") as file:
-        if path.suffix == ".npy":
-            return np.save(file, next(iter(outputs.values())))
-        # np.savez takes names as keywords, and an output may be called "file".
+    file = io.BytesIO()
+    if path.suffix == ".npy":
+        np.save(file, next(iter(outputs.values())))
+    else:  # np.savez takes names as keywords, and an output may be called "file"
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in outputs.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
+    writing.write(path, Kind.ARRAYS, file.getvalue())

@@ -9,10 +9,13 @@ from pathlib import Path
 from paddlefx._checking import inputs
 from paddlefx._checking.inputs import Labelled, Shape
 from paddlefx._cli.pass_flags import add_pass_flags, parser_with_passes
+from paddlefx._cli.sources import files_read
 from paddlefx._runtime.settings import Settings
 from paddlefx.lowering import registry
 from paddlefx.paddle_dialect.ir.weights import Array
 from paddlefx.paddle_dialect.passes.pipelines import resolve
+from paddlefx.paddle_dialect.support import writing
+from paddlefx.paddle_dialect.support.file_kinds import Kind
 
 
 @dataclass
@@ -33,6 +36,11 @@ class RunOptions(argparse.Namespace):
     timeout: float = 600
     flags: list[str] = field(default_factory=list)
     settings: Settings = field(init=False)
+
+    def require_safe_output(self, path: Path, kind: Kind, models: Sequence[Path]) -> None:
+        read = [file for model in models for file in files_read(model)]
+        writing.require_distinct([path], [*read, *(file for _, file in self.files)])
+        writing.require_replaceable(path, kind)
 
     def arrays(self) -> list[Labelled[Array]]:
         return [each for name, path in self.files for each in inputs.read_arrays(path, name)]
@@ -75,7 +83,12 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     add("--backend", choices=registry.NAMES)
     add("--precision", help="a narrower type that the back end may compute in, such as float16")
     add("--threads", type=_at_least(1, int), help="for native code and Paddle Inference")
-    add("-o", dest="output", type=Path, help="write the outputs to a .npz, or one to a .npy")
+    add(
+        "-o",
+        dest="output",
+        type=Path,
+        help="write the outputs to a .npz, or one to a .npy; - is stdout",
+    )
     add("--bench", action="store_true", help="time the model beside Paddle Inference")
     add("--profile", action="store_true", help="print the time of each kernel")
     add = parser.add_argument_group("checking").add_argument

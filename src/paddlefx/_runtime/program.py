@@ -53,11 +53,11 @@ class Program:
         return list(map(spec_of, self._graph.output_names, self._graph.outputs))
 
     def __str__(self) -> str:
-        return self._module.text()
+        return storage.text_of(self._module)
 
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = {name: np.array(weight.array()) for name, weight in self._module.weights.items()}
-        return _restored, (str(self), arrays, self._settings)
+        return _restored, (str(self._module), arrays, self._settings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the MLIR to `path`, and the weights beside it with the ending .safetensors."""

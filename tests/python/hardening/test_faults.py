@@ -102,3 +102,12 @@ def test_memory_that_runs_out(name):
         np.testing.assert_array_equal(compiled(x, 3), expected)
 
     assert exit_code(run) == 0
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_a_size_that_overflows_only_inside_a_fused_loop(is_symbolic):
+    compiled = paddlefx.compile(lambda x, n: x.expand([n, n, 4]).sum(), backend="native")
+    for small in (2, 3, 5) * is_symbolic:
+        compiled(paddle.ones([4]), small)
+    with pytest.raises(MemoryError):
+        compiled(paddle.ones([4]), 2**32)

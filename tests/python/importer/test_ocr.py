@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -44,8 +45,10 @@ def page():
 def exact_outputs(program, batches, folder):
     """Of the same ops and weights in float64, unoptimised, on Paddle's kernels."""
     text, weights = folder / "wide.mlir", folder / "wide.safetensors"
+    weights.unlink(missing_ok=True)
     program.save(text)
-    text.write_text(text.read_text().replace("f32>", "f64>").replace("float32", "float64"))
+    unpaired = re.sub(r', paddle\.weights = "\w+"', "", text.read_text())
+    text.write_text(unpaired.replace("f32>", "f64>").replace("float32", "float64"))
     arrays = safetensors.numpy.load_file(weights)
     wide = {name: a.astype("float64") if a.dtype == "float32" else a for name, a in arrays.items()}
     safetensors.numpy.save_file(wide, weights)

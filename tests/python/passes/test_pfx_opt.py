@@ -76,16 +76,6 @@ def test_folded_weights_follow_the_output(tmp_path):
     )
 
 
-def test_the_inputs_weights_are_not_overwritten_by_accident(tmp_path, capsys):
-    model = tmp_path / "model.mlir"
-    storage.save(Module([Sample(lambda s: ops.exp(s.weight(3))).graph]), model)
-    assert main([str(model), "--const-fold", "-o", str(tmp_path / "model")]) == 1
-    assert "choose another stem" in capsys.readouterr().err
-    assert list(storage.load(model).weights) == ["w"]
-    assert main([str(model), "--const-fold", "-o", str(model)]) == 0
-    assert list(storage.load(model).weights) == ["w.folded"]
-
-
 def test_statistics_say_what_fired_and_what_nearly_did(opt):
     assert "1 fc" in opt(LINEAR, "--fc-fuse", "--pass-statistics")[2]
     transposed = LINEAR.replace("%x, %x", "%x, %x {transpose_x = true}")

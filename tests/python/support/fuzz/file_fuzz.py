@@ -172,8 +172,9 @@ def _command(victim, dice):
 def check(kind, seed, root):
     dice = random.Random(seed)
     victim = dice.choice(sorted(root.glob(f"*/model{kind}")))
-    data, output = victim.read_bytes(), root / "output"
+    data = victim.read_bytes()
     main, words = _command(victim, dice)
+    output = root / ("output.mlir" if main is opt.main else "output.npz")
     output.write_text("as it was")
     victim.write_bytes(_damaged(data, kind, dice))
     try:
