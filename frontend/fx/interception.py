@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import inspect
 import operator
@@ -10,13 +11,14 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import MethodType
+from types import GenericAlias, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import paddle
 from paddle.nn.layer.transformer import _convert_attention_mask
 
 from paddlefx.frontend.fx.active import ACTIVE
+from paddlefx.frontend.fx.ambient import RANDOM_MODULES, ambient_recordings, draw
 from paddlefx.frontend.fx.checks import CHECKS, require_answer
 from paddlefx.frontend.fx.codegen import BINARY, COMPARISONS, UNARY
 from paddlefx.frontend.fx.naming import library_functions
@@ -50,9 +52,9 @@ wrap(_convert_attention_mask)  # it branches on a dtype, in every transformer la
 
 def original(target: Any) -> Any:
     """The function that a recording one stands for."""
-    if target is _isinstance or target is _hasattr:
-        return isinstance if target is _isinstance else hasattr
-    return target.function if isinstance(target, _Recording) else target
+    if isinstance(target, _Recording):
+        return target.function
+    return next((vars(builtins)[name] for name, new in _BUILTINS.items() if new is target), target)
 
 
 @contextmanager
@@ -72,10 +74,12 @@ def intercepting(tracer: Tracer, root: object) -> Iterator[None]:
         named = [scope[name] for scope, name in _whole_names if name in scope]
         whole = {id(each): _Recording(each) for each in (*_whole.values(), *named, *CHECKS)}
         recording = _library_recordings() | {id(paddle.is_tensor): _is_a_tensor} | whole
+        recording |= ambient_recordings()
         with Patcher(lambda value: recording.get(id(value)), tracer._is_leaf, _BUILTINS) as patcher:
             with tracing(None):
                 patcher.patch_reachable(root)
-                for module in {name.rpartition(".")[0] for name, _ in library_functions().values()}:
+                modules = {name.rpartition(".")[0] for name, _ in library_functions().values()}
+                for module in (*modules, *RANDOM_MODULES):
                     patcher.patch_module(sys.modules[module])
                 _patch_tensors(patcher)
                 _patch_layers(patcher)
@@ -157,6 +161,33 @@ def _hasattr(value: Any, name: str) -> bool:
     return _as_for_a_tensor(hasattr, value, name, hasattr(paddle.Tensor, name))
 
 
+def _callable(value: Any) -> bool:
+    if not isinstance(value, Proxy):
+        return callable(value)
+    return not isinstance(value, Mode) and _as_for_a_tensor(hasattr, value, "__call__", False)
+
+
+class _LikeType(type):
+    """The metaclass of a stand-in for `type`, which is both called and used as a class."""
+
+    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1 or not isinstance(value := args[0], Proxy):
+            return type(*args, **kwargs)
+        if isinstance(value, Mode):
+            return bool
+        _as_for_a_tensor(isinstance, value, paddle.Tensor, True)
+        return paddle.Tensor
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, type)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, type)
+
+    def __getitem__(cls, item: object) -> object:
+        return GenericAlias(type, item)
+
+
 def _as_for_a_tensor(test: Callable[..., bool], value: Proxy, asked: object, answer: bool) -> bool:
     """The value may turn out to be a tuple, say, so the graph checks the answer when it runs."""
     if not _is_tensor(value.node):
@@ -169,11 +200,15 @@ _BUILTINS: dict[str, Callable[..., Any]] = {
     "len": _Recording(len),
     "isinstance": _isinstance,
     "hasattr": _hasattr,
+    "callable": _callable,
+    "type": _LikeType("type", (), {}),
 }
 
 
 def _is_tensor(node: Node) -> bool:
     """Inputs and the results of calls are taken for tensors; sizes and dtypes are not."""
+    if node.target is draw:
+        return False
     if node.target is getattr or node.target is len:
         return node.args[-1] in ("T", "mT", "data", "grad")
     is_operator = getattr(node.target, "__module__", None) in ("_operator", "math")

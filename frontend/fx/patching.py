@@ -65,7 +65,7 @@ class Patcher(ExitStack):
         if isinstance(value, FunctionType):
             self._visit_function(value)
         elif isinstance(value, ModuleType):
-            if not _is_library(value.__name__):
+            if not is_library(value.__name__):
                 self._visit_items(vars(value), names & vars(value).keys(), names)
         elif isinstance(value, dict):
             self._visit_items(value, list(value))
@@ -81,7 +81,7 @@ class Patcher(ExitStack):
     def _visit_function(self, function: FunctionType) -> None:
         scope, names = function.__globals__, frozenset(_names_in(function.__code__))
         is_generated = function.__code__.co_filename.startswith("<paddlefx")
-        if is_generated or not _is_library(scope.get("__name__", "")):
+        if is_generated or not is_library(scope.get("__name__", "")):
             self._visit_items(scope, names & scope.keys(), names)
             for name in names & self._builtins.keys() - scope.keys():
                 self._set_item(scope, name, self._builtins[name])
@@ -92,7 +92,7 @@ class Patcher(ExitStack):
         self._pending.append((function.__kwdefaults__, names))
 
     def _visit_class(self, cls: type) -> None:
-        if not _is_library(cls.__module__) and cls not in (paddle.nn.Layer, paddle.Tensor):
+        if not is_library(cls.__module__) and cls not in (paddle.nn.Layer, paddle.Tensor):
             for name, member in list(vars(cls).items()):
                 self._visit_attribute(cls, name, member)
             self._pending += [(base, frozenset()) for base in cls.__bases__]
@@ -140,7 +140,7 @@ def _restore_item(owner: Any, key: Any, ours: object, old: object) -> None:
             owner[key] = old
 
 
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
     """Whether nothing in a module needs a visit. Paddle's layers may be traced into."""
     top = module.partition(".")[0]
     return top in _LIBRARIES or (top == "paddle" and not module.startswith(_PADDLE_MODELS))
@@ -169,5 +169,5 @@ def _parts(value: Any) -> list[object]:
             return [value.forward, vars(value)]
         case tuple():
             return list(value)
-    is_plain = isinstance(value, SimpleNamespace) or not _is_library(type(value).__module__)
+    is_plain = isinstance(value, SimpleNamespace) or not is_library(type(value).__module__)
     return [getattr(value, "__dict__", None), type(value)] if is_plain else []

@@ -1,19 +1,21 @@
 """Symbolic tracing: run a model on proxies, and keep the calls that it makes."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import paddle
 from paddle.base import core
 
-from paddlefx.frontend.fx.checks import arguments_tested_for_none, require_concrete, require_given
+from paddlefx.frontend.fx.active import ACTIVE
+from paddlefx.frontend.fx.checks import require_concrete, require_other
 from paddlefx.frontend.fx.graph import Graph
 from paddlefx.frontend.fx.graph_layer import GraphLayer, unused_name
+from paddlefx.frontend.fx.identity import noting_identity_tests
 from paddlefx.frontend.fx.interception import intercepting, original, tracing
 from paddlefx.frontend.fx.node import Node, Target, map_aggregate, target_name
-from paddlefx.frontend.fx.proxy import Proxy, TraceError, calling_line, refuse
+from paddlefx.frontend.fx.proxy import Mode, Proxy, TraceError, calling_line, refuse
 
 
 class Tracer:
@@ -33,6 +35,8 @@ class Tracer:
         self._running: list[str] = [""]
         self._amp_level: object = None
         """Set while a trace is under way."""
+        self._is_grad_enabled: bool = core._has_grad()
+        """For the caller. Tracing itself has gradients on, to see where the code turns them off."""
         if root is not None:
             self._index(root, "")
 
@@ -70,9 +74,8 @@ class Tracer:
         holder = [root]  # so that a root which is one of Paddle's functions is patched too
         with self._recording(holder):
             args, kwargs = self._create_inputs(signature, concrete)
-            if function is root:
-                self._note_tests_for_none(function, args, kwargs)
-            result = holder[0](*args, **kwargs)
+            with noting_identity_tests(self._note_identity_test):
+                result = holder[0](*args, **kwargs)
             self.create_node("output", "output", (self.create_arg(result),), {})
         return self._graph_layer()
 
@@ -201,23 +204,23 @@ class Tracer:
             path, is_leaf = self._path(layer), self._is_leaf(layer)
         if is_leaf:
             return self.call_module(path, args, kwargs)
-        self._note_tests_for_none(layer.forward, args, kwargs)
         self._running.append(path)
         try:
             return call(*args, **kwargs)
         finally:
             self._running.pop()
 
-    def _note_tests_for_none(
-        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> None:
-        """`is None` cannot be intercepted, so the graph refuses None where it would matter."""
-        for value in arguments_tested_for_none(function, args, kwargs):
-            node = vars(value).get("node") if type(value) is Proxy else None
-            if node is None or node.op != "placeholder":
-                continue
-            if not any(user.target is require_given for user in node.users):
-                self.create_node("call_function", require_given, (node, node.target))
+    def _note_identity_test(self, value: object, constant: bool | None) -> None:
+        """The test is false for a proxy, so the graph refuses an input for which it is true."""
+        if ACTIVE.get() is not self:
+            return
+        if type(value) is Mode and constant is not None:
+            refuse(f"a test of a layer's mode with `is {constant}`")
+        node = vars(value).get("node") if type(value) is Proxy else None
+        if node is not None and node.op == "placeholder" and node.graph is self.graph:
+            checks = (user for user in node.users if user.target is require_other)
+            if not any(check.args[-1] is constant for check in checks):
+                self.create_node("call_function", require_other, (node, node.target, constant))
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:

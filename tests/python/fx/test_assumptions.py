@@ -1,6 +1,10 @@
 """A traced graph gives what the code gives, or says why it cannot."""
 
 import copy
+import cProfile
+import pickle
+import random
+import sys
 
 import numpy as np
 import paddle
@@ -32,6 +36,8 @@ FUNCTIONS = {
     "copies": lambda x: copy.deepcopy(x) + copy.copy(x),
     "hasattr": lambda x: x.logits if hasattr(x, "logits") else -x,
     "is_tensor": lambda x: x if paddle.is_tensor(x) else -x,
+    "type": lambda x: x if type(x) is paddle.Tensor and isinstance(int, type) else -x,
+    "callable": lambda x: x() if callable(x) else -x,
     "len": lambda x: x * len(x),
     "a wrapped function": lambda x: magnitude(x),
     "a metric": lambda x: paddle.metric.accuracy(x, paddle.full([2, 1], 3, "int64")),
@@ -166,3 +172,69 @@ def test_a_pattern_sees_what_repr_leaves_out():
     pool, twin, other = nn.MaxPool2D(2), nn.MaxPool2D(2), nn.MaxPool2D(2, ceil_mode=True)
     assert replaced(lambda x: pool(x), lambda a: twin(a)) == 1
     assert replaced(lambda x: pool(x), lambda a: other(a)) == 0
+
+
+@pytest.mark.parametrize(
+    ("test", "constant"),
+    [
+        (lambda flag: flag is True, True),
+        (lambda flag: flag is not False, False),
+        (lambda flag: flag is None, None),
+        (lambda flag: 0 if flag is None else 1, None),
+    ],
+)
+def test_a_test_of_identity_in_any_function_is_never_wrong(test, constant):
+    def function(x, flag):
+        return x * 2 if test(flag) else x
+
+    traced = symbolic_trace(function)
+    assert_same(traced(X, 1), function(X, 1))
+    assert_same(symbolic_trace(function, {"flag": constant})(X), function(X, constant))
+    for each in (traced, symbolic_trace(traced)):
+        with pytest.raises(PaddlefxError, match=f"'flag': {constant}"):
+            each(X, constant)
+
+
+def test_a_profiler_outlasts_a_trace():
+    with cProfile.Profile():
+        before = sys.getprofile()
+        symbolic_trace(lambda x: x + 1)
+        assert sys.getprofile() is before
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_branch_on_the_gradient_mode_is_never_wrong(enabled):
+    def function(x):
+        return x * 2 if paddle.is_grad_enabled() else x
+
+    with paddle.set_grad_enabled(enabled):
+        traced = symbolic_trace(function)
+        assert_same(traced(X), function(X))
+    for each in (traced, symbolic_trace(traced)):
+        with paddle.set_grad_enabled(not enabled), pytest.raises(PaddlefxError, match="again"):
+            each(X)
+
+
+def test_pythons_random_numbers_are_drawn_on_each_call():
+    def function(x):
+        return x * random.random() + random.uniform(0, 9) + np.random.rand()
+
+    def two_calls(run):
+        random.seed(0)
+        np.random.seed(0)
+        return run(X), run(X)
+
+    traced = symbolic_trace(function)
+    for each in (traced, symbolic_trace(traced), pickle.loads(pickle.dumps(traced))):
+        assert_same(two_calls(each), two_calls(function))
+    with pytest.raises(PaddlefxError, match="a branch"):
+        symbolic_trace(lambda x: x if random.random() < 0.5 else -x)
+
+
+def test_a_test_of_the_modes_identity_is_refused():
+    class Flip(nn.Layer):
+        def forward(self, x):
+            return x if self.training is True else -x
+
+    with pytest.raises(PaddlefxError, match="mode with `is True`"):
+        symbolic_trace(Flip())
