@@ -11,7 +11,8 @@ from paddlefx.paddle_dialect.ir.weights import Array
 Value: TypeAlias = Any
 """A tensor at run time, of a type that its memory knows.
 
-The runtime itself reads only its `shape`, and applies `bool` and `int` to one of a single element.
+The runtime itself reads only its `shape`, applies `bool` and `int` to one of a single element,
+and picks its rows by a vector of booleans.
 """
 
 Region: TypeAlias = tuple[slice, ...]

@@ -33,12 +33,15 @@ class Write:
     may_repeat: bool = False
     """Two positions may name one element. Unless the write accumulates, the last wins."""
 
+    mask: int | None = None
+    """A vector that says which of the positions are written. Then none repeats or accumulates."""
+
     version: int | None = None
     """The input that stands for the state after this write."""
 
     @property
     def results(self) -> list[int]:
-        return [self.values, *(entry for entry in self.index if isinstance(entry, int))]
+        return [entry for entry in (self.values, *self.index, self.mask) if isinstance(entry, int)]
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,10 @@ from paddlefx.paddle_dialect.sizes.expressions import Symbol
 def store_steps(
     write: Write, target: Buffer, operands: Mapping[int, Buffer], has_atomics: bool
 ) -> list[Step]:
-    """`operands` has the buffer of each of the write's results."""
+    """`operands` has the buffer of each of the write's results.
+
+    The value of a masked stage is the op `only_if`, which stores where its condition holds.
+    """
     store = _Store(write, target, operands)
     if 0 in store.values.shape:
         return []
@@ -51,6 +54,7 @@ def store_steps(
 class _Store:
     def __init__(self, write: Write, target: Buffer, operands: Mapping[int, Buffer]) -> None:
         self._write, self._target, self.values = write, target, operands[write.values]
+        self._mask = None if write.mask is None else operands[write.mask]
         self.positions = {
             axis: operands[entry]
             for axis, entry in enumerate(write.index)
@@ -72,6 +76,8 @@ class _Store:
         value: Scalar = Load(self.values, (*leading, *along))
         if self._write.accumulates:
             value = Op("accumulate", (value,), value.dtype) if is_atomic else _sum(place, value)
+        if self._mask:
+            value = Op("only_if", (value, Load(self._mask, (number,))), value.dtype)
         return Stage(axes_in(number, *along), (place,), (value,))
 
     def with_last_winning(self) -> list[Step]:

@@ -62,7 +62,9 @@ class LoopNest:
         self.crossing: list[Load] = []
         # Then no point may be visited twice, as those of a last vector or group otherwise are.
         self.reads_its_target = stage.targets[0] in stage.loads
-        if not stage.reductions and len(stage.targets) == 1 and not self.reads_its_target:
+        is_masked = isinstance(value := stage.values[0], Op) and value.name == "only_if"
+        is_plain = not (stage.reductions or self.reads_its_target or is_masked)
+        if is_plain and len(stage.targets) == 1:
             self.outer.sort(key=lambda axis: len(self._crossing(axis)))
             self.crossing = self._crossing(self.outer[-1]) if self.outer else []
         self.width = self._choose_width()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from paddlefx.lowering.cpu.templates import reductions
 from paddlefx.lowering.cpu.templates.arithmetic import compute
@@ -158,6 +159,9 @@ class Point:
         return places.read(lanes.count, lanes.mask)
 
     def store(self, target: Load, scalar: Scalar) -> None:
+        if isinstance(scalar, Op) and scalar.name == "only_if":
+            self._store_if(target, *scalar.operands)
+            return
         value, lanes = to_memory(self[scalar], target.dtype), self.lanes_of(target)
         if lanes is None:
             self.address(target).store(value)
@@ -166,3 +170,16 @@ class Point:
                 place.store(value.lane(lane))
         else:
             places.store(value.splat(lanes.count), lanes.mask)
+
+    def _store_if(self, target: Load, scalar: Scalar, condition: Scalar) -> None:
+        value, mask = to_memory(self[scalar], target.dtype), self[condition]
+        if (lanes := self.lanes_of(target)) is None or lanes.count == 1:
+            place = self.address(target)
+            with self.code.when(mask):
+                place.store(value)
+            return
+        mask = mask.splat(lanes.count)
+        lanes = replace(lanes, mask=mask if lanes.mask is None else mask & lanes.mask)
+        places = self._places(target, lanes)
+        assert not isinstance(places, list)
+        places.store(value.splat(lanes.count), lanes.mask)

@@ -57,6 +57,10 @@ class DeviceArray:
             owner=self,
         )
 
+    def __getitem__(self, mask: DeviceArray) -> DeviceArray:
+        memory = self.memory
+        return memory.from_array(memory.to_array(self)[memory.to_array(mask)])
+
     def __bool__(self) -> bool:
         return bool(self.memory.to_array(self))
 

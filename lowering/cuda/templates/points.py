@@ -138,10 +138,13 @@ class Point:
             (value,) = value.operands
             # Each point adds, even along an axis that changes neither the place nor the value.
             axes = [block for scalar, block in self._values.items() if isinstance(scalar, Axis)]
+        conditions = []
+        if isinstance(value, Op) and value.name == "only_if":
+            value, conditions = value.operands[0], [self[value.operands[1]]]
         stored = self.writer.let(f"cast({{}}, {_stored_type(target.dtype)})", self[value])
         address = self._address(target)
-        blocks = [address, stored, *axes]
-        mask = self.writer.all_of(joint_masks(blocks)) or Block(self.writer, "None")
+        blocks = [address, stored, *axes, *conditions]
+        mask = self.writer.all_of([*joint_masks(blocks), *conditions]) or Block(self.writer, "None")
         shape = joint_shape([*blocks, mask])
         self.writer.do(call, address.spread(shape), stored.spread(shape), mask)
 

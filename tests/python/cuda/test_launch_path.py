@@ -42,6 +42,14 @@ def add_into(x, y):
     x.add_(y)
 
 
+def fill_cache(cache, x, at):
+    cache[0] = x
+    total = cache.sum(0)
+    cache[at] = total
+    cache[x[:6] > 0] = x
+    return total
+
+
 def count_up(x):
     return paddle.static.nn.while_loop(lambda x: x < 30, lambda x: [x + 1], [x])[0]
 
@@ -58,6 +66,8 @@ def files(tmp_path_factory):
         paddlefx.export(add_into, paddle.ones([4, 3]), paddle.ones([4, 3])).save(
             folder / "add.mlir"
         )
+    examples = paddle.ones([6, 8]), paddle.ones([8]), paddle.to_tensor([1, 2, 3])
+    paddlefx.export(fill_cache, *examples).save(folder / "cache.mlir")
     return folder
 
 
@@ -167,6 +177,32 @@ def test_device_arrays_pass_without_a_copy_and_in_order(on_driver):
         for seed, (x, results) in enumerate(calls):
             assert_right([result.get() for result in results], rows(5, seed), load)
             assert {each.view.ctypes.data for each in (x, *results)} <= driver.pointers_seen
+
+
+def test_kernels_store_into_a_device_array_once_every_check_has_passed(on_driver):
+    @on_driver
+    def _(driver, load):
+        program, cache, expected = load("cache"), device.asarray(rows(6)), rows(6)
+        for seed in range(4):
+            x, at = rows(1, seed)[0], np.array([4, seed, 4])
+            with pytest.raises(ValueError, match="out of range"):
+                program(cache, device.asarray(x + 1), device.asarray(at + 2))
+            np.testing.assert_allclose(cache.get(), expected, 1e-5, 1e-5)
+            total = program(cache, device.asarray(x), device.asarray(at))
+            np.testing.assert_allclose(total.get(), fill_cache(expected, x, at), 1e-5, 1e-5)
+        np.testing.assert_allclose(cache.get(), expected, 1e-5, 1e-5)
+        assert driver.calls["cuGraphLaunch"] == 7 and not driver.calls["cuMemcpyDtoDAsync"]
+
+
+@pytest.mark.parametrize("view", [np.s_[:, ::2], np.s_[::-1, 1:9]])
+def test_a_strided_device_array_gets_only_what_is_written(on_driver, view):
+    @on_driver
+    def _(driver, load):
+        expected, x, at = rows(12).reshape(6, 16), rows(1, 1)[0], np.array([4, 1, 4])
+        whole = device.asarray(expected.copy())
+        total = load("cache")(whole[view], device.asarray(x), device.asarray(at))
+        np.testing.assert_allclose(total.get(), fill_cache(expected[view], x, at), 1e-5, 1e-5)
+        np.testing.assert_allclose(whole.get(), expected, 1e-5, 1e-5)
 
 
 def test_dead_results_lend_their_memory(on_driver):

@@ -28,7 +28,7 @@ class RandomProgram:
         self.lines, self.views, self.copies = [], ["t", "t", "u"], []
         steps = [self.view, self.view, self.read, self.copy, self.assign, self.assign, self.put]
         for _ in range(self.random.randint(3, 12)):
-            self.random.choice(steps)()
+            self.random.choice([*steps, self.mask])()
         self.assign()
         self.read()
         results = ", ".join(f"{name} + 0" for name in self.copies)
@@ -105,6 +105,14 @@ class RandomProgram:
         parts = [f"at % {size}" if axis in axes else ":" for axis, size in enumerate(shape)]
         place = f"{name}[{', '.join(parts)}]"
         self.add(f"{place} = {self.value_for(place)}")
+
+    def mask(self):
+        name = self.random.choice(self.views)
+        shape = self.values[name].shape
+        if len(shape) > 1 and shape[0] > 1 and shape[-1] > 1:
+            first = f"{name}[:{', 0' * (len(shape) - 1)}]"
+            mask = self.random.choice([f"x[:{shape[0]}] > 0", f"{first} < 0"])
+            self.add(f"{name}[{mask}] = x[:{shape[-1]}]")
 
 
 def assert_same(program, seed, actual):

@@ -1,6 +1,7 @@
 """A write to an input, a buffer or a parameter touches only what eager code touches."""
 
 import mmap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import paddle
@@ -94,6 +95,27 @@ def put_along_an_axis(t, x, at):
     t.put_along_axis_(at[:, None], paddle.stack([x, x * 2, x * 3]), 0)
 
 
+def multiplied_along_an_axis(t, x, at):
+    t.put_along_axis_(at[:, None], paddle.stack([x, x * 2, x * 3]), 0, reduce="mul")
+
+
+def under_a_mask(t, x, at):
+    t[(paddle.arange(ROWS)[:, None] == at).any(1)] = x
+    return t.sum(0)
+
+
+def put_under_a_mask(t, x, at):
+    t.index_put_(((paddle.arange(ROWS)[:, None] == at).any(1),), x)
+
+
+def added_under_a_mask(t, x, at):
+    t.index_put_(((paddle.arange(ROWS)[:, None] == at).any(1),), paddle.stack([x, -x]), True)
+
+
+def on_the_diagonal(t, x, at):
+    t[:, :3].fill_diagonal_(0.1)
+
+
 def beside_a_fallback(t, x, at):
     t[2] = paddle.sort(x)
     return paddle.argsort(t[1:3], 1)
@@ -118,6 +140,11 @@ WRITES = {
     scattered: NAMED,
     scattered_sums: NAMED,
     put_along_an_axis: NAMED,
+    multiplied_along_an_axis: NAMED,
+    under_a_mask: NAMED,
+    put_under_a_mask: NAMED,
+    added_under_a_mask: NAMED,
+    on_the_diagonal: [0, 1, 2],
     beside_a_fallback: [2],
     checked_after_the_write: [0],
 }
@@ -151,7 +178,9 @@ def test_a_write_touches_only_its_rows(write, backend, table):
 @pytest.mark.parametrize("write", WRITES)
 def test_only_ops_that_have_no_lowering_fall_back(write):
     report = paddlefx.explain(write, paddle.randn([ROWS, WIDTH]), *operands())
-    assert bool(report.fallbacks) == (write is beside_a_fallback)
+    assert bool(report.fallbacks) == (
+        write in (beside_a_fallback, multiplied_along_an_axis, added_under_a_mask)
+    )
 
 
 def exported(write, backend, tmp_path, *others):
@@ -165,7 +194,7 @@ def exported(write, backend, tmp_path, *others):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("is_strided", [False, True])
-@pytest.mark.parametrize("write", [several, at_positions, scattered_sums])
+@pytest.mark.parametrize("write", [several, at_positions, scattered_sums, under_a_mask])
 def test_a_program_touches_only_those_rows_of_an_array(write, is_strided, backend, table, tmp_path):
     others, array = operands(), table.array[:, ::-1] if is_strided else table.array
     eager = paddle.to_tensor(array.copy())
@@ -208,7 +237,7 @@ def test_inputs_of_a_program_that_overlap_are_read_before_they_are_written(table
 
 @pytest.mark.parametrize("backend", ["native", "paddle"])
 @pytest.mark.parametrize(
-    "write", [row, read_before_and_after, at_positions, scattered, put_along_an_axis]
+    "write", [row, read_before_and_after, at_positions, scattered, put_along_an_axis, under_a_mask]
 )
 def test_autograd_sees_the_write_to_the_rows(write, backend, table):
     (x, at), gradients = operands(), []
@@ -272,6 +301,75 @@ def test_a_failed_check_leaves_the_state_alone(reads_the_write, backend, table, 
     with pytest.raises(IndexError):
         program(table.tensor, x, at + WIDTH)
     assert table.touched_rows() == [] and table.tensor.inplace_version == 0
+
+
+@pytest.mark.parametrize("backend", ["native", "reference", "paddle"])
+def test_threads_that_fill_their_own_rows_lose_none(backend, tmp_path):
+    def fill(t, x, at):
+        t[at] = x + at.astype("float32")
+
+    x, array = np.ones(WIDTH, "float32"), np.zeros((ROWS, WIDTH), "float32")
+    program = exported(fill, backend, tmp_path, paddle.to_tensor(x), paddle.to_tensor([0]))
+
+    def count_up(row):
+        for step in range(40):
+            program(array, x * step, np.array([row]))
+            assert (array[row] == step + row).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(count_up, range(ROWS)))
+    np.testing.assert_array_equal(array[:, 0], 39 + np.arange(ROWS))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_program_takes_any_sizes(backend, tmp_path):
+    def append(t, rows, at):
+        t[-rows.shape[0] - 1 : -1] = rows
+        t[at] = t[0] + 1
+        return t.sum(0)
+
+    examples = paddle.zeros([9, 5]), paddle.ones([3, 5]), paddle.to_tensor([1, 2])
+    varying = (paddlefx.varying(example, 0) for example in examples)
+    paddlefx.export(append, *varying).save(tmp_path / "append.mlir")
+    program = paddlefx.load(tmp_path / "append.mlir", backend)
+    for length, count, at in (9, 3, [1, 2]), (20, 1, [7, -1, 7]), (4, 2, [0]):
+        ours, rows = (np.random.randn(size, 5).astype("float32") for size in (length, count))
+        expected, at = ours.copy(), np.array(at, "int64")
+        np.testing.assert_allclose(program(ours, rows, at), append(expected, rows, at), atol=1e-5)
+        np.testing.assert_array_equal(ours, expected)
+
+
+@pytest.mark.parametrize("backend", ["native", "cuda"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "int32", "uint8", "bool"])
+def test_rows_of_any_dtype_are_stored_and_summed(dtype, backend):
+    def write(t, rows, at):
+        t[0] = rows[1]
+        t[at] = rows
+        if dtype != "bool":
+            t.index_put_((at,), rows, accumulate=True)
+        return t.astype("float32").sum(1)
+
+    rows, at = np.random.randint(0, 2 if dtype == "bool" else 9, [3, 21]), [3, 1, 3]
+    expected, t = np.zeros([5, 21], "int64"), paddle.zeros([5, 21], "float32").astype(dtype)
+    expected[0], expected[at] = rows[1], rows
+    np.add.at(expected, at, rows * (dtype != "bool"))
+    given = paddle.to_tensor(rows, "float32").astype(dtype), paddle.to_tensor(at)
+    assert compiled(write, backend)(t, *given).tolist() == expected.sum(1).tolist()
+    assert t.astype("float32").tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("backend", ["native", "cuda"])
+def test_attention_reads_the_keys_as_they_were_when_it_scored_them(backend):
+    def attend(cache, query, new):
+        cache[0, :, 3] = new
+        weights = paddle.nn.functional.softmax(query @ cache[0].transpose([0, 2, 1]))
+        cache[:, :, 5] = -new
+        return weights @ cache[1]
+
+    ours, others = paddle.randn([2, 2, 16, 16]), (paddle.randn([2, 16, 16]), paddle.randn([2, 16]))
+    eager = ours.clone()
+    assert_close(compiled(attend, backend)(ours, *others), attend(eager, *others))
+    assert_close(ours, eager)
 
 
 def test_copy_into_a_row_leaves_the_version_alone(table):

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from paddlefx._runtime.writes.assignments import (
-    Assignment,
+from paddlefx._runtime.writes.assignments import Assignment, whole
+from paddlefx._runtime.writes.views import Path, Pick, Reshape, Slice, Step, extended, steps_of
+from paddlefx._runtime.writes.writing_ops import (
     assignments_of,
     pick_of,
     selected_by,
-    whole,
     written_operand,
 )
-from paddlefx._runtime.writes.views import Path, Pick, Reshape, Slice, Step, extended, steps_of
 from paddlefx.lowering.writes import Stride, Write
 from paddlefx.paddle_dialect import Graph, Node, Tensor, ops
 from paddlefx.paddle_dialect.ir.graph import State
@@ -51,9 +50,8 @@ def extract_writes(
                 Stride(entry.first, entry.step) if isinstance(entry, Range) else result(entry)
                 for entry in each.index
             )
-            writes[each] = Write(
-                state, index, result(each.values), each.accumulates, each.may_repeat
-            )
+            values, mask = result(each.values), result(each.mask) if each.mask else None
+            writes[each] = Write(state, index, values, each.accumulates, each.may_repeat, mask)
     graph.set_outputs(results)
     graph.erase_dead_nodes()
     if reads_versions:

@@ -52,17 +52,21 @@ class DeferredWrites:
         }
         for write in self._writes:
             target = targets[write.state]
-            if 0 not in results[write.values].shape:
-                patch = _patch(write, target.shape, results, symbols)
+            if (patch := _patch(write, target.shape, results, symbols)) is not None:
                 self._commit(self._numbers[write.state], target, patch)
         return results[: self._count]
 
 
 def _patch(
     write: Write, shape: Sequence[int], results: Sequence[Value], symbols: dict[Symbol, int]
-) -> Patch:
+) -> Patch | None:
     values = results[write.values]
     positions = {axis: results[at] for axis, at in enumerate(write.index) if isinstance(at, int)}
+    if write.mask is not None and 0 not in values.shape:
+        values, mask = values[results[write.mask]], results[write.mask]
+        positions = {axis: vector[mask] for axis, vector in positions.items()}
+    if 0 in values.shape:
+        return None
     counts = iter(values.shape[bool(positions) :])
 
     def part(entry: Stride | int, size: int) -> slice:

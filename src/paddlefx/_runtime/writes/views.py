@@ -12,10 +12,10 @@ from paddlefx._runtime.writes.assignments import (
     checked,
     flattened,
     integer,
-    selected_by,
     whole,
     within,
 )
+from paddlefx._runtime.writes.writing_ops import selected_by
 from paddlefx.paddle_dialect import Node, Size, Tensor, ops
 from paddlefx.paddle_dialect.ir.arguments import Arguments
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, checked_axes, checked_axis, replaced
