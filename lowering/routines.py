@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from paddlefx.lowering.backend import Memory, Runner
 from paddlefx.lowering.linalg import Lowered
 from paddlefx.lowering.timing import TIMINGS, Timing
+from paddlefx.lowering.writes import unread_states
 from paddlefx.paddle_dialect import DType, Graph, Size, Tensor
 from paddlefx.paddle_dialect.ir.graph import State
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, source
@@ -86,7 +87,10 @@ def phased_runner(
         return f"{name} = new_{name}()"
 
     symbols = [symbol.name for symbol in lowered.symbols]
-    lines = ["timings = current_timings()", *_reading_inputs(passed, _unread(graph, lowered))]
+    lines = [
+        "timings = current_timings()",
+        *_reading_inputs(passed, unread_states(graph, lowered.writes.in_order)),
+    ]
     for number, phase in enumerate(phases):
         used = [names[position] for position in phase.arguments]
         lines += [allocation(name) for name in used if name in unallocated]
@@ -115,16 +119,6 @@ def _interface(graph: Graph, lowered: Lowered) -> tuple[list[Tensor | Size], lis
         inputs[: len(inputs) - writes.hidden_inputs],
         results[: len(results) - writes.hidden_results],
     )
-
-
-def _unread(graph: Graph, lowered: Lowered) -> set[State]:
-    """The inputs that are only written to. Their strides do not matter."""
-    inputs, writes = graph.inputs, lowered.writes.in_order
-    read = {write.state for write in writes if write.version is not None}
-    read |= {
-        at for at, x in enumerate(inputs) if isinstance(x, Tensor) and (x.users or x.is_returned)
-    }
-    return {write.state for write in writes} - read
 
 
 def _reading_inputs(inputs: Sequence[Tensor | Size], unread: Collection[State]) -> Iterator[str]:

@@ -4,10 +4,11 @@ The graph itself stays pure. What a write stores, and where, are among its resul
 an input after a write is a *version*: a further input, which no caller passes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from paddlefx.paddle_dialect import Size
+from paddlefx.paddle_dialect import Graph, Size, Tensor
 from paddlefx.paddle_dialect.ir.graph import State
 
 
@@ -66,3 +67,12 @@ class Writes:
 
 
 NO_WRITES = Writes()
+
+
+def unread_states(graph: Graph, writes: Sequence[Write]) -> set[State]:
+    """The inputs that are only written to. Neither their elements nor their strides matter."""
+    read = {write.state for write in writes if write.version is not None}
+    for position, given in enumerate(graph.inputs):
+        if isinstance(given, Tensor) and (given.users or given.is_returned):
+            read.add(position)
+    return {write.state for write in writes} - read

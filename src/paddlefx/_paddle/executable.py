@@ -1,9 +1,11 @@
 """A graph as a callable that behaves as the eager code did: state, gradients and all."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from typing import Any
+
+import paddle
 
 from paddlefx._paddle.autograd import Gradients, Snapshots
 from paddlefx._paddle.checking import CheckingDriver
@@ -20,7 +22,9 @@ from paddlefx.lowering.backend import Runner
 from paddlefx.lowering.paddle.internals import alias_of, is_grad_enabled
 from paddlefx.lowering.paddle.memory import memory_on, place_of_memory
 from paddlefx.lowering.paddle.tensors import HAS_PINNED_MEMORY, place_among, unpinned
+from paddlefx.lowering.writes import unread_states
 from paddlefx.paddle_dialect import Graph
+from paddlefx.paddle_dialect.ir.graph import State
 from paddlefx.paddle_dialect.ir.weights import Live, live_sources
 from paddlefx.paddle_dialect.support.collector import collector_paused
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
@@ -49,6 +53,9 @@ class Executable:
         """For a graph with updates: it leaves their writes to `_deferred`."""
 
         self._deferred: DeferredWrites | None = None
+        self._unread: Collection[State] = ()
+        """What it only writes to. Backward needs no copy of these, so autograd gets blanks."""
+
         self._gradients: Gradients | None = None
         self._snapshots: Snapshots | None = None
         self._watch: WeightWatch | None = None
@@ -99,7 +106,14 @@ class Executable:
         # derived from them: that would be late, and would run Python in a C++ destructor.
         parameters = [alias_of(weight.tensor) for weight in self._live.values()]
         require_kinds(parameters, self._kinds)
-        return (self._gradients or self._differentiate(inputs))(inputs, parameters)
+        gradients = self._gradients or self._differentiate(inputs)
+        if self._unread:
+            given = [
+                _blank(x) if at in self._unread else x
+                for at, x in enumerate([*inputs, *parameters])
+            ]
+            inputs, parameters = given[: len(inputs)], given[len(inputs) :]
+        return gradients(inputs, parameters)
 
     def _differentiate(self, inputs: Sequence[Any]) -> Gradients:
         with self._lock:
@@ -110,7 +124,8 @@ class Executable:
             # A write to a parameter is hidden from autograd, and a write to an input is not.
             recorded = (write for write in writes if int(write.state) < len(inputs))
             tracked = [*range(len(graph.outputs)), *(write.values for write in recorded)]
-            updated = list(map(int, graph.updates))
+            self._unread = unread_states(pure, writes)
+            updated = [int(state) for state in graph.updates if state not in self._unread]
             folded = [None if name in self._updated else w for name, w in self._live.items()]
             self._snapshots = self._snapshots or Snapshots(folded, place_of_memory(driver.memory))
             self._gradients = Gradients(
@@ -160,6 +175,11 @@ class Executable:
         return (CheckingDriver if self._settings.check else Driver)(
             self._settings, memory_on(place)
         )
+
+
+def _blank(like: Any) -> Any:
+    """Its memory is never touched."""
+    return paddle._C_ops.empty(like.shape, like.dtype, like.place).detach()
 
 
 def _pure_runner(graph: Graph, driver: Driver) -> Runner:

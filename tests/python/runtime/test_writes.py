@@ -8,6 +8,7 @@ import paddle
 import pytest
 
 import paddlefx
+from paddlefx.lowering.paddle import internals
 
 pytestmark = pytest.mark.filterwarnings("error:paddlefx:RuntimeWarning")
 
@@ -255,13 +256,15 @@ def test_autograd_sees_the_write_to_the_rows(write, backend, table):
     assert table.touched_rows() == WRITES[write]
 
 
-def test_the_rows_that_stay_keep_their_gradients():
+@pytest.mark.parametrize("write", [several, at_positions, row])
+def test_the_rows_that_stay_keep_their_gradients(write):
     (x, at), gradients = operands(), []
-    for run in several, compiled(several, "native"):
+    for run in write, compiled(write, "native"):
         leaf = paddle.ones([ROWS, WIDTH])
         leaf.stop_gradient = False
         t = leaf * 3
-        (run(t, x, at) + t.square().sum()).backward()
+        result = run(t, x, at)
+        (t.square().sum() + (0 if result is None else result.sum())).backward()
         gradients.append(leaf.grad)
     assert_close(*gradients)
 
@@ -394,3 +397,9 @@ def test_a_graph_that_folded_a_weight_sees_a_kernel_write_to_it(backend):
         fast(x)
         write(x * scale)
         assert_close(fast(x), layer(x))
+
+
+def test_versions_rise_without_paddles_private_calls(table, monkeypatch):
+    monkeypatch.setattr(internals, "IS_TESTED", False)
+    compiled(several, "native")(table.tensor, *operands())
+    assert table.tensor.inplace_version == 2 and table.touched_rows() == WRITES[several]
