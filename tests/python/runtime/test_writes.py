@@ -307,7 +307,10 @@ def test_a_failed_check_leaves_the_state_alone(reads_the_write, backend, table, 
 
 
 @pytest.mark.parametrize("backend", ["native", "reference", "paddle"])
-def test_threads_that_fill_their_own_rows_lose_none(backend, tmp_path):
+def test_threads_that_fill_their_own_rows_lose_none(backend, tmp_path, request):
+    if request.config.getoption("--guard-pages"):
+        pytest.skip("that repeats each call, on inputs that other threads have changed by then")
+
     def fill(t, x, at):
         t[at] = x + at.astype("float32")
 

@@ -82,9 +82,14 @@ class GuardedRoutine:
         inputs = block.args[
             : len(block.args) - len(lowered.parameters) - lowered.writes.hidden_inputs
         ]
+        writes = lowered.writes
+        # An input that the caller will write and nothing reads is passed whatever its strides.
+        unread = {block.args[w.state] for w in writes.in_order if not writes.are_stored}
+        unread -= {block.args[w.state] for w in writes.in_order if w.version is not None}
+        unread = {x for x in unread if all(use.operation.name == "tensor.dim" for use in x.uses)}
         for value in [*(each for each in inputs if each in lowered.shapes), *self._results]:
             shape = [evaluate(size, sizes) for size in lowered.shape(value)]
-            yield int(np.prod(shape)) * element_dtype(value.type).itemsize
+            yield 0 if value in unread else int(np.prod(shape)) * element_dtype(value.type).itemsize
 
     def _run_guarded(self, inputs, byte_counts, sizes, at_end):
         def block(size, content=b""):
