@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -47,7 +48,10 @@ def diagnose(error: Exception, file: str) -> Diagnostic:
 def guarded(file: str, command: Callable[[], int]) -> int:
     """The command's exit status. What it raises is one message, by default about `file`."""
     try:
-        return command()
+        with warnings.catch_warnings():
+            # Whenever Paddle comes to be imported, it misses a compiler cache.
+            warnings.filterwarnings("ignore", module=r"paddle\b")
+            return command()
     except BrokenPipeError:
         # Python would complain again as it flushes the stream on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,6 +1,5 @@
 """pfx-run: run a saved model, time it, or check that passes keep the results of many."""
 
-import warnings
 from collections.abc import Sequence
 
 from paddlefx._cli.diagnostics import guarded
@@ -13,14 +12,7 @@ from paddlefx.paddle_dialect.support.paddle_version import is_paddle_installed, 
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return guarded("pfx-run", lambda: _main(argv))
-
-
-def _main(argv: Sequence[str] | None) -> int:
-    with warnings.catch_warnings():
-        # Whenever Paddle comes to be imported, it misses a compiler cache.
-        warnings.filterwarnings("ignore", module=r"paddle\b")
-        return _run(parse_options(argv))
+    return guarded("pfx-run", lambda: _run(parse_options(argv)))
 
 
 def _run(options: RunOptions) -> int:

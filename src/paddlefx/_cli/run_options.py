@@ -83,12 +83,8 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     add("--backend", choices=registry.NAMES)
     add("--precision", help="a narrower type that the back end may compute in, such as float16")
     add("--threads", type=_at_least(1, int), help="for native code and Paddle Inference")
-    add(
-        "-o",
-        dest="output",
-        type=Path,
-        help="write the outputs to a .npz, or one to a .npy; - is stdout",
-    )
+    summary = "write the outputs to a .npz, or one to a .npy; - is stdout"
+    add("-o", dest="output", type=Path, help=summary)
     add("--bench", action="store_true", help="time the model beside Paddle Inference")
     add("--profile", action="store_true", help="print the time of each kernel")
     add = parser.add_argument_group("checking").add_argument

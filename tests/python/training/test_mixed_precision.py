@@ -110,8 +110,8 @@ def test_the_pass_on_the_reference_back_end(level, dtype, tmp_path):
     module = storage.load(path)
     module.main.marks.function |= {"amp_level": level, "amp_dtype": dtype}
     storage.save(module, path)
-    assert main([str(path), "--auto-mixed-precision", "-o", str(path)]) == 0
-    mixed = paddlefx.load(path, backend="reference")(*inputs)
+    assert main([str(path), "--auto-mixed-precision", "-o", f"{path}.out"]) == 0
+    mixed = paddlefx.load(f"{path}.out", backend="reference")(*inputs)
     assert [result.dtype.name for result in mixed] == dtypes_in_paddle(level=level, dtype=dtype)
     assert_close(mixed, block(*inputs))
 
