@@ -86,16 +86,16 @@ def _gru(
 
 @_saved("argmax")
 def _argmax(
-    x: Tensor, axis: int, keepdims: bool, flatten: bool, dtype: DType = DType.INT64
+    x: Tensor, axis: int, keepdims: bool, flatten: bool, dtype: DType | None = None
 ) -> Tensor:
-    return ops.argmax(x, None if flatten else axis, keepdims, dtype)
+    return ops.argmax(x, None if flatten else axis, keepdims, dtype or DType.INT64)
 
 
 @_saved("argmin")
 def _argmin(
-    x: Tensor, axis: int, keepdims: bool, flatten: bool, dtype: DType = DType.INT64
+    x: Tensor, axis: int, keepdims: bool, flatten: bool, dtype: DType | None = None
 ) -> Tensor:
-    return ops.argmin(x, None if flatten else axis, keepdims, dtype)
+    return ops.argmin(x, None if flatten else axis, keepdims, dtype or DType.INT64)
 
 
 @_saved("legacy_matmul")

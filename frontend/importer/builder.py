@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from paddlefx.frontend.importer import arrays, regions
 from paddlefx.frontend.importer.calls import call_kernel
+from paddlefx.frontend.importer.legacy_ops import PREFIX, call_legacy_op
 from paddlefx.frontend.importer.pir_json import PARAMETER
 from paddlefx.frontend.importer.saved import (
     ABSENT,
@@ -26,12 +27,17 @@ from paddlefx.paddle_dialect.text import limits
 
 _INPUTS = ("data", "feed")
 _OUTPUT = "fetch"
+_ASSIGNMENT = "builtin.set_parameter"
 
 
 def build(program: SavedProgram, stored: Mapping[str, Array]) -> Module:
     usage = Usage(program.ops)
     numbers = {op.results[0].number: op for op in program.ops if op.name == PARAMETER}
     changing = {op.attributes["name"]: n for n, op in numbers.items() if n in usage.written}
+    # A legacy program may also assign to a parameter. Unless it reads that, nothing is kept.
+    assignments = (op for op in program.ops if op.name == _ASSIGNMENT)
+    assigned = {op.attributes["parameter_name"]: op.operands[0] for op in assignments}
+    changing |= {name: number for name, number in assigned.items() if program.stored.get(name)}
     weights = Weights(
         (name, Stored(_shaped(stored[name], type))) for name, type in program.stored.items() if type
     )
@@ -84,7 +90,8 @@ def _finish(scope: BlockScope, program: SavedProgram, updates: Mapping[State, Te
 
 
 def _handle(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
-    return _HANDLERS.get(op.name, call_kernel)(scope, op)
+    otherwise = call_legacy_op if op.name.startswith(PREFIX) else call_kernel
+    return _HANDLERS.get(op.name, otherwise)(scope, op)
 
 
 def _input(scope: BlockScope, op: SavedOp) -> list[Item]:
@@ -115,6 +122,12 @@ def _rnn(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
     return call_kernel(scope, replace(op, operands=[*operands, ABSENT], results=results))
 
 
+def _gru(scope: BlockScope, op: SavedOp) -> Sequence[Item]:
+    """Its states come last, after results that only its gradient needs."""
+    *others, states = op.results
+    return [*(None for _ in others), *call_kernel(scope, replace(op, results=[states]))]
+
+
 def _members(scope: BlockScope, op: SavedOp) -> tuple[Tensor, ...]:
     (members,) = scope.operands(op)
     if not isinstance(members, tuple):
@@ -128,10 +141,13 @@ _HANDLERS: dict[str, Handler] = {
     PARAMETER: _parameter,
     "rnn": _rnn,
     "rnn_": _rnn,
+    "gru": _gru,
+    "gru_unit": _gru,
     "builtin.combine": lambda scope, op: [tuple(map(scope.tensor, op.operands))],
     "builtin.split": _members,
     "builtin.slice": lambda scope, op: [_members(scope, op)[op.attributes["index"]]],
     "builtin.shadow_output": lambda scope, op: [],
+    _ASSIGNMENT: lambda scope, op: [],
     "print": lambda scope, op: scope.operands(op)[:1],
     **regions.HANDLERS,
     **arrays.HANDLERS,

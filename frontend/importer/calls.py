@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from paddlefx.frontend.importer import sequences
 from paddlefx.frontend.importer.adapters import SAVED_KERNELS
+from paddlefx.frontend.importer.results import declared_types
 from paddlefx.frontend.importer.saved import SavedOp, SavedValue, TensorType
 from paddlefx.frontend.importer.scope import BlockScope, Item
 from paddlefx.frontend.importer.signatures import Parameter, Signature, signature_of
@@ -63,14 +65,18 @@ def _as_our_ops(scope: BlockScope, op: SavedOp, kernel: KernelBinding, read: Rea
 
 def _as_generic(scope: BlockScope, op: SavedOp, name: str, signature: Signature) -> list[Item]:
     given = op.attributes | _bind(scope, op, (each.name for each in signature.parameters))
+    given = sequences.with_counts(name, given)
     arguments = tuple(_argument(scope, each, given) for each in signature.parameters)
     values = [
         value if scope.usage.is_needed(value.number) else _unread(value)
         for value in op.results[: signature.result_count]
     ]
-    like = tuple(scope.like(type) for value in values for type in leaves(value.type))
+    like = declared_types(scope, name, arguments, [t for v in values for t in leaves(v.type)])
     is_random = name in _RANDOM or any(each.name == "seed" for each in signature.parameters)
-    results = _grouped(values, ops.generic(name, arguments, is_random, like=like))
+    if name in sequences.KERNELS:
+        results = _grouped(values, sequences.emit(name, given, arguments, like))
+    else:
+        results = _grouped(values, ops.generic(name, arguments, is_random, like=like))
     _require_all_needed(scope, op, results)
     return results
 

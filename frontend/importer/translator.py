@@ -21,16 +21,19 @@ def translate(model: Path, translation: Path) -> list[str]:
     """Write the program in the current format, and return the names in its weights file."""
     try:
         import paddle
+
+        from paddlefx.frontend.importer import upgrades
     except ImportError as error:
         raise Refused(f"reading a .pdmodel needs PaddlePaddle: {error}") from None
 
     data = model.read_bytes()
     _limit_resources(seconds=min(300, 10 + 30 * len(data) / 2**20))
     program = _checked(data, paddle.__version__)
-    core = paddle.base.core
     try:
-        translated = paddle.pir.translate_to_pir(core.ProgramDesc(data))
-        core.serialize_pir_program(translated, str(translation))
+        translated = paddle.pir.translate_to_pir(upgrades.upgrade(data))
+        paddle.base.core.serialize_pir_program(translated, str(translation))
+        text = translation.read_text("utf-8", "replace")
+        translation.write_text(json.dumps(json.loads(text, object_hook=upgrades.unwrap)), "utf-8")
     except Exception as error:
         raise Refused(_cause(str(error))) from None
     variables = (variable for block in program.blocks for variable in block.vars)

@@ -12,11 +12,15 @@ from paddlefx.paddle_dialect.ops.sequences import PoolType
 from paddlefx.paddle_dialect.support.errors import Undecidable
 
 
-def _offsets_of(tensor: Tensor) -> Tensor:
+def offsets_of(tensor: Tensor) -> Tensor:
     """Emit the op that gives a tensor's innermost offsets, unless the graph has it already."""
     source = source_of(tensor)
     if source is None or source.is_expanded or source.parts:
         raise Undecidable("these sequences' offsets are not those of any input")
+    if reset := source.input.producer:
+        if source.pooled:
+            raise Undecidable("lod_reset is compiled only for one level of offsets")
+        return reset.operands[1]
     level = -1 - source.pooled
     for user in source.input.users:
         if user.op is ops.sequence_offsets and user["level"] == level:
@@ -26,7 +30,7 @@ def _offsets_of(tensor: Tensor) -> Tensor:
 
 
 def _sequence_pool(x: Tensor, is_test: bool, pooltype: PoolType, pad_value: float) -> Tensor:
-    return ops.sequence_pool(x, _offsets_of(x), pooltype, pad_value)
+    return ops.sequence_pool(x, offsets_of(x), pooltype, pad_value)
 
 
 def _sequence_conv(
@@ -40,20 +44,20 @@ def _sequence_conv(
 ) -> Tensor:
     if padding_trainable or context_stride != 1:
         raise Undecidable("sequence_conv is compiled only with zero padding and a stride of 1")
-    return ops.sequence_conv(x, _offsets_of(x), filter, context_length, context_start)
+    return ops.sequence_conv(x, offsets_of(x), filter, context_length, context_start)
 
 
 def _sequence_expand(x: Tensor, y: Tensor, ref_level: int = -1) -> Tensor:
     if ref_level > 0:
         raise Undecidable("sequence_expand is compiled only for one level of offsets")
-    return ops.sequence_expand(x, y, _offsets_of(y))
+    return ops.sequence_expand(x, y, offsets_of(y))
 
 
 def _gru(
     input: Tensor, h0: Tensor | None, weight: Tensor, bias: Tensor | None, *options: Any
 ) -> Tensor:
     without_is_test = options[:4]
-    return ops.gru(input, _offsets_of(input), h0, weight, bias, *without_is_test)
+    return ops.gru(input, offsets_of(input), h0, weight, bias, *without_is_test)
 
 
 def _cvm(x: Tensor, cvm: Tensor, use_cvm: bool = True) -> Tensor:

@@ -17,7 +17,7 @@ from paddlefx.lowering.paddle.tensors import PaddleTensor, Place, copy_of, paddl
 from paddlefx.paddle_dialect import DType, Node, ops
 from paddlefx.paddle_dialect.ir.arguments import leaves
 from paddlefx.paddle_dialect.ir.traits import Trait
-from paddlefx.paddle_dialect.ops.structural import PLACE
+from paddlefx.paddle_dialect.ops.structural import PLACE, WITH_LOD
 from paddlefx.paddle_dialect.support.errors import InvalidOp, PaddlefxError
 
 _AXIS_PARAMETERS = frozenset({"axis", "axes", "decrease_axis", "decrease_axes"})
@@ -51,7 +51,9 @@ class Calls:
         return self._place if node.op.declares_types and value == PLACE else value
 
     def generic(self, kernel: str, arguments: list[Any], effects: bool) -> list[PaddleTensor]:
-        binding = _binding(kernel)
+        if kernel.startswith(WITH_LOD):
+            arguments = [self._divided(arguments[0], arguments[-1]), *arguments[1:-1]]
+        binding = _binding(kernel.removeprefix(WITH_LOD))
         if kernel.endswith("_"):  # it writes to its first operand
             arguments = [self._copy(arguments[0]), *arguments[1:]]
         results = leaves(binding(*arguments))

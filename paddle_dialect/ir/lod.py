@@ -13,7 +13,7 @@ from paddlefx.paddle_dialect.ir.traits import Trait
 
 @dataclass(frozen=True)
 class LodSource:
-    """The LoD of `input`, less the `pooled` innermost levels."""
+    """The LoD of `input`, less the `pooled` innermost levels. It may be a result of `lod_reset`."""
 
     input: Tensor
     pooled: int = 0
@@ -28,7 +28,7 @@ class LodSource:
 def source_of(tensor: Tensor) -> LodSource | None:
     """Where the LoD of a tensor comes from, if it can have one."""
     source = LodSource(tensor)
-    while (node := source.input.producer) is not None:
+    while (node := source.input.producer) is not None and node.op is not ops.lod_reset:
         if not node.operands or Trait.DROPS_LOD in node.op.traits:
             return None
         first = node.operands[0]

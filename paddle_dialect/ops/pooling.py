@@ -40,7 +40,7 @@ def _pooled(
     else:
         geometry = strides, paddings, padding_algorithm, (), ceil_mode
         windows = slide(x.shape, layout, kernel_size, *geometry)
-        counts = tuple(window.count for window in windows)
+        counts = tuple(window.pooled_count for window in windows)
     return Tensor(with_sizes(x.shape, dict(zip(axes, map(extent, counts), strict=True))), x.dtype)
 
 

@@ -42,6 +42,14 @@ def sequence_offsets(x: Tensor, level: int = -1, *, like: Tensor) -> Tensor:
     return like
 
 
+@traits(Trait.ALWAYS_DECOMPOSED)
+@composite
+def lod_reset(x: Tensor, offsets: Tensor) -> Tensor:
+    """`x`, whose rows the sequence ops that follow divide by `offsets`."""
+    _sequence_count(offsets)
+    return ops.assign(x)
+
+
 @traits(Trait.POOLS_LOD)
 @primitive
 def sequence_pool(

@@ -13,6 +13,9 @@ from paddlefx.paddle_dialect.support.errors import require
 PLACE = "<place>"
 """Among a kernel's arguments, the device that the graph runs on."""
 
+WITH_LOD = "lod."
+"""Before a generic op's kernel: the last argument holds the sequence offsets of the first."""
+
 
 @primitive
 def parameter(name: str, *, like: Tensor) -> Tensor:

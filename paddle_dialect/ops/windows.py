@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from paddlefx.paddle_dialect.ops.checks import Ints, Sizes, known_less
+from paddlefx.paddle_dialect.sizes.environment import hint_of
 from paddlefx.paddle_dialect.sizes.expressions import Size, maximum
 from paddlefx.paddle_dialect.support.errors import require
 
@@ -41,6 +42,13 @@ class Window:
         """The number of windows. Paddle rounds towards zero, so a single one may overhang."""
         slack = self._slack
         return 1 - (-slack // self.stride) if known_less(slack, 0) else slack // self.stride + 1
+
+    @property
+    def pooled_count(self) -> Size:
+        """`count`, also for an image of unknown size that proves smaller than one window."""
+        is_unknown = hint_of(self.size) is None and self.stride > 1
+        may_overhang = is_unknown and known_less(self.low + self.high + 1, self.reach)
+        return maximum(self.count, 1) if may_overhang else self.count
 
     @property
     def overhang(self) -> Size:

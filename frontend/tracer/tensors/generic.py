@@ -1,6 +1,5 @@
 """Kernels that the dialect has no op for. A trial shows what the generic op must declare."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,12 +19,6 @@ from paddlefx.paddle_dialect.sizes.expressions import Symbol
 from paddlefx.paddle_dialect.support.caching import cached_property
 from paddlefx.paddle_dialect.support.interrupts import propagate_interrupt
 
-# The kernels that talk to other processes, or need more than dense tensors: a LoD, for one.
-_FOREIGN = re.compile(
-    r"(c|mp|all|global|sync|sparse|strings|array|lod)_.*|send_v2|recv_v2|partial_allgather"
-    r"|sequence_(?!mask).*|fusion_(seq.*|gru|lstm)|lstm|gru|attention_lstm"
-    r"|barrier|reduce_scatter|print|run_program|check_numerics|memcpy.*|copy_to|set"
-)
 # These draw numbers only for some data, so a trial may not see them do it.
 _RANDOM_BY_DATA = frozenset(
     {"rrelu", "class_center_sample", "graph_sample_neighbors", "graph_khop_sampler"}
@@ -46,7 +39,7 @@ class GenericCall:
         place: core.Place,
     ) -> None:
         name = kernel.removeprefix("legacy.")
-        if _FOREIGN.fullmatch(name):
+        if generic_shapes.FOREIGN.fullmatch(name):
             raise GraphBreak(f"{name} does more than compute with dense tensors")
         self._tape = tape
         self._tensors: dict[Operand, Tensor] = {}

@@ -1,5 +1,6 @@
 """What is known about the shapes that kernels return, where trials cannot or must not find out."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,13 @@ from paddlefx.frontend.tracer.tensors.trials import Operand
 from paddlefx.paddle_dialect import Size
 from paddlefx.paddle_dialect.ir.definition import OPS
 from paddlefx.paddle_dialect.sizes.expressions import product
+
+FOREIGN = re.compile(
+    r"(c|mp|all|global|sync|sparse|strings|array|lod)_.*|send_v2|recv_v2|partial_allgather"
+    r"|sequence_(?!mask).*|fusion_(seq.*|gru|lstm)|lstm|gru|attention_lstm"
+    r"|barrier|reduce_scatter|print|run_program|check_numerics|memcpy.*|copy_to|set"
+)
+"""They talk to other processes, or need more than dense tensors: a LoD, for one."""
 
 SIZED_BY_DATA = frozenset(
     {"nonzero", "masked_select", "unique", "unique_consecutive", "bincount", "sequence_mask"}

@@ -46,6 +46,8 @@ class Sequences:
     def _levels(self, source: LodSource, inputs: Sequence[Any]) -> Levels:
         if source.parts:
             levels = _joined([self._levels(part, inputs) for part in source.parts])
+        elif source.input.producer:  # offsets that the graph computes do not leave it
+            levels = []
         else:
             levels = inputs[self._positions[source.input]].get_tensor().lod()
         return levels[: -source.pooled] if source.pooled else levels
