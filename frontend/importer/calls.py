@@ -65,8 +65,8 @@ def _as_our_ops(scope: BlockScope, op: SavedOp, kernel: KernelBinding, read: Rea
 
 def _as_generic(scope: BlockScope, op: SavedOp, name: str, signature: Signature) -> list[Item]:
     given = op.attributes | _bind(scope, op, (each.name for each in signature.parameters))
-    given = sequences.with_counts(name, given)
-    arguments = tuple(_argument(scope, each, given) for each in signature.parameters)
+    completed = sequences.with_counts(name, given)
+    arguments = tuple(_argument(scope, each, completed) for each in signature.parameters)
     values = [
         value if scope.usage.is_needed(value.number) else _unread(value)
         for value in op.results[: signature.result_count]

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 from paddlefx.frontend.importer.results import declared_types
 from paddlefx.frontend.importer.saved import UNKNOWN, SavedOp, TensorType
 from paddlefx.frontend.importer.scope import BlockScope, Item
+from paddlefx.frontend.importer.sequences import divided
 from paddlefx.frontend.mapping import KernelBinding
 from paddlefx.frontend.mapping.sequences import offsets_of
 from paddlefx.paddle_dialect import DType, Tensor, ops
@@ -79,8 +80,7 @@ def _on_paddle(
     like = declared_types(scope, PREFIX + call.type, arguments, types)
     results = list(ops.generic(PREFIX + call.type, arguments, like=like))
     if call.type == "generate_proposals":  # the boxes of each image are a sequence
-        offsets = ops.pad(ops.cumsum(ops.cast(results[2], DType.INT64), 0), (1, 0), 0)
-        results[:2] = (ops.lod_reset(each, offsets) for each in results[:2])
+        results[:2] = (divided(each, results[2]) for each in results[:2])
     return results
 
 
@@ -90,6 +90,12 @@ def _legacy(*names: str) -> Callable[[F], F]:
         return function
 
     return register
+
+
+@_legacy("moving_average_abs_max_scale")
+def _observe(x: Tensor, in_accum: Tensor | None, in_state: Tensor | None) -> Tensor:
+    """It records a scale for quantisation, which nothing reads in inference."""
+    return x
 
 
 @_legacy("flatten2")

@@ -1,53 +1,92 @@
 """Calls of the kernels that read a LoD and have no op. Compiled code hangs no LoD on a tensor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from paddlefx.frontend.mapping.sequences import offsets_of
 from paddlefx.paddle_dialect import DType, Tensor, ops
-from paddlefx.paddle_dialect.ir.arguments import Arguments
+from paddlefx.paddle_dialect.ir.arguments import Arguments, leaves, map_leaves
 from paddlefx.paddle_dialect.ops.composing import span
 from paddlefx.paddle_dialect.ops.structural import WITH_LOD
-from paddlefx.paddle_dialect.support.errors import require
 
-_TAKE_COUNTS = ("psroi_pool", "roi_align", "roi_pool")
+_COUNTS = {
+    "collect_fpn_proposals": ("multi_level_rois", "multi_level_rois_num"),
+    "distribute_fpn_proposals": ("fpn_rois", "rois_num"),
+    "psroi_pool": ("boxes", "boxes_num"),
+    "roi_align": ("boxes", "boxes_num"),
+    "roi_pool": ("boxes", "boxes_num"),
+}
+"""The operand that holds boxes, and the one that says how many of them each image has."""
+
 _READERS = {
     "attention_lstm": None,
+    "box_clip": None,
     "crf_decoding": "length",
     "ctc_align": "input_length",
-    "distribute_fpn_proposals": "rois_num",
     "lstm": None,
 }
 """Each reads the LoD of its first operand, unless it is given this other operand."""
 
-_KEEP_ROWS = ("attention_lstm", "crf_decoding", "lstm")
+_KEEP_ROWS = ("attention_lstm", "box_clip", "crf_decoding", "lstm")
 
-KERNELS = {*_READERS, "topk"}
+KERNELS = {*_COUNTS, *_READERS, "topk"}
 """Those that read a LoD or pass one on."""
 
 
 def with_counts(kernel: str, given: Arguments) -> Arguments:
     """Paddle 1.x said which image a box belongs to by a LoD. Later kernels also take counts."""
-    if kernel == "collect_fpn_proposals":
-        require(given.get("multi_level_rois_num"), "it needs the number of boxes in each image")
-    if kernel not in _TAKE_COUNTS or given.get("boxes_num") is not None:
+    boxes, counts = _COUNTS.get(kernel, ("", ""))
+    if not boxes or _has(given, counts):
         return given
-    offsets = ops.cast(offsets_of(given["boxes"]), DType.INT32)
-    (length,) = offsets.shape
-    return given | {"boxes_num": span(offsets, 0, 1, length) - span(offsets, 0, 0, length - 1)}
+    return given | {counts: map_leaves(_lengths, given[boxes])}
+
+
+def _has(given: Arguments, operand: str | None) -> bool:
+    return any(isinstance(leaf, Tensor) for leaf in leaves(given.get(operand or "")))
+
+
+def _lengths(x: Tensor) -> Tensor:
+    offsets = ops.cast(offsets_of(x), DType.INT32)
+    (count,) = offsets.shape
+    return span(offsets, 0, 1, count) - span(offsets, 0, 0, count - 1)
+
+
+def divided(x: Tensor, lengths: Tensor) -> Tensor:
+    """`x` as sequences of these lengths."""
+    return ops.lod_reset(x, ops.pad(ops.cumsum(ops.cast(lengths, DType.INT64), 0), (1, 0), 0))
 
 
 def emit(
     kernel: str, given: Arguments, arguments: tuple[Any, ...], like: tuple[Tensor, ...]
-) -> tuple[Tensor, ...]:
-    """The generic op for one of `KERNELS`."""
+) -> Sequence[Tensor]:
+    """The generic op for one of `KERNELS`. `given` has the operands that the file gives."""
     x = arguments[0]
+    if kernel in _COUNTS and not _has(given, _COUNTS[kernel][1]):
+        return _with_boxes_divided(kernel, arguments, like)
     if kernel == "crf_decoding":  # Paddle declares its labels as floats
         like = (Tensor(like[0].shape, DType.INT64),)
     if kernel in _KEEP_ROWS or (kernel == "topk" and given["axis"] % max(x.ndim, 1)):
         like = tuple(_with_rows_of(x, each) for each in like)
-    if kernel in _READERS and given.get(_READERS[kernel] or "") is None:
+    if kernel in _READERS and not _has(given, _READERS[kernel]):
         return ops.generic(WITH_LOD + kernel, (*arguments, offsets_of(x)), like=like)
     return ops.generic(kernel, arguments, like=like)
+
+
+def _with_boxes_divided(
+    kernel: str, arguments: tuple[Any, ...], like: tuple[Tensor, ...]
+) -> list[Tensor]:
+    """Given counts, these kernels return counts, which stand for the LoD of the boxes."""
+    if kernel == "collect_fpn_proposals":
+        boxes, counts = ops.generic(kernel, arguments, like=(like[0], arguments[2][0]))
+        return [divided(boxes, counts)]
+    if kernel != "distribute_fpn_proposals":
+        return list(ops.generic(kernel, arguments, like=like))
+    _, counted, lowest, highest, *_ = arguments
+    levels = highest - lowest + 1
+    types = (*like[:levels], *[counted] * levels, like[-1])
+    *results, order = ops.generic(kernel, arguments, like=types)
+    # The file has one result, which nothing reads, in the place of the counts.
+    return [*map(divided, results[:levels], results[levels:]), results[-1], order]
 
 
 def _with_rows_of(x: Tensor, like: Tensor) -> Tensor:

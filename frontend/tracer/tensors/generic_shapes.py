@@ -11,7 +11,7 @@ from paddlefx.paddle_dialect.sizes.expressions import product
 
 FOREIGN = re.compile(
     r"(c|mp|all|global|sync|sparse|strings|array|lod)_.*|send_v2|recv_v2|partial_allgather"
-    r"|sequence_(?!mask).*|fusion_(seq.*|gru|lstm)|lstm|gru|attention_lstm"
+    r"|sequence_(?!mask).*|fusion_(seq.*|gru|lstm)|lstm|gru|attention_lstm|box_clip"
     r"|barrier|reduce_scatter|print|run_program|check_numerics|memcpy.*|copy_to|set"
 )
 """They talk to other processes, or need more than dense tensors: a LoD, for one."""

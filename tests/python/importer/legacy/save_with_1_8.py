@@ -10,6 +10,8 @@ from paddle import fluid
 from paddle.fluid import layers as L
 from paddle.fluid.proto.framework_pb2 import ProgramDesc
 
+LIMITS = np.array([30, 30, 1], "float32")
+
 
 def sizes(*values):
     return [L.fill_constant([1], "int32", value) for value in values]
@@ -37,6 +39,15 @@ def proposals(x):
     image = L.fill_constant_batch_size_like(x, [-1, 1], "float32", 40)
     info = L.concat([image, image, image / 40], 1)
     return L.generate_proposals(L.sigmoid(x[:, :1]), x, info, anchors, variances, 20, 5)[:2]
+
+
+def pyramid(x):
+    """The second stage of a Faster R-CNN with an FPN."""
+    found, chances = proposals(x)
+    best = L.collect_fpn_proposals([found, found * 0.5], [chances, chances * 0.9], 2, 3, 12)
+    limits = L.fill_constant_batch_size_like(x, [-1, 3], "float32", 1) * L.assign(LIMITS)
+    levels, order = L.distribute_fpn_proposals(L.box_clip(best, limits), 2, 3, 3, 8)
+    return L.gather(L.concat([L.roi_align(x, level, 2, 2, 0.25) for level in levels]), order)
 
 
 def recogniser(x):
@@ -83,6 +94,7 @@ DETECTOR = {
     "nms_of_nothing": lambda x: L.multiclass_nms(boxes(x), scores(x), 2.0, 10, 6),
     "proposals": proposals,
     "regions": lambda x: L.roi_pool(x, proposals(x)[0], 2, 2, 0.25),
+    "pyramid": pyramid,
     "recogniser": recogniser,
 }
 SEQUENCES = {
