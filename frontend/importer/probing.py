@@ -16,6 +16,12 @@ _OPEN_SIZES = (7, 37, 131)
 
 _MOST_ELEMENTS = 1 << 22
 
+_UNSAFE = generic_shapes.SIZED_BY_DATA - {
+    *("arange", "bincount", "linspace", "logspace", "lstsq", "masked_select", "sequence_mask"),
+    *("unique", "unique_consecutive"),
+}
+"""Many kernels whose sizes depend on data crash unless that data is consistent."""
+
 
 def probe(kernel: str, arguments: tuple[Any, ...]) -> list[TensorType] | None:
     """None if the kernel refuses scratch data, or cannot safely be given any."""
@@ -23,7 +29,7 @@ def probe(kernel: str, arguments: tuple[Any, ...]) -> list[TensorType] | None:
     name = kernel.removeprefix("legacy.")
     if (
         generic_shapes.FOREIGN.fullmatch(name)
-        or name in generic_shapes.SIZED_BY_DATA
+        or name in _UNSAFE
         or not trial.operands
     ):
         return None

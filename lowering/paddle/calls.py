@@ -37,6 +37,8 @@ class Calls:
         """What to call with the node's arguments, in order."""
         method = getattr(self, node.op.body.__name__, None)
         function: Callable[..., Any] = method or _binding(node.op.name)
+        if node.op is ops.generic:
+            return _checking_dtypes(function, node)
         if Trait.NO_NEGATIVE_AXES in node.op.traits:
             return _counting_from_the_front(function, node)
         return function
@@ -158,6 +160,22 @@ class Calls:
         if internals.has_memory(result) or 0 in result.shape:
             return result
         return self.full([0], 0, result.dtype)
+
+
+def _checking_dtypes(function: Callable[..., Any], node: Node) -> Callable[..., Any]:
+    """A file may declare a wrong dtype, and compiled code would then misread the result's bytes."""
+    dtypes = [None if 0 in each.shape else paddle_dtype(each.dtype) for each in node.results]
+
+    def call(*arguments: Any) -> Any:
+        results = function(*arguments)
+        for result, dtype in zip(results, dtypes, strict=False):
+            is_computed = isinstance(result, paddle.Tensor) and 0 not in result.shape
+            if is_computed and dtype is not None and result.dtype != dtype:
+                message = f"{node.label} gave {result.dtype}, and the program declares {dtype}"
+                raise InvalidOp(message, node.origin)
+        return results
+
+    return call
 
 
 def _counting_from_the_front(function: Callable[..., Any], node: Node) -> Callable[..., Any]:

@@ -12,11 +12,11 @@ from paddle import _C_ops
 from paddle.base import core
 
 from paddlefx.lowering.paddle.pir_ops import Value
-from paddlefx.lowering.paddle.program import PirProgram, build_program
+from paddlefx.lowering.paddle.program import NoProgramForm, PirProgram, build_program
 from paddlefx.lowering.paddle.program_calls import ProgramCalls, dimension_value, size_value
 from paddlefx.lowering.paddle.selection import FusionTarget
 from paddlefx.lowering.paddle.tensors import cpu_place, to_tensor
-from paddlefx.paddle_dialect import DType, Graph, Tensor
+from paddlefx.paddle_dialect import DType, Graph, Tensor, ops
 from paddlefx.paddle_dialect.ir.graph import State
 from paddlefx.paddle_dialect.ir.weights import Stored
 from paddlefx.paddle_dialect.ops.fused.declaration import FUSIONS, Device
@@ -69,6 +69,9 @@ def _require_own_model(program: Path, weights: Path) -> None:
 
 
 def inference_program(graph: Graph, device: Device) -> PirProgram:
+    for node in graph.nodes():
+        if node.op is ops.lod_reset:
+            raise NoProgramForm(node, "a program takes offsets only as the LoD of an input")
     program = build_program(graph, FusionTarget(device, is_saved=True))
     count = len(graph.outputs)
     with program.building():

@@ -9,6 +9,7 @@ import paddlefx
 from harness.saved_models import assert_close, eager, floats, run, save
 from paddlefx._runtime.settings import Settings
 from paddlefx.frontend.importer import import_model, locate
+from paddlefx.lowering.paddle.saving import inference_program
 
 LEGACY = Path(__file__).with_name("legacy")
 
@@ -62,3 +63,18 @@ def test_an_image_narrower_than_a_pooling_window_has_one_column(tmp_path):
 
     program = paddlefx.load(save(columns, tmp_path, x=[1, 1, 3, None]), "reference")
     assert [int(run(program, floats(1, 1, 3, width))[0]) for width in (6, 1, 2)] == [3, 1, 1]
+
+
+def test_a_wrong_dtype_that_no_probe_can_find_is_an_error(tmp_path):
+    def places(x):
+        return paddle.nonzero(x)
+
+    program = save(places, tmp_path, x=[None]).with_suffix(".json")
+    program.write_text(program.read_text().replace("0.t_i64", "0.t_f64"))
+    with pytest.raises(paddlefx.PaddlefxError, match=r"nonzero gave .*int64, .* .*float64"):
+        paddlefx.load(program, "reference")(floats(3))
+
+
+def test_offsets_that_a_model_sets_are_not_written_back_to_paddle():
+    with pytest.raises(paddlefx.PaddlefxError, match="cannot hold this lod_reset"):
+        inference_program(import_model(LEGACY / "1.8_sequences").main, "cpu")
