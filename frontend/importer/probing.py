@@ -27,11 +27,7 @@ def probe(kernel: str, arguments: tuple[Any, ...]) -> list[TensorType] | None:
     """None if the kernel refuses scratch data, or cannot safely be given any."""
     trial = Trial(kernel, map_leaves(_operand, arguments), paddle.CPUPlace())
     name = kernel.removeprefix("legacy.")
-    if (
-        generic_shapes.FOREIGN.fullmatch(name)
-        or name in _UNSAFE
-        or not trial.operands
-    ):
+    if generic_shapes.FOREIGN.fullmatch(name) or name in _UNSAFE or not trial.operands:
         return None
     if not generic_shapes.survives_synthetic_data(name, trial.operands):
         return None
