@@ -32,6 +32,7 @@ _AHEAD = 4096
 _ODD = 0x9E37_79B9_7F4A_7C15
 _BYTES_A_CYCLE = 8
 _BYTES_WORTH_THREADS = 256 << 10
+_BYTES_LIKE_A_SCAN = 32 << 10
 _SPAN_WORDS, _REQUEST_WORDS = 3, 13
 
 
@@ -72,7 +73,7 @@ class NativeChecksums(Checksums):
     def _job(
         self, spans: Spans, protections: Sequence[Protection], is_recording: bool
     ) -> NDArray[np.int64]:
-        size = spans[:, LENGTH].sum()
+        size = spans[:, LENGTH].sum() + len(protections) * _BYTES_LIKE_A_SCAN
         launch = machine_library().address("launch") if size >= _BYTES_WORTH_THREADS else 0
         header = self._key.ctypes.data, is_recording, len(spans), len(protections), size, launch
         requests = np.array([protection.request for protection in protections], np.int64)
@@ -89,7 +90,6 @@ def _check() -> Function:
     """`check(job)` returns whether nothing has changed."""
     code = Function("check", PTR)
     job, zero = code.pointer(code.arguments[0]), code.constant(0)
-    _scan_pages(code, job)
     fault = code.call("compare", I64, job.address, zero, zero, code.constant(1), zero)
     code.finish(fault.equals(0).cast("zext", I64))
     return code
@@ -98,9 +98,9 @@ def _check() -> Function:
 def _check_on_pool() -> Function:
     code = Function("check_on_pool", PTR, PTR)
     job, pool = map(code.pointer, code.arguments)
-    _scan_pages(code, job)
     threads, zero = pool.at(Field.THREADS).load(), code.constant(0)
-    work = job.at(_Job.SPANS).load(), job.at(_Job.BYTES).load() // _BYTES_A_CYCLE
+    pieces = job.at(_Job.SPANS).load().max(job.at(_Job.REQUESTS).load())
+    work = pieces, job.at(_Job.BYTES).load() // _BYTES_A_CYCLE
     kernel = code.address_of("compare"), job.address, zero
     launch = job.at(_Job.LAUNCH).load()
     fault = code.call_address(launch, pool.address, threads, *kernel, *work, zero, zero)
@@ -108,23 +108,25 @@ def _check_on_pool() -> Function:
     return code
 
 
-def _scan_pages(code: Function, job: Pointer) -> None:
+def _scan_pages(code: Function, job: Pointer, task: Value, tasks: Value) -> None:
+    count = job.at(_Job.REQUESTS).load()
     requests = job.at(job.at(_Job.SPANS).load() * _SPAN_WORDS + _Job.LENGTH)
-    for number in code.loop(0, job.at(_Job.REQUESTS).load()):
+    for number in code.loop(count * task // tasks, count * (task + 1) // tasks):
         request = requests.at(number * _REQUEST_WORDS)
         descriptor = request.load().cast("trunc", I32)
         found = code.call(
             "ioctl", I32, descriptor, code.constant(PAGEMAP_SCAN), request.at(1).address
         )
         with code.when(found.differs(0)):
-            code.finish(0)
+            code.finish(1)
 
 
 def _compare() -> Function:
-    """A kernel for the pool, whose frame is the job. Its fault is a checksum that differs."""
+    """A kernel for the pool, whose frame is the job. Its fault is any change that it finds."""
     code = Function("compare", PTR, I64, I64, I64, I64)
     frame, _, task, tasks, _ = code.arguments
     job = code.pointer(frame)
+    _scan_pages(code, job, task, tasks)
     count, key = job.at(_Job.SPANS).load(), job.at(_Job.KEY).load()
     for number in code.loop(count * task // tasks, count * (task + 1) // tasks):
         span = job.at(number * _SPAN_WORDS + _Job.LENGTH)
