@@ -6,16 +6,28 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from paddlefx.lowering.backend import Memory, Runner
+from paddlefx.lowering import linalg
+from paddlefx.lowering.backend import Backend, Device, Memory, Runner
 from paddlefx.lowering.linalg import Lowered
 from paddlefx.lowering.timing import TIMINGS, Timing
 from paddlefx.lowering.writes import unread_states
-from paddlefx.paddle_dialect import DType, Graph, Size, Tensor
+from paddlefx.paddle_dialect import DType, Graph, Node, Size, Tensor
 from paddlefx.paddle_dialect.ir.graph import State
+from paddlefx.paddle_dialect.passes import pipelines
 from paddlefx.paddle_dialect.sizes.expressions import Symbol, evaluate, source
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
+
+
+class LinalgBackend(Backend):
+    """A back end that takes whatever lowers to linalg, and fuses loops by itself."""
+
+    def passes(self, device: Device, graph: Graph | None = None) -> Sequence[str]:
+        return pipelines.NATIVE.passes
+
+    def supports(self, node: Node) -> bool:
+        return linalg.supports(node)
 
 
 class Routine(Protocol):

@@ -1,10 +1,10 @@
 """The CPU as a back end. Its public name is "native"."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from paddlefx.lowering import linalg
-from paddlefx.lowering.backend import Backend, CompileOptions, Device, Runner
+from paddlefx.lowering.backend import CompileOptions, Device, Runner
 from paddlefx.lowering.cpu.launches import Action, generate, optimize
 from paddlefx.lowering.cpu.program_cache import cached
 from paddlefx.lowering.cpu.runtime.assembler import LaunchProgram, assemble
@@ -14,12 +14,11 @@ from paddlefx.lowering.host.threads import get_num_threads
 from paddlefx.lowering.linalg import Lowered
 from paddlefx.lowering.llvm.target import Target, host_target
 from paddlefx.lowering.loops.bufferization import bufferize
-from paddlefx.lowering.routines import Phase, phased_runner, routine_runner
-from paddlefx.paddle_dialect import Graph, Node, Tensor
-from paddlefx.paddle_dialect.passes import pipelines
+from paddlefx.lowering.routines import LinalgBackend, Phase, phased_runner, routine_runner
+from paddlefx.paddle_dialect import Graph, Tensor
 
 
-class NativeBackend(Backend):
+class NativeBackend(LinalgBackend):
     name = "native"
     takes_writes = True
 
@@ -28,12 +27,6 @@ class NativeBackend(Backend):
 
     def takes(self, device: Device) -> bool:
         return device.kind == "cpu"
-
-    def passes(self, device: Device, graph: Graph | None = None) -> Sequence[str]:
-        return pipelines.NATIVE.passes
-
-    def supports(self, node: Node) -> bool:
-        return linalg.supports(node)
 
     def compile(self, graph: Graph, options: CompileOptions) -> Runner:
         lowered = linalg.lower(graph, options.writes)

@@ -1,10 +1,9 @@
 """An NVIDIA GPU as a back end."""
 
 import importlib.util
-from collections.abc import Sequence
 
 from paddlefx.lowering import linalg
-from paddlefx.lowering.backend import Backend, CompileOptions, Device, Memory, Runner
+from paddlefx.lowering.backend import CompileOptions, Device, Memory, Runner
 from paddlefx.lowering.cuda.binaries import ALIGNMENT
 from paddlefx.lowering.cuda.runtime.devices import arena_on
 from paddlefx.lowering.cuda.runtime.routine import CudaRoutine
@@ -12,9 +11,8 @@ from paddlefx.lowering.cuda.schedule import schedule
 from paddlefx.lowering.cuda.target import Precision
 from paddlefx.lowering.linalg import Lowered
 from paddlefx.lowering.loops.bufferization import bufferize
-from paddlefx.lowering.routines import routine_runner
-from paddlefx.paddle_dialect import Graph, Node
-from paddlefx.paddle_dialect.passes import pipelines
+from paddlefx.lowering.routines import LinalgBackend, routine_runner
+from paddlefx.paddle_dialect import Graph
 
 # Each is imported only when it is needed, but a user should hear at once that one is missing.
 for _package in ("triton", "cuda", "cuda.bindings"):
@@ -22,7 +20,7 @@ for _package in ("triton", "cuda", "cuda.bindings"):
         raise ModuleNotFoundError(name=_package)
 
 
-class CudaBackend(Backend):
+class CudaBackend(LinalgBackend):
     name = "cuda"
     precisions = tuple(precision.value for precision in Precision if precision.value)
     takes_writes = True
@@ -33,12 +31,6 @@ class CudaBackend(Backend):
 
     def takes(self, device: Device) -> bool:
         return device.kind in ("cpu", "gpu")
-
-    def passes(self, device: Device, graph: Graph | None = None) -> Sequence[str]:
-        return pipelines.NATIVE.passes
-
-    def supports(self, node: Node) -> bool:
-        return linalg.supports(node)
 
     def compile(self, graph: Graph, options: CompileOptions) -> Runner:
         memory, precision = options.memory, Precision(options.precision)
