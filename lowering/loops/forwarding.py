@@ -12,8 +12,9 @@ from paddlefx.lowering.loops.stages import Stage, Step, expand, leaves
 
 def forward_copies(steps: Sequence[Step]) -> list[Step]:
     copies: dict[Buffer, Stage] = {}
+    images = _images(list(leaves(steps)))
     for step in steps:
-        if isinstance(step, Stage) and (source := _forwardable_source(step)):
+        if isinstance(step, Stage) and (source := _forwardable_source(step, images)):
             copies.setdefault(source, step)
     removed = set(copies.values())
     # Stores that overwrite each other must keep their order in their new place too.
@@ -36,7 +37,17 @@ def forward_copies(steps: Sequence[Step]) -> list[Step]:
     return expand(steps, lambda stage: [] if stage in removed else [stage.rewrite(moved)])
 
 
-def _forwardable_source(stage: Stage) -> Buffer | None:
+def _images(stages: Sequence[Stage]) -> set[Buffer]:
+    """Tensors that may want their channels last. One that only rearranges inputs does not."""
+    readers = Counter(buffer for stage in stages for buffer in {x.buffer for x in stage.loads})
+    computed: set[Buffer] = set()
+    for stage in stages:
+        if stage.reductions or any(load.buffer in computed for load in stage.loads):
+            computed.update(target.buffer for target in stage.targets)
+    return {b for b in readers if len(b.shape) >= 4 and (b in computed or readers[b] > 1)}
+
+
+def _forwardable_source(stage: Stage, images: set[Buffer]) -> Buffer | None:
     """The temporary that this stage copies whole, into a place that nothing else writes."""
     (target,), (value,) = stage.targets, stage.values
     if not isinstance(value, Load) or not isinstance(value.buffer, Temporary):
@@ -51,5 +62,5 @@ def _forwardable_source(stage: Stage) -> Buffer | None:
     if isinstance(target.buffer, Temporary):
         is_free = not target.buffer.is_rewritten
     else:  # an output is row-major, which is no layout for an image unless its channels are last
-        is_free = len(value.buffer.shape) < 4 or target.indices[-1] is value.indices[1]
+        is_free = value.buffer not in images or target.indices[-1] is value.indices[1]
     return value.buffer if is_whole and is_free else None

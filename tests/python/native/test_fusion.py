@@ -8,7 +8,7 @@ from cases.native_programs import conv, linear
 from fuzz.training_fuzz import share_every_kernel
 from harness.native_harness import Case, randint, randn
 from paddlefx.lowering.loops.arena import plan_regions
-from paddlefx.lowering.loops.buffers import Weight
+from paddlefx.lowering.loops.buffers import Temporary, Weight
 from paddlefx.paddle_dialect import DType, ops
 
 
@@ -119,3 +119,11 @@ def test_a_scatter_into_one_row_computes_and_checks_its_places():
     case = Case(function, x, randint(0, 1, 4), parts).compile().check()
     with pytest.raises(ValueError, match="index_add"):
         case.run(x, randint(1, 2, 4), parts)
+
+
+def test_the_windows_of_an_input_are_stored_straight_in_the_result():
+    def function(weight, x):
+        return ops.unfold(x, (3, 3), (1, 1), (0, 0, 0, 0), (1, 1))
+
+    launches = Case(function, randn(2, 3, 9, 8)).compile().check().routine.launches
+    assert not any(isinstance(x, Temporary) for launch in launches for x in launch.buffers)

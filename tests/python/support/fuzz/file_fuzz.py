@@ -65,7 +65,7 @@ def save_originals(root):
     with paddle.utils.unique_name.guard():
         save_small_net(root / "net")
         save(Tagger(), root / "tagger", ids=([None, None], "int64"))
-    for file in LEGACY.iterdir():
+    for file in LEGACY.glob("*.pd*"):
         shutil.copy(file, root / file.stem / f"model{file.suffix}")
     for program in root.glob("*/model.pdmodel"):
         _translate(program, program.with_suffix(".json"), root / "report")
