@@ -32,7 +32,9 @@ def large_convolution():
     return Case(function, randn(8, 4, 56, 57), dynamic=(8, 56, 57))
 
 
-@pytest.mark.parametrize("capability", [75, 80, 90, 120])
+@pytest.mark.parametrize(
+    "capability", [90, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (75, 80, 120))]
+)
 def test_every_template_compiles_and_fits(capability):
     card = Card(capability, multiprocessors=80)
     plain = [programs.network((2, 13)), programs.scatter(), programs.scans()]

@@ -13,6 +13,7 @@ def test_static_shapes(name):
     on_cuda(build(name)).check()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_one_routine_serves_every_shape(name):
     case = on_cuda(build(name, is_dynamic=True))

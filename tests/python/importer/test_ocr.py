@@ -124,6 +124,7 @@ def test_the_classifier_sees_what_is_upside_down(agree, page):
         assert scores.argmax(1).tolist() == ([0, 1] * 3)[: len(scores)]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("name", "sizes"),
     [

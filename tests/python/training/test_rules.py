@@ -141,7 +141,8 @@ IN_NATIVE_CODE = [
 @pytest.mark.parametrize(
     ("name", "backend"),
     [
-        *itertools.product(CASES, ["reference", "cuda"]),
+        *itertools.product(CASES, ["reference"]),
+        *(pytest.param(name, "cuda", marks=pytest.mark.exhaustive) for name in CASES),
         *itertools.product(IN_NATIVE_CODE, ["native"]),
     ],
 )
