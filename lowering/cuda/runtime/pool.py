@@ -5,6 +5,7 @@ from collections.abc import Set
 from typing import TypeAlias
 
 from paddlefx.lowering.cuda.runtime.gpu import Allocation, Gpu
+from paddlefx.lowering.host.pages import aligned
 from paddlefx.paddle_dialect.support.locks import fork_safe_lock
 
 _MOST_KEPT_BYTES = 256 << 20
@@ -28,7 +29,7 @@ class Pool:
 
     def take(self, size: int) -> Allocation:
         grain = max(512, 1 << max(size.bit_length() - 3, 0))  # so that near sizes share blocks
-        size = max(-(-size // grain), 1) * grain
+        size = aligned(max(size, 1), grain)
         with self._lock:
             self._collect()
             if self._kept_bytes > _MOST_KEPT_BYTES + 2 * self._largest:

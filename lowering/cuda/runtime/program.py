@@ -11,6 +11,7 @@ import numpy as np
 
 from paddlefx.lowering.cuda.launches import KernelLaunch, Variant
 from paddlefx.lowering.cuda.runtime.gpu import Allocation, Copy, Gpu
+from paddlefx.lowering.host.pages import aligned
 from paddlefx.lowering.loops.arena import plan_regions
 from paddlefx.lowering.loops.buffers import Argument, Buffer, Weight
 from paddlefx.lowering.loops.recipes import entry_for
@@ -24,7 +25,7 @@ _GRAIN = 256  # as the driver aligns its allocations
 
 def offsets_of(sizes: Iterable[int]) -> list[int]:
     """Where blocks of these sizes start when laid end to end, and then where they end."""
-    return [0, *itertools.accumulate(-(-size // _GRAIN) * _GRAIN for size in sizes)]
+    return [0, *itertools.accumulate(aligned(size, _GRAIN) for size in sizes)]
 
 
 def size_function(sizes: Iterable[Size], symbols: Sequence[Symbol]) -> Callable[..., list[int]]:

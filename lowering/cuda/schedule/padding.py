@@ -35,9 +35,9 @@ def mask_padding(steps: Sequence[Step]) -> list[Step]:
         stage = replace(stage, targets=(inner,)).rewrite(masked)
         if not stage.defines:  # a border
             return []
-        is_view = _is_view(stage.values[0])
-        insides[padded] = stage if is_view else replace(stage, values=(inner,))
-        return [] if is_view else [stage]
+        is_plain_load = _is_plain_load(stage.values[0])
+        insides[padded] = stage if is_plain_load else replace(stage, values=(inner,))
+        return [] if is_plain_load else [stage]
 
     return expand(steps, visit)
 
@@ -46,7 +46,7 @@ def _unpadded(padded: Padded, indices: Sequence[Scalar]) -> tuple[Affine, ...]:
     return tuple(affine(index) - low for index, low in zip(indices, padded.low, strict=True))
 
 
-def _is_view(value: Scalar) -> bool:
+def _is_plain_load(value: Scalar) -> bool:
     if not isinstance(value, Load) or value.buffer.is_rewritten:
         return False
     return not any(term.operands for index in value.indices for term in index.operands)

@@ -54,7 +54,7 @@ def attention_kernels(found: Attention, card: Card, precision: Precision) -> lis
         return Template("attention", count_of(grid), emit, pipeline_depth=2)
 
     heights = SHORTEST_SIDE, power_of_two(points(rows), SHORTEST_SIDE, most)
-    return choose_tiles([template(heights[0]), template(heights[1])], card)
+    return choose_tiles(list(map(template, heights)), card)
 
 
 def _emit(
